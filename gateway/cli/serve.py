@@ -21,7 +21,7 @@ from gateway.console.mount import admin_routes
 from gateway.errors import OperatorError
 from gateway.runtime import Runtime, open_runtime
 from gateway.web.app import create_app
-from gateway.web.connection import BoundedConnection
+from gateway.web.connection import Connection
 
 _BACKLOG = 2048
 
@@ -56,7 +56,7 @@ def serve(host: str | None, port: int | None, workers: int, log_format: str | No
 def _server_options(settings: Settings) -> dict[str, Any]:
     return {
         "lifespan": "on",
-        "http": BoundedConnection,
+        "http": Connection,
         "ws": "none",
         "log_config": None,
         "access_log": False,  # the call log is the record

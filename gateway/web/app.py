@@ -1,4 +1,4 @@
-"""The Starlette app: its route table and its lifespan."""
+"""The ASGI app: its route table and its lifespan."""
 
 import asyncio
 import gc
@@ -10,10 +10,10 @@ from types import FrameType
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp
 
 from gateway.runtime import Runtime
 from gateway.web import health
@@ -54,7 +54,7 @@ def routes() -> list[BaseRoute]:
 def create_app(
     open_runtime: Callable[[], AbstractAsyncContextManager[Runtime]],
     admin_routes: Sequence[BaseRoute],
-) -> Starlette:
+) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[dict[str, object]]:
         async with open_runtime() as runtime:
@@ -67,12 +67,11 @@ def create_app(
     assert isinstance(table[0], Route)
     app = Starlette(
         routes=[*table, *admin_routes],
-        middleware=[Middleware(Guard, never_shared=admin_routes), Middleware(Shortcut, table[0])],
         exception_handlers={HTTPException: _no_route},
         lifespan=lifespan,
     )
     app.router.redirect_slashes = False
-    return app
+    return Guard(Shortcut(app, table[0]), never_shared=admin_routes)
 
 
 async def _no_route(request: Request, failure: Exception) -> JSONResponse:

@@ -31,12 +31,14 @@ class Bodies:
 
     async def read_json(self, exchange: Exchange, agent: str | None, limits: Limits) -> Any:
         most_values = limits.values if agent else limits.values // _KEYLESS_PART
-        if await exchange.read_past(_SMALL_BYTES, limits.body_bytes):
-            body = await self._read_large(exchange, agent, limits, most_values)
-        else:
+        body = exchange.body_at_hand(_SMALL_BYTES)
+        if body is None or len(body) > limits.body_bytes:
+            if await exchange.read_past(_SMALL_BYTES, limits.body_bytes):
+                body = await self._read_large(exchange, agent, limits, most_values)
+                return envelope.parse_body(body, limits.nesting)
             body = exchange.take_body()
-            if len(body) > most_values:
-                envelope.count_values(body, most_values, limits.nesting)
+        if len(body) > most_values:
+            envelope.count_values(body, most_values, limits.nesting)
         return envelope.parse_body(body, limits.nesting)
 
     async def _read_large(

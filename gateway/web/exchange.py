@@ -13,6 +13,7 @@ from gateway.protocol import sse
 from gateway.protocol.envelope import SKIM_BYTES
 from gateway.protocol.errors import Reason, Refusal
 from gateway.services.visit import Receipts
+from gateway.web.cycle import WHOLE_BODY
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -22,6 +23,7 @@ _BODY_SECONDS = 10
 _BYTES_PER_SECOND = 64 * 1024
 _KEEP_ALIVE_SECONDS = 15
 _MOST_CALL_IDS = 100  # proxies refuse an answer whose headers pass 4 KiB
+_STATUS_HEADERS = {401: (b"www-authenticate", b"Bearer"), 408: (b"connection", b"close")}
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -34,6 +36,11 @@ class ClientGone(Exception):
 
 
 class Exchange:
+    _received = 0
+    _has_more = True
+    _keep_alive: asyncio.Task[None] | None = None  # set while streaming
+    _finished = False
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.headers: Mapping[str, str] = scope["gateway.headers"]
@@ -42,15 +49,18 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._chunks: list[bytes] = []
-        self._received = 0
-        self._has_more = True
-        self._keep_alive: asyncio.Task[None] | None = None  # set while streaming
-        self._finished = False
 
     @property
     def declared_size(self) -> int | None:
         declared = self.headers.get("content-length", "")
         return int(declared.lstrip("0")[:20] or 0) if declared.isdecimal() else None
+
+    def body_at_hand(self, most: int) -> bytes | None:
+        """The body, if the server has all of it already and it needs no closer look."""
+        body: bytes | None = self.scope.get(WHOLE_BODY)
+        if body is None or len(body) > most or "content-encoding" in self.headers:
+            return None
+        return body
 
     async def read_body(self, most: int) -> bytes:
         await self.read_past(most, most)
@@ -117,18 +127,16 @@ class Exchange:
             self._keep_alive.cancel()
             await self._end_with(b"" if body is None else sse.frame(body))
             return
-        encoded = b"" if body is None else jsontext.encode(body)
-        headers = self._with_receipts(headers or [])
+        encoded, headers = b"", self._with_receipts(headers or [])
+        if body is not None:
+            encoded = jsontext.encode(body)
+            headers.append((b"content-type", b"application/json"))
         if status != 204:
             headers.append((b"content-length", b"%d" % len(encoded)))
-        if body is not None:
-            headers.append((b"content-type", b"application/json"))
         if retry_after is not None:
             headers.append((b"retry-after", b"%d" % retry_after))
-        if status == 401:
-            headers.append((b"www-authenticate", b"Bearer"))
-        if status == 408:
-            headers.append((b"connection", b"close"))
+        if status in _STATUS_HEADERS:
+            headers.append(_STATUS_HEADERS[status])
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         if self.at_finish:
             await self._end_with(encoded)

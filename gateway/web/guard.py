@@ -122,8 +122,14 @@ def _is_own_origin(origin: str, host: str) -> bool:
 
 
 def _read_headers(scope: Scope) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in scope["headers"]:
+    fields = scope["headers"]
+    # All at once, which is the quickest. No server lets a line break into a header.
+    texts = iter(b"\n".join(map(b"\n".join, fields)).decode("latin-1").split("\n"))
+    headers = dict(zip(texts, texts))  # noqa: B905 - with no headers, there is one empty text
+    if len(headers) == len(fields):
+        return headers
+    headers = {}
+    for raw_name, raw_value in fields:
         name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
         # Joined as HTTP defines it, so that two keys or two hosts are never taken for one.
         headers[name] = f"{headers[name]}, {value}" if name in headers else value

@@ -1,6 +1,8 @@
-"""A shorter way through Starlette for the route that carries nearly every call."""
+"""A way round Starlette for the route that carries nearly every call."""
 
-from starlette.routing import Match, Route
+from collections.abc import Awaitable
+
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 
@@ -9,12 +11,13 @@ class Shortcut:
 
     def __init__(self, app: ASGIApp, route: Route) -> None:
         self._app = app
-        self._route = route
+        self._door = route.app
+        self._methods = route.methods or ()
+        self._match = route.path_regex.match
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        match, found = self._route.matches(scope)
-        if match is Match.FULL:
-            scope.update(found)
-            await self._route.app(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        is_plain = scope.get("method") in self._methods and not scope.get("root_path")
+        if is_plain and (found := self._match(scope["path"])):
+            scope["path_params"] = found.groupdict()
+            return self._door(scope, receive, send)
+        return self._app(scope, receive, send)

@@ -26,7 +26,7 @@ def impatient(gateways):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         command = [sys.executable, "-m", "uvicorn", "gateway.asgi:app", "--no-access-log"]
-        command += ["--http", "gateway.web.connection:BoundedConnection"]
+        command += ["--http", "gateway.web.connection:Connection"]
         command += ["--timeout-keep-alive", "1", "--fd", str(listener.fileno())]
         server = subprocess.Popen(
             command, env=gateway.env, pass_fds=[listener.fileno()], start_new_session=True
