@@ -1,7 +1,6 @@
 """One worker's parts, started and stopped together."""
 
 import asyncio
-import importlib
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -59,9 +58,6 @@ class Runtime:
 
 @asynccontextmanager
 async def open_runtime(settings: Settings) -> AsyncIterator[Runtime]:
-    if any(section.enabled and section.url for section in settings.upstreams.values()):
-        # Otherwise the first call imports it, and every other waits a fifth of a second.
-        importlib.import_module("aiohttp")
     async with AsyncExitStack() as stack:
         database = await open_database(environment.database_url())
         stack.push_async_callback(database.close)

@@ -9,7 +9,7 @@ from gateway.upstreams.link import Link
 from gateway.upstreams.transport import Receiver, Transport
 
 if TYPE_CHECKING:
-    from gateway.upstreams.http_client import HttpClient
+    from gateway.upstreams.http.client import HttpClient
 
 AGENT_HEADER = "X-Agent-Name"
 
@@ -45,10 +45,10 @@ class Dialer:
             is_shared=is_shared,
         )
 
-    async def close(self) -> None:
+    def close(self) -> None:
         client, self._client = self._client, None
         if client is not None:
-            await client.close()
+            client.close()
 
     def _transport(self, route: Route, receiver: Receiver, headers: dict[str, str]) -> Transport:
         # Imported late: a gateway pays in start-up time and memory only for what it uses.
@@ -56,9 +56,9 @@ class Dialer:
             from gateway.upstreams.child import ChildTransport
 
             return ChildTransport(receiver, self._name, self._section, self._folder)
-        from gateway.upstreams.http_client import HttpClient
-        from gateway.upstreams.old_sse import OldSseTransport
-        from gateway.upstreams.streamable import StreamableTransport
+        from gateway.upstreams.http.client import HttpClient
+        from gateway.upstreams.http.old_sse import OldSseTransport
+        from gateway.upstreams.http.streamable import StreamableTransport
 
         self._client = self._client or HttpClient(self._section)
         kind = StreamableTransport if route.transport == "http" else OldSseTransport

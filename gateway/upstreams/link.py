@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -62,17 +62,15 @@ class Link:
         except RemoteError as remote:
             raise Rejected(f"refused the handshake (error {str(remote.code)[:10]})") from None
 
-    async def request(
+    def request(
         self,
         method: str,
         params: JsonObject,
         audience: Audience | None = None,
         headers: Mapping[str, str] = {},
-    ) -> JsonObject:
+    ) -> Coroutine[Any, Any, JsonObject]:
         """The result. Raises the server's RemoteError, or a Fault."""
-        return await self._exchange(
-            method, params, audience, headers, in_session=not self.is_modern
-        )
+        return self._exchange(method, params, audience, headers, in_session=not self.is_modern)
 
     async def notify(self, message: JsonObject) -> None:
         """Send a notification or a response, whose loss nobody can be told of."""
@@ -197,10 +195,12 @@ class Link:
             self.used_at = time.monotonic()
         return _result_of(answer)
 
-    async def _send(self, message: JsonObject, flight: Flight, headers: Mapping[str, str]) -> None:
+    def _send(
+        self, message: JsonObject, flight: Flight, headers: Mapping[str, str]
+    ) -> Awaitable[None]:
         if self.fault is not None:
             raise Fault(str(self.fault))
-        await self._transport.send(message, flight, headers)
+        return self._transport.send(message, flight, headers)
 
     async def _send_in_session(
         self, message: JsonObject, flight: Flight, headers: Mapping[str, str]

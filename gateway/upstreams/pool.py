@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from gateway import background
 from gateway.config.upstream import UpstreamSection
@@ -21,7 +23,7 @@ from gateway.upstreams.subscriptions import Subscriptions
 from gateway.upstreams.tool_cache import ToolCache
 
 
-class Owner(NamedTuple):
+class Owner(Struct, frozen=True):
     kind: Literal["agent", "all agents", "session", "anonymous"]
     name: str | None = None
 
@@ -116,7 +118,7 @@ class Pool:
             self._end(key)
         if self._ending:
             await asyncio.wait(self._ending)
-        await self._dialer.close()
+        self._dialer.close()
 
     async def _first_that_opens(self, visit: Visit | None) -> tuple[Route, Line]:
         known = self._routes.get(_is_modern(visit))

@@ -1,7 +1,7 @@
 """An upstream server as the pipeline sees any category."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -58,11 +58,12 @@ class UpstreamService(Service):
     async def tools(self, visit: Visit | None) -> Mapping[str, Tool]:
         return await self.pins.released(await self._offered(visit))
 
+    def tool_at_hand(self, visit: Visit, name: str) -> Tool | None:
+        return None if self.pins.holds else self._cached(visit, name)
+
     async def find_tool(self, visit: Visit, name: str) -> Tool | None:
-        line = self.server.pool.open_line(visit)
-        cached = line and line.tools.usable()
-        if cached and name in cached and await self.pins.releases(cached[name]):
-            return cached[name]
+        if (cached := self._cached(visit, name)) and await self.pins.releases(cached):
+            return cached
         offered = await self._offered(visit)
         if name in offered and name not in await self.pins.released(offered):
             raise self._held(name)
@@ -73,6 +74,11 @@ class UpstreamService(Service):
 
     async def hold_on(self, name: str) -> Refusal | None:
         return self._held(name) if self.pins.holds and await self.pins.was_offered(name) else None
+
+    def _cached(self, visit: Visit, name: str) -> UpstreamTool | None:
+        line = self.server.pool.open_line(visit)
+        tools = line and line.tools.usable()
+        return tools.get(name) if tools else None
 
     def _held(self, name: str) -> Refusal:
         message = f"Unknown tool: {quoted(name)}. It is held until an operator accepts it."
@@ -98,10 +104,10 @@ class UpstreamService(Service):
         except (ToolFailure, TimeoutError):
             return Description(instructions=self.description or None, is_stand_in=True)
 
-    async def execute(self, call: Call, tool: Tool) -> Answer:
+    def execute(self, call: Call, tool: Tool) -> Awaitable[Answer]:
         assert isinstance(tool, UpstreamTool)
         headers = param_headers.headers_for(tool.mirrors, call.checked) if tool.mirrors else {}
-        return await self._answer(call, headers)
+        return self._answer(call, headers)
 
     async def forward(self, call: Call) -> Answer:
         return await self._answer(call, {})
@@ -172,7 +178,7 @@ class UpstreamService(Service):
         try:
             if call.state and "parked" in call.state:
                 answer = await parking.resume(call, self._mailbox, log_level_of(call, None))
-            elif await self._may_need_parking(call):
+            elif _may_be_asked(call) and await self._is_older_for(call.visit):
                 answer = await self._park(call, headers)
             else:
                 answer = Answer(await self._carry(call, headers))
@@ -196,16 +202,12 @@ class UpstreamService(Service):
         finally:
             audience.close()
 
-    async def _may_need_parking(self, call: Call) -> bool:
+    async def _is_older_for(self, visit: Visit) -> bool:
         async def is_older(line: Line) -> bool:
             return not line.link.is_modern
 
-        if call.method not in modern.TAKES_INPUT:
-            return False
-        if not translate.can_be_asked(call.visit.capabilities or {}):
-            return False
-        line = self.server.pool.open_line(call.visit)
-        return await (is_older(line) if line else self.server.use(call.visit, is_older))
+        line = self.server.pool.open_line(visit)
+        return await (is_older(line) if line else self.server.use(visit, is_older))
 
     async def _park(self, call: Call, headers: Mapping[str, str]) -> Answer:
         log_level_of(call, None)  # a bad one is refused here, where the caller can be told
@@ -215,6 +217,11 @@ class UpstreamService(Service):
             parked.start(partial(self._carry, call, headers, parked), attendant)
 
         return await parking.attend(call, self._mailbox, begin)
+
+
+def _may_be_asked(call: Call) -> bool:
+    capabilities = call.visit.capabilities
+    return call.method in modern.TAKES_INPUT and translate.can_be_asked(capabilities or {})
 
 
 def _description(line: Line, visit: Visit, *, holds: bool) -> Description:

@@ -39,7 +39,7 @@ def may_ask(method: str, capabilities: JsonObject) -> bool:
 
 
 def can_be_asked(capabilities: JsonObject) -> bool:
-    return any(name in capabilities for name in _NEEDS.values())
+    return not capabilities.keys().isdisjoint(_NEEDS.values())
 
 
 def client_capabilities(declared: JsonObject, *, roots: bool, same_era: bool) -> JsonObject:
@@ -114,4 +114,7 @@ def question_for_modern(method: str, params: JsonObject) -> JsonObject:
 
 
 def without(members: JsonObject, *names: str) -> JsonObject:
-    return {name: value for name, value in members.items() if name not in names}
+    rest = members.copy()
+    for name in names:
+        rest.pop(name, None)
+    return rest

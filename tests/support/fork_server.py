@@ -24,7 +24,7 @@ PRELOADED = (
     "gateway.cli.serve",
     "gateway.upstreams.child",
     "gateway.upstreams.service",
-    "gateway.upstreams.streamable",
+    "gateway.upstreams.http.streamable",
     "sqlalchemy.dialects.sqlite.aiosqlite",
 )
 

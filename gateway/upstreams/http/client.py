@@ -1,64 +1,64 @@
-"""One upstream's HTTP connections. Its configured headers go to its own origin and nowhere else."""
+"""One upstream's HTTP requests. Its configured headers go to its own origin and nowhere else.
 
-import urllib.request
+aiohttp would take a third of a proxied call's CPU. This keeps no cookie, which would pass from one
+agent to the next, and repeats no request that may have been acted on.
+"""
+
+import asyncio
+import time
+from collections import deque
 from collections.abc import Mapping
+from weakref import WeakSet
 
-import aiohttp
 from yarl import URL
 
 from gateway.config.upstream import UpstreamSection
+from gateway.protocol.http_head import join_lines
 from gateway.upstreams.faults import Fault, Rejected, Unreachable, too_large
+from gateway.upstreams.http.connection import Connection, Response
+from gateway.upstreams.http.origin import Origin, basic_login
 from gateway.version import __version__
 
-BROKEN = (aiohttp.ClientError, OSError)
-
 _MOST_REDIRECTS = 3
-_CONNECT_SECONDS = 10
 # Below the 5 s after which uvicorn and Node close theirs: a POST that meets a closing
 # connection may have run, and so cannot be sent again.
 _KEEP_ALIVE_SECONDS = 3
+_READ_BYTES = 1024 * 1024
+_FRAMING = ("content-length", "transfer-encoding")  # never the operator's to set
+_NOT_VALID = "could not be asked: its URL or a header is not valid"
 
 
 class HttpClient:
     def __init__(self, section: UpstreamSection) -> None:
         try:
             self.url = URL(section.url or "")
-        except ValueError as error:  # whose words may hold the password
-            raise _fault_from(error) from None
+            self._origin = Origin(self.url)
+            self._standing = _standing_headers(self.url, section.headers)
+        except ValueError:  # whose words may hold the password
+            raise Fault(_NOT_VALID) from None
         self.most_bytes = section.max_answer_bytes
-        self._proxy = _proxy_for(self.url)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would pass from one agent to the next
-            headers={"User-Agent": f"mcp-category-gateway/{__version__}", **section.headers},
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-        )
+        self._connections: WeakSet[Connection] = WeakSet()
+        self._idle: deque[tuple[float, Connection]] = deque()  # with when each expires
+        self._sweep: asyncio.TimerHandle | None = None
 
     async def request(
-        self,
-        method: str,
-        headers: Mapping[str, str],
-        body: bytes | None = None,
-        url: URL | None = None,
-    ) -> aiohttp.ClientResponse:
-        target = url or self.url
+        self, method: str, headers: Mapping[str, str], body: bytes = b"", url: URL | None = None
+    ) -> Response:
+        target = self.url if url is None else url
         for _ in range(_MOST_REDIRECTS + 1):
             try:
-                response = await self._session.request(
-                    method,
-                    target,
-                    data=body,
-                    headers=headers,
-                    allow_redirects=False,
-                    proxy=self._proxy,
-                )
-            except (*BROKEN, ValueError) as error:
-                raise _fault_from(error) from None
+                head = self._head(method, target, headers, len(body))
+                connection = self._take_idle() or await self._connect()
+                response = await connection.exchange(head, body)
+            except ValueError:
+                raise Fault(_NOT_VALID) from None
+            except ConnectionError:
+                raise broken() from None
             # Only these two promise that the request was not acted on.
             if response.status not in (307, 308):
                 return response
             response.release()
-            target = self.on_own_origin(response.headers.get("Location", ""), target)
+            target = self.on_own_origin(response.header(b"location"), target)
         raise Fault("redirects in a circle")
 
     def on_own_origin(self, reference: str, base: URL) -> URL:
@@ -73,24 +73,66 @@ class HttpClient:
             is_own = False
         if not is_own:
             raise Unreachable("points to another origin, where its credentials may not go")
-        return target.with_user(base.user).with_password(base.password) if base.user else target
+        return target
 
-    async def read(self, response: aiohttp.ClientResponse) -> bytes:
-        chunks, size = [], 0
-        while not response.content.at_eof():
-            chunks.append(await response.content.readany())
-            size += len(chunks[-1])
+    async def read(self, response: Response) -> bytes:
+        body = response.body_at_hand()
+        if body is not None and len(body) <= self.most_bytes:
+            return body
+        pieces, size = [], 0
+        while piece := await response.read(_READ_BYTES):
+            pieces.append(piece)
+            size += len(piece)
             if size > self.most_bytes:
                 raise too_large(self.most_bytes)
-        return b"".join(chunks)
+        return b"".join(pieces)
 
-    async def close(self) -> None:
-        await self._session.close()
+    def close(self) -> None:
+        for connection in list(self._connections):
+            connection.transport.abort()
+
+    def _head(self, method: str, url: URL, headers: Mapping[str, str], size: int) -> bytes:
+        standing = self._standing
+        if not standing.keys().isdisjoint(map(str.lower, headers)):
+            replaced = set(map(str.lower, headers))
+            standing = {name: line for name, line in standing.items() if name not in replaced}
+        lines = self._origin.opening_lines(method, url)
+        lines += standing.values()
+        lines += map(str.encode, map(": ".join, headers.items()))
+        lines += (b"Content-Length: %d" % size, b"") if size else (b"",)
+        return join_lines(lines)
+
+    async def _connect(self) -> Connection:
+        connection = await self._origin.connect(lambda: Connection(self._keep_idle))
+        self._connections.add(connection)
+        return connection
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle and self._idle[-1][0] > time.monotonic():
+            connection = self._idle.pop()[1]
+            if not connection.transport.is_closing():
+                return connection
+        return None
+
+    def _keep_idle(self, connection: Connection) -> None:
+        self._idle.append((time.monotonic() + _KEEP_ALIVE_SECONDS, connection))
+        if self._sweep is None:
+            self._close_expired()
+
+    def _close_expired(self) -> None:
+        while self._idle and self._idle[0][0] <= time.monotonic():
+            self._idle.popleft()[1].transport.close()
+        loop = asyncio.get_running_loop()
+        self._sweep = loop.call_later(1, self._close_expired) if self._idle else None
 
 
-def is_event_stream(response: aiohttp.ClientResponse) -> bool:
-    kind = response.headers.get("Content-Type", "")
-    return response.status == 200 and kind.lower().startswith("text/event-stream")
+def is_event_stream(response: Response) -> bool:
+    kind = response.fields.get(b"content-type", b"")
+    return response.status == 200 and kind.lower().startswith(b"text/event-stream")
+
+
+def broken() -> Fault:
+    return Fault("broke the connection before it answered")
 
 
 def fault_for(status: int) -> Fault:
@@ -102,21 +144,17 @@ def fault_for(status: int) -> Fault:
     return (Rejected if is_misunderstood else Fault)(f"answered HTTP {status}")
 
 
-def _fault_from(error: Exception) -> Fault:
-    if isinstance(error, aiohttp.ClientSSLError):
-        return Unreachable("could not be reached: its TLS certificate or handshake failed")
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return Unreachable("could not be reached: its host name is unknown")
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        return Unreachable("could not be reached: the connection failed")
-    if isinstance(error, ValueError):
-        return Fault("could not be asked: its URL or a header is not valid")
-    return Fault("broke the connection before it answered")
-
-
-def _proxy_for(url: URL) -> str | None:
-    """Read once: aiohttp's own reading of HTTPS_PROXY costs a thread on every request."""
-    host = url.host or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
+def _standing_headers(url: URL, configured: Mapping[str, str]) -> dict[str, bytes]:
+    """The lines that every request has, by their names in lower case."""
+    headers = {
+        "Host": url.host_port_subcomponent,
+        "User-Agent": f"mcp-category-gateway/{__version__}",
+        "Accept-Encoding": "gzip",
+        **configured,
+    }
+    lines = {name.lower(): f"{name}: {value}".encode() for name, value in headers.items()}
+    if login := basic_login(url):
+        if "authorization" in lines:
+            raise ValueError("two logins")
+        lines["authorization"] = f"Authorization: {login}".encode()
+    return {name: line for name, line in lines.items() if name not in _FRAMING}

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 
-import aiohttp
 from yarl import URL
 
 from gateway import background, jsontext
@@ -11,8 +10,9 @@ from gateway.jsontext import JsonObject
 from gateway.protocol.sse import Event, EventParser
 from gateway.upstreams.faults import Fault, SessionExpired
 from gateway.upstreams.flight import Flight
-from gateway.upstreams.http_client import HttpClient, fault_for, is_event_stream
-from gateway.upstreams.http_transport import HttpTransport
+from gateway.upstreams.http.client import HttpClient, fault_for, is_event_stream
+from gateway.upstreams.http.connection import Response
+from gateway.upstreams.http.transport import HttpTransport
 from gateway.upstreams.transport import Receiver
 
 
@@ -53,7 +53,7 @@ class OldSseTransport(HttpTransport):
     async def close(self) -> None:
         await background.stop(self._reading)
 
-    async def _read(self, response: aiohttp.ClientResponse) -> None:
+    async def _read(self, response: Response) -> None:
         fault = Fault("ended its stream")
         try:
             await self._read_events(response, EventParser(self._client.most_bytes), None)

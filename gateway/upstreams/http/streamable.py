@@ -5,8 +5,6 @@ import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-import aiohttp
-
 from gateway import background, jsontext
 from gateway.jsontext import JsonObject
 from gateway.protocol import envelope
@@ -14,8 +12,9 @@ from gateway.protocol.sse import EventParser
 from gateway.upstreams.decoding import messages_in
 from gateway.upstreams.faults import Fault, SessionExpired
 from gateway.upstreams.flight import Flight
-from gateway.upstreams.http_client import BROKEN, HttpClient, fault_for, is_event_stream
-from gateway.upstreams.http_transport import HttpTransport
+from gateway.upstreams.http.client import HttpClient, broken, fault_for, is_event_stream
+from gateway.upstreams.http.connection import Response
+from gateway.upstreams.http.transport import HttpTransport
 from gateway.upstreams.transport import Receiver
 
 _POST_HEADERS = {
@@ -44,8 +43,8 @@ class StreamableTransport(HttpTransport):
             sent = {name: value for name, value in sent.items() if name not in (_SESSION, _VERSION)}
         response = await self._client.request("POST", sent, jsontext.encode(message))
         try:
-            if begins_session and _SESSION in response.headers:
-                self._headers[_SESSION] = response.headers[_SESSION]
+            if begins_session and (session := response.header(b"mcp-session-id")):
+                self._headers[_SESSION] = session
             if flight is not None and is_event_stream(response):
                 await self._follow(response, flight)
             elif flight is not None or response.status >= 300:
@@ -53,10 +52,13 @@ class StreamableTransport(HttpTransport):
                 if _SESSION in sent and await self._has_expired(response.status, body, sent):
                     raise SessionExpired("has forgotten the session")
                 self._take_body(response.status, body, flight)
-        except BROKEN:
-            raise Fault("broke the connection before it answered") from None
+        except ConnectionError:
+            raise broken() from None
         finally:
-            _let_go(response, reuse=flight is None or flight.answer.done())
+            if flight is None or flight.answer.done():
+                response.release()
+            else:
+                response.close()
 
     async def _has_expired(self, status: int, body: bytes, sent: Mapping[str, str]) -> bool:
         # The specification says 404. Many servers say 400, and name the session.
@@ -67,7 +69,7 @@ class StreamableTransport(HttpTransport):
         # It could be the error of a tool that has run, unless a ping fares the same.
         ping = jsontext.encode(envelope.request_message(secrets.token_hex(8), "ping", {}))
         response = await self._client.request("POST", sent, ping)
-        _let_go(response, reuse=True)
+        response.release()
         return response.status == status
 
     def _take_body(self, status: int, body: bytes, flight: Flight | None) -> None:
@@ -76,7 +78,7 @@ class StreamableTransport(HttpTransport):
         if flight is None or not flight.answer.done():
             raise fault_for(status)
 
-    async def _follow(self, response: aiohttp.ClientResponse, flight: Flight) -> None:
+    async def _follow(self, response: Response, flight: Flight) -> None:
         parser = EventParser(self._client.most_bytes)
         await self._read_events(response, parser, flight)
         # A server may end a stream early and have it picked up again, which repeats no call.
@@ -93,7 +95,7 @@ class StreamableTransport(HttpTransport):
             finally:
                 resumed.close()
 
-    async def _get(self, parser: EventParser) -> aiohttp.ClientResponse:
+    async def _get(self, parser: EventParser) -> Response:
         headers = {**self._headers, "Accept": "text/event-stream"}
         if parser.last_id:
             headers["Last-Event-ID"] = parser.last_id
@@ -136,22 +138,3 @@ class StreamableTransport(HttpTransport):
             with suppress(Fault, TimeoutError):
                 async with asyncio.timeout(1):
                     (await self._client.request("DELETE", self._headers)).release()
-
-
-def _let_go(response: aiohttp.ClientResponse, *, reuse: bool) -> None:
-    if response.content.is_eof():
-        response.release()
-    elif reuse:
-        background.spawn(_drain(response), "upstream stream end")
-    else:
-        response.close()  # which is also how a 2026-07-28 request is cancelled
-
-
-async def _drain(response: aiohttp.ClientResponse) -> None:
-    """A stream's end follows its answer closely, and then the connection can be used again."""
-    try:
-        with suppress(*BROKEN):
-            async with asyncio.timeout(1):
-                await response.content.wait_eof()
-    finally:
-        response.release()

@@ -1,12 +1,11 @@
 """What the two HTTP transports share: reading an event stream."""
 
-import aiohttp
-
 from gateway.protocol.splitting import TooLong
 from gateway.protocol.sse import Event, EventParser
 from gateway.upstreams.faults import too_large
 from gateway.upstreams.flight import Flight
-from gateway.upstreams.http_client import BROKEN, HttpClient
+from gateway.upstreams.http.client import HttpClient
+from gateway.upstreams.http.connection import Response
 from gateway.upstreams.transport import Receiver, Transport
 
 _BYTES_WORTH_A_MESSAGE = 4096
@@ -20,11 +19,11 @@ class HttpTransport(Transport):
         self._headers = headers
 
     async def _read_events(
-        self, response: aiohttp.ClientResponse, parser: EventParser, flight: Flight | None
+        self, response: Response, parser: EventParser, flight: Flight | None
     ) -> None:
         """Relay events as they arrive, until the stream ends or the flight is answered."""
         try:
-            while chunk := await response.content.read(_SLICE):
+            while chunk := await response.read(_SLICE):
                 for event in parser.feed(chunk):
                     self._take_event(event, flight)
                 if flight is not None and flight.answer.done():
@@ -33,7 +32,7 @@ class HttpTransport(Transport):
                 await self._pace.rest()
         except TooLong:
             raise too_large(self._client.most_bytes) from None
-        except BROKEN:
+        except ConnectionError:
             return
 
     def _take_event(self, event: Event, flight: Flight | None) -> None:

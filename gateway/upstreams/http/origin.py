@@ -1,0 +1,134 @@
+"""Opening a connection to a server: directly or through a proxy, with TLS or without."""
+
+import asyncio
+import base64
+import socket
+import ssl
+import time
+import urllib.request
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from aiohappyeyeballs import start_connection
+from yarl import URL
+
+from gateway import background
+from gateway.protocol.http_head import join_lines
+from gateway.upstreams.faults import Unreachable
+from gateway.upstreams.http.connection import Connection
+
+_CONNECT_SECONDS = 10
+_NEXT_ADDRESS_SECONDS = 0.25  # as RFC 8305 advises
+_ADDRESS_SECONDS = 10
+
+
+class Origin:
+    def __init__(self, url: URL) -> None:
+        self._url = url
+        self._proxy = _proxy_for(url)
+        self._first_hop = self._proxy or url
+        self._lookup: tuple[float, asyncio.Task[Any]] | None = None
+
+    def opening_lines(self, method: str, url: URL) -> list[bytes]:
+        """How a request for a URL of this origin begins."""
+        target = url.raw_path_qs
+        if self._proxy is None or url.scheme == "https":
+            return [f"{method} {target} HTTP/1.1".encode()]
+        line = f"{method} http://{url.host_port_subcomponent}{target} HTTP/1.1"
+        return [line.encode(), *_proxy_login(self._proxy)]
+
+    async def connect(self, make: Callable[[], Connection]) -> Connection:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                if self._proxy is not None and self._url.scheme == "https":
+                    return await self._tunnel(self._proxy, make())
+                return await self._reach(make)
+        except ssl.SSLError:
+            problem = "its TLS certificate or handshake failed"
+        except socket.gaierror:
+            problem = f"its {'proxy' if self._proxy else 'host'} name is unknown"
+        except OSError:
+            problem = f"the connection {'through its proxy ' if self._proxy else ''}failed"
+        raise Unreachable(f"could not be reached: {problem}")
+
+    async def _reach(self, make: Callable[[], Connection]) -> Connection:
+        addresses = await self._addresses()
+        opened = await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
+        tls = _tls_for(self._first_hop) if self._first_hop.scheme == "https" else {}
+        try:
+            _, connection = await asyncio.get_running_loop().create_connection(
+                make, sock=opened, **tls
+            )
+        except BaseException:
+            opened.close()
+            raise
+        return connection
+
+    async def _addresses(self) -> Any:
+        """Calls that come together share one lookup."""
+        if self._lookup is None or time.monotonic() > self._lookup[0]:
+            looking = background.share(self._look_up(), "address lookup")
+            self._lookup = time.monotonic() + _ADDRESS_SECONDS, looking
+        return await background.join(self._lookup[1], None)
+
+    async def _look_up(self) -> Any:
+        hop, loop = self._first_hop, asyncio.get_running_loop()
+        try:
+            return await loop.getaddrinfo(hop.raw_host, hop.port, type=socket.SOCK_STREAM)
+        except Exception:
+            self._lookup = None
+            raise
+
+    async def _tunnel(self, proxy: URL, inner: Connection) -> Connection:
+        place = f"{self._url.host_subcomponent}:{self._url.port}".encode()
+        lines = b"CONNECT %b HTTP/1.1" % place, b"Host: " + place, *_proxy_login(proxy), b""
+        outer = await self._reach(lambda: Connection(on_idle=lambda _: None))
+        try:
+            status = (await outer.exchange(join_lines(lines))).status
+            if status != 200:
+                raise Unreachable(f"could not be reached: its proxy answered HTTP {status}")
+            tls = _tls_for(self._url)
+            secured = await outer.loop.start_tls(outer.transport, inner, tls.pop("ssl"), **tls)
+        except BaseException:
+            outer.transport.abort()
+            raise
+        if secured is None:
+            raise ConnectionError
+        inner.connection_made(secured)
+        return inner
+
+
+def basic_login(url: URL) -> str | None:
+    if url.user is None and url.password is None:
+        return None
+    return "Basic " + base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+
+
+def _proxy_login(proxy: URL) -> list[bytes]:
+    login = basic_login(proxy)
+    return [f"Proxy-Authorization: {login}".encode()] if login else []
+
+
+def _proxy_for(url: URL) -> URL | None:
+    host = url.host or ""
+    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
+        return None
+    named = urllib.request.getproxies().get(url.scheme)
+    if not named:
+        return None
+    proxy = URL(named if "://" in named else f"http://{named}")
+    if proxy.scheme not in ("http", "https") or not proxy.host:
+        raise Unreachable("could not be reached: its proxy is not an http:// or https:// URL")
+    return proxy
+
+
+def _tls_for(url: URL) -> dict[str, Any]:
+    return {"ssl": _trusting_the_system(), "server_hostname": (url.raw_host or "").rstrip(".")}
+
+
+@cache  # reading the certificates takes some 30 ms
+def _trusting_the_system() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    return context
