@@ -59,7 +59,7 @@ def made_up_calls(total: int, days: float) -> Iterator[Row]:
             client="seed/1.0",
             revision="2025-11-25",
             address="127.0.0.1",
-            calls=count,
+            count=count,
             arguments=json.dumps({"query": f"question {number} " * 5}),
             result=json.dumps({"content": [{"type": "text", "text": f"answer {number} " * 20}]}),
         )

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from gateway.access.identity import Effect, Grant
 from gateway.access.rules import Facts, Unevaluable, holds
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Decision:
     effect: Effect
     reason: str
     grant: Grant | None = None
     provisional: bool = False  # rules apply, so ask again with the arguments
 
-    @property
+    @cached_property
     def denied(self) -> bool:
         return self.effect == "deny"
 

@@ -45,6 +45,12 @@ class Directory:
             async with asyncio.timeout(lifetime):
                 await self.lease.outlived(identity.version or self.lease.version)
 
+    def at_hand(self, key: str) -> Identity | None:
+        """What `by_key` would find, if that is certain without waiting."""
+        identity = self._keys.get(tokens.digest(key))
+        is_fresh = identity and self.lease.holds() and identity.version == self.lease.version
+        return identity if is_fresh else None
+
     async def by_key(self, key: str, address: str | None) -> Identity | None:
         digest = tokens.digest_of(key, tokens.AGENT_KEY_PREFIX)
         if digest is None:

@@ -24,7 +24,11 @@ def digest_of(token: str, prefix: str) -> str | None:
     is_shaped = len(token) == len(prefix) + 72 and token.startswith(prefix) and token.isascii()
     if not is_shaped or _checksum(token[:-8]) != token[-8:]:
         return None
-    return hashlib.sha256(token.encode()).hexdigest()
+    return digest(token)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def _checksum(body: str) -> str:

@@ -73,7 +73,7 @@ class CallLog:
         for (agent, key_id, category, outcome, entrance), total in counted.items():
             who = self.ids.mint(), time.time(), agent, key_id
             reason = "Counted together, not stored one by one."
-            self.write(Row(*who, category, None, None, outcome, reason, 0, entrance, calls=total))
+            self.write(Row(*who, category, None, None, outcome, reason, 0, entrance, count=total))
 
     async def _prune(self) -> None:
         self._anonymous_since_pruning = 0

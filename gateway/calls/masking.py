@@ -6,7 +6,7 @@ since that is how most MCP results carry their data.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -26,10 +26,9 @@ _SECRET_NAME = re.compile(
 # Every name above, and every credential below, holds one of these. Most bodies hold none, and
 # then need no walk.
 _HINTS = (
-    b"pass", b"secret", b"credential", b"auth", b"cookie", b"mnemonic", b"key", b"token",
-    b"bearer", b"jwt", b"pwd", b"senha", b"gwk_", b"gwa_", b"gwl_", b"gws_", b"://",
+    "pass", "secret", "credential", "auth", "cookie", "mnemonic", "key", "token",
+    "bearer", "jwt", "pwd", "senha", "gw", "://",
 )  # fmt: skip
-_HINT = re.compile(b"|".join(_HINTS))
 _WORTH_A_SEARCH = 1024 * 1024  # past this the walk, which is bounded, costs less
 _IN_TEXT = re.compile(r"(?<=[Bb]earer )[A-Za-z0-9._~+/=-]{16,}")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)")
@@ -48,11 +47,11 @@ _PLACEHOLDER = "\ud800"  # no JSON that is accepted holds it, so no secret can
 def may_hold_secret(encoded: bytes) -> bool:
     if len(encoded) > _WORTH_A_SEARCH:
         return True
-    lowered = encoded.lower()
-    # A regular expression wins on short texts, and a search for each word on long ones.
-    if len(lowered) < 400:
-        return _HINT.search(lowered) is not None
-    return any(hint in lowered for hint in _HINTS)
+    lowered = encoded.lower().decode("latin-1")
+    for hint in _HINTS:  # noqa: SIM110 - a generator, or a regular expression, takes twice as long
+        if hint in lowered:
+            return True
+    return False
 
 
 @lru_cache(maxsize=4096)
@@ -72,10 +71,9 @@ def mask_rules(reason: str) -> str:
 class Masker:
     """Masks the bodies of one call. Give it the arguments first."""
 
-    def __init__(self) -> None:
-        self.secrets: list[str] = []  # longest first, since one may hold another
-        self.stopped_short = False  # whether the last `mask` left values out
-        self._values_left = self._characters_left = self._embedded_left = 0
+    secrets: Sequence[str] = ()  # longest first, since one may hold another
+    stopped_short = False  # whether the last `mask` left values out
+    _values_left = _characters_left = _embedded_left = 0
 
     def mask(self, value: Any, values: int = 0) -> Any:
         """The masked value. Of a huge one it keeps the start, with at least this many values."""
@@ -148,8 +146,7 @@ class Masker:
         is_distinctive = isinstance(value, str | int) and len(text) >= _SHORTEST_ECHO
         is_distinctive = is_distinctive and text not in MASK
         if is_distinctive and text not in self.secrets and len(self.secrets) < _MOST_ECHOES:
-            self.secrets.append(text)
-            self.secrets.sort(key=len, reverse=True)
+            self.secrets = sorted([*self.secrets, text], key=len, reverse=True)
 
     def _embedded_json(self, text: str) -> str:
         values = jsontext.count_values(text.encode(), self._embedded_left)

@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.logs import CREDENTIAL
 from gateway.storage.portable import storable
@@ -32,7 +33,7 @@ REFUSED = (
 OUTCOMES = ("ok", "input_required", "approval_required", "cancelled", *FAILED, *REFUSED)
 
 
-class Row(NamedTuple):
+class Row(Struct, array_like=True, gc=False):
     id: str
     time: float  # Unix time
     agent: str | None
@@ -49,7 +50,7 @@ class Row(NamedTuple):
     address: str | None = None
     parent_id: str | None = None
     actor: str | None = None
-    calls: int = 1  # the column "count", a name that tuples have taken
+    count: int = 1
     arguments: str | None = None
     arguments_masked: bool = False
     arguments_cut: bool = False
@@ -58,7 +59,7 @@ class Row(NamedTuple):
     result_cut: bool = False
 
 
-COLUMNS = tuple("count" if name == "calls" else name for name in Row._fields)
+COLUMNS = Row.__struct_fields__
 
 
 class CallIds:
@@ -69,14 +70,15 @@ class CallIds:
         self._last = 0
 
     def mint(self) -> str:
-        self._last = max(self._last + 1, time.time_ns() // 1000)
-        return f"{self._last:013x}{self._worker}"
+        now = time.time_ns() // 1000
+        last = self._last = now if now > self._last else self._last + 1
+        return f"{last:013x}{self._worker}"
 
 
 def label(text: str | None, longest: int = 200) -> str | None:
     """A caller's word made fit for a column: short, storable, and not a key."""
-    if text is None:
-        return None
+    if text is None or ("gw" not in text and len(text) <= longest and text.isprintable()):
+        return text
     if "gw" in text:
         text = CREDENTIAL.sub("[masked]", text[: longest + 100])
     return storable(text[:longest])

@@ -1,9 +1,10 @@
 """Committing a batch of rows in one statement. Repeating a batch never doubles a row."""
 
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import Any, Protocol
 
 import asyncpg
+from msgspec.structs import asdict, astuple, replace
 from sqlalchemy.dialects import sqlite
 
 from gateway import jsontext
@@ -64,13 +65,15 @@ class _PostgresSink:
 
 
 def _in_ascii(row: Row) -> Row:
-    plain = Row._make(
+    values: list[Any] = [
         value.replace("\0", "?").encode("ascii", "replace").decode()
         if isinstance(value, str)
         else value
-        for value in row
-    )
-    return plain._replace(
+        for value in astuple(row)
+    ]
+    plain = Row(*values)
+    return replace(
+        plain,
         arguments_masked=row.arguments_masked or plain.arguments != row.arguments,
         result_masked=row.result_masked or plain.result != row.result,
     )
@@ -82,10 +85,7 @@ class _SqliteSink:
         self._statement = sqlite.insert(calls).on_conflict_do_nothing()
 
     async def commit(self, rows: list[Row]) -> None:
-        values = [
-            dict(zip(COLUMNS, row, strict=True), time=datetime.fromtimestamp(row.time, UTC))
-            for row in rows
-        ]
+        values = [asdict(row) | {"time": datetime.fromtimestamp(row.time, UTC)} for row in rows]
         async with self._engine.begin() as connection:
             await connection.execute(self._statement, values)
 

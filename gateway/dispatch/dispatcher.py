@@ -2,8 +2,11 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway import jsontext
 from gateway.dispatch.endpoint import Endpoint
@@ -24,8 +27,7 @@ from gateway.signing import Signer
 from gateway.version import __version__
 
 
-@dataclass(slots=True)
-class Dispatched:
+class Dispatched(Struct):
     body: JsonObject | list[JsonObject] | None  # None when no answer is due
     status: int = 200
     retry_after: int | None = None
@@ -41,11 +43,11 @@ class Dispatcher:
         self._questions = Questions(mailbox, signer, stopping)
         self._interruptions = Interruptions(pipeline, mailbox)
 
-    async def dispatch(self, visit: Visit, endpoint: Endpoint, payload: Any) -> Dispatched:
+    def dispatch(self, visit: Visit, endpoint: Endpoint, payload: Any) -> Awaitable[Dispatched]:
         """The visit has been admitted. Every refusal is recorded and becomes an answer."""
         if isinstance(payload, list):
-            return await self._batch(visit, endpoint, payload)
-        return await self._one(visit, endpoint, payload)
+            return self._batch(visit, endpoint, payload)
+        return self._one(visit, endpoint, payload)
 
     async def refuse(self, visit: Visit, refusal: Refusal, payload: Any) -> Dispatched:
         """Record a refusal of a whole body, and address it to whatever ids can be found in it."""
@@ -108,7 +110,12 @@ class Dispatcher:
             if not admitted:
                 await self._pipeline.admit(visit)
             _read_revision(visit, request)
-            result = await self._answer(visit, endpoint, request)
+            visit.asker = self._questions
+            if request.method == "tools/call":
+                work = endpoint.call_tool(visit, request.params)
+                result = await self._interruptions.run(visit, request, work)
+            else:
+                result = await self._other_method(visit, endpoint, request)
         except Withdrawn:
             return Dispatched(None, 202)
         except RemoteError as remote:
@@ -118,7 +125,7 @@ class Dispatcher:
             refusal = as_refusal(error, "the gateway")
             return await self.refuse(visit, refusal, as_object(message))
         if visit.revision == revisions.MODERN:
-            result = modern.finish_result(request.method, result, _info(endpoint, result))
+            result = modern.finish_result(request.method, result, server_info(endpoint.name))
         if visit.receipts.pending:
             # The header cannot always say it: a stream's left long ago, and stdio has none.
             result = result | {"_meta": as_object(result.get("_meta")) | {"gateway/logged": False}}
@@ -142,12 +149,8 @@ class Dispatcher:
         visit.revision, visit.capabilities = visit.session.revision, visit.session.capabilities
         visit.asker = self._questions
 
-    async def _answer(self, visit: Visit, endpoint: Endpoint, request: Request) -> JsonObject:
+    async def _other_method(self, visit: Visit, endpoint: Endpoint, request: Request) -> JsonObject:
         method, is_modern = request.method, visit.revision == revisions.MODERN
-        visit.asker = self._questions
-        if method == "tools/call":
-            work = endpoint.call_tool(visit, request.params)
-            return await self._interruptions.run(visit, request, work)
         if method == "tools/list":
             return await endpoint.list_tools(visit)
         if method in (methods.FORWARDED_MODERN if is_modern else methods.FORWARDED_LEGACY):
@@ -190,12 +193,6 @@ def server_info(name: str) -> JsonObject:
     return {"name": name, "version": __version__}
 
 
-def _info(endpoint: Endpoint, result: JsonObject) -> JsonObject:
-    """An upstream's title and icons stay. The name and version are the gateway's."""
-    theirs = as_object(result.get("_meta")).get(revisions.META_SERVER)
-    return as_object(theirs) | server_info(endpoint.name)
-
-
 def _introduce(description: Description) -> JsonObject:
     told: JsonObject = {"capabilities": description.capabilities}
     return told | {"instructions": description.instructions} if description.instructions else told
@@ -230,7 +227,7 @@ def _read_revision(visit: Visit, request: Request) -> None:
 
 
 def _client_name(info: object) -> str | None:
-    name, version = as_object(info).get("name"), as_object(info).get("version")
-    if not isinstance(name, str):
+    if not isinstance(info, dict) or not isinstance(name := info.get("name"), str):
         return None
+    version = info.get("version")
     return (f"{name} {version}" if isinstance(version, str) else name)[:100]

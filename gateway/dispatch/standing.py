@@ -8,8 +8,9 @@ import asyncio
 import hashlib
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from gateway import background
 from gateway.dispatch.pauses import next_pause

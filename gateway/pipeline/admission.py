@@ -29,15 +29,20 @@ class Admission:
         self._requests = Throttle()
         self._writes = Throttle()
 
+    def knows(self, visit: Visit) -> bool:
+        """Whether `identify` has passed the visit's agent, and would again."""
+        known = visit.identity
+        return known.agent is not None and not known.barred and self._directory.is_current(known)
+
     async def identify(self, visit: Visit) -> None:
         """Set the visit's identity as it is now. Cheap to repeat after any wait."""
-        known = visit.identity
-        if known.agent is not None and not known.barred and self._directory.is_current(known):
+        if self.knows(visit):
             return
         if visit.acting_as is not None:
             identity = await self._directory.by_name(visit.acting_as)
         elif visit.key is not None:
-            identity = await self._directory.by_key(visit.key, visit.address)
+            identity = self._directory.at_hand(visit.key)
+            identity = identity or await self._directory.by_key(visit.key, visit.address)
         else:
             return
         if identity is None:

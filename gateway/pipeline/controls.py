@@ -6,7 +6,8 @@ checked again from its key onward. A call runs straight after a check that it pa
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.access.identity import Limit
 from gateway.access.limits.meter import Account, Meter
@@ -19,7 +20,7 @@ from gateway.signing import Signer
 from gateway.storage import Database
 
 
-class Checked(NamedTuple):
+class Checked(Struct):
     """A call whose key, grants, arguments and rules have just been found in order."""
 
     service: Service
@@ -38,11 +39,15 @@ class Controls:
         self.desk = ApprovalDesk(catalog, database, signer, stopping)
         self.continuations = Continuations(signer, database)
 
+    @staticmethod
+    def apply_to(call: Call, checked: Checked) -> bool:
+        """Most calls meet none of them."""
+        is_resumed = call.params.get("requestState") is not None
+        return bool(is_resumed or checked.needs_approval or call.visit.identity.limits)
+
     async def clear(self, call: Call, checked: Checked, check: Check) -> Checked:
         """Take a checked call through. Returns its last check; the caller must not wait again."""
         is_resumed = call.params.get("requestState") is not None
-        if not (is_resumed or checked.needs_approval or call.visit.identity.limits):
-            return checked
         passage = _Passage(self, call, self.continuations.resume(call) if is_resumed else None)
         try:
             while await passage.step(checked):
@@ -72,8 +77,8 @@ class _Passage:
 
     async def step(self, checked: Checked) -> bool:
         """True if the call must be checked again and then take another step."""
-        _, tool, needs_approval = checked
-        call, uncounted = self._call, self._uncounted(tool)
+        call, tool, needs_approval = self._call, checked.tool, checked.needs_approval
+        uncounted = self._uncounted(tool)
         if tool is not None and needs_approval and await self._approval_step(tool, uncounted):
             return True
         if uncounted:

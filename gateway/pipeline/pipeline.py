@@ -99,10 +99,10 @@ class Pipeline:
         service = await self._enter(visit, category)
         return callable_tools(visit, service, await service.tools(visit))
 
-    async def call_tool(self, visit: Visit, category: str, params: JsonObject) -> Answer:
+    def call_tool(self, visit: Visit, category: str, params: JsonObject) -> Awaitable[Answer]:
         """Check, run and record one call. Raises Refusal, or an upstream's RemoteError."""
         call = self._begin(visit, category, "tools/call", params)
-        return await self._recorded(call, self._run_tool(call))
+        return self._recorded(call, self._run_tool(call))
 
     async def forward(self, visit: Visit, category: str, method: str, params: JsonObject) -> Answer:
         """The same for a category's resources, prompts and other methods."""
@@ -118,11 +118,13 @@ class Pipeline:
                 if earlier is not None:
                     call.reason = reason
                     return earlier
-            service, tool, _ = await self._controls.clear(call, checked, self._check_tool)
+            if self._controls.apply_to(call, checked):
+                checked = await self._controls.clear(call, checked, self._check_tool)
+            tool = checked.tool
             assert tool is not None
             if tool.writes and call.state is None:
                 self.admission.ration_write(call.visit)
-            return await service.execute(call, tool)
+            return await checked.service.execute(call, tool)
         except ToolFailure as failure:
             assert call.service is not None
             result = call.service.failure(call.visit, call.params["name"], failure)
@@ -133,19 +135,22 @@ class Pipeline:
         service = call.service = await self._enter(visit, call.category)
         if not isinstance(name, str):
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "name" must name a tool.')
-        tool = await service.find_tool(visit, name)
+        at_hand = service.tool_at_hand(visit, name)
+        tool = at_hand or await service.find_tool(visit, name)
         if tool is None:
             raise await unknown_tool(visit, service, name)
         call.found_tool = name
-        await self._enter(visit, call.category)  # finding the tool may have taken a while
+        if at_hand is None:  # finding it may have taken a while
+            await self._enter(visit, call.category)
         decision, call.checked = permit(visit, service, tool, call.params.get("arguments"))
         call.reason = decision.reason
         return Checked(service, tool, decision.effect == "approval")
 
     async def _run_method(self, call: Call) -> Answer:
         checked = await self._check_method(call)
-        service, _, _ = await self._controls.clear(call, checked, self._check_method)
-        return await service.forward(call)
+        if self._controls.apply_to(call, checked):
+            checked = await self._controls.clear(call, checked, self._check_method)
+        return await checked.service.forward(call)
 
     async def _check_method(self, call: Call) -> Checked:
         service = await self._enter(call.visit, call.category)
@@ -159,7 +164,8 @@ class Pipeline:
     async def _enter(self, visit: Visit, category: str) -> Service:
         if self._log.writer.stalled:
             raise database_unavailable()
-        await self.admission.identify(visit)
+        if not self.admission.knows(visit):
+            await self.admission.identify(visit)
         return self.admission.enter(visit, category)
 
     def _begin(self, visit: Visit, category: str, method: str, params: JsonObject) -> Call:

@@ -1,10 +1,10 @@
 """JSON-RPC 2.0 messages: reading them from callers, and writing the answers."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import pydantic_core
+from msgspec import Struct
 
 from gateway import jsontext
 from gateway.jsontext import JsonObject
@@ -16,8 +16,7 @@ _UTF8_BOM = b"\xef\xbb\xbf"
 SKIM_BYTES = 64 * 1024  # how much of a refused body is looked at
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """A request, or a notification when it has no id."""
 
     id: RequestId | None
@@ -25,8 +24,7 @@ class Request:
     params: JsonObject
 
 
-@dataclass(slots=True)
-class Response:
+class Response(Struct):
     """A client's answer to something that a server asked it."""
 
     id: RequestId

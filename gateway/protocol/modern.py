@@ -52,11 +52,14 @@ def check_request(request: Request, meta: JsonObject, headers: Mapping[str, str]
     if not isinstance(meta.get(revisions.META_CAPABILITIES), dict):
         raise _missing_meta(revisions.META_CAPABILITIES, "an object")
     if headers is not None:
-        expect_header(headers, "MCP-Protocol-Version", version)
-        expect_header(headers, "Mcp-Method", request.method)
-        name = request.params.get(NAME_FIELD.get(request.method, ""))
-        if request.method in NAME_FIELD and isinstance(name, str):
-            expect_header(headers, "Mcp-Name", name)
+        method = request.method
+        if headers.get("mcp-protocol-version") != version or headers.get("mcp-method") != method:
+            expect_header(headers, "MCP-Protocol-Version", version)
+            expect_header(headers, "Mcp-Method", method)
+        if method in NAME_FIELD and isinstance(name := request.params.get(NAME_FIELD[method]), str):
+            is_plain = name.isascii() and _ENCODED_START not in name
+            if not is_plain or headers.get("mcp-name") != name:
+                expect_header(headers, "Mcp-Name", name)
     if version != revisions.MODERN:
         raise unsupported_version(version)
 
@@ -109,8 +112,12 @@ def decode_header_value(value: str) -> str | None:
 
 def finish_result(method: str, result: JsonObject, server_info: JsonObject) -> JsonObject:
     """Add the fields that the revision requires, keeping any that are there."""
-    finished = {"resultType": "complete", **result}
-    finished["_meta"] = {**as_object(result.get("_meta")), revisions.META_SERVER: server_info}
+    meta = {revisions.META_SERVER: server_info}
+    if theirs := as_object(result.get("_meta")):
+        # An upstream's title and icons stay. The name and version are the gateway's.
+        info = as_object(theirs.get(revisions.META_SERVER)) | server_info
+        meta = {**theirs, revisions.META_SERVER: info}
+    finished: JsonObject = {"resultType": "complete", **result, "_meta": meta}
     if method in CACHEABLE and finished["resultType"] == "complete":
         finished.setdefault("ttlMs", 0)
         # Even on a public category, a key changes what is listed and allowed.

@@ -72,6 +72,9 @@ class PythonService(Service):
     async def tools(self, visit: Visit | None) -> Mapping[str, Tool]:
         return self._tools
 
+    def tool_at_hand(self, visit: Visit, name: str) -> Tool | None:
+        return self._tools.get(name)
+
     def failure(self, visit: Visit, tool: str, failure: ToolFailure) -> JsonObject:
         return results.structured_failure(tool, failure, visit.locale)
 

@@ -6,14 +6,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Reason, Refusal, quoted
 from gateway.services.interest import Interest
 from gateway.services.visit import Visit
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     id: str
     visit: Visit
     category: str
@@ -34,8 +35,7 @@ class Call:
     approved: tuple[str, str] | None = None  # the approval's id, and the digest it is bound to
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Struct):
     result: JsonObject
     outcome: str = "ok"
     state: JsonObject | None = None  # with `input_required`: what the next round will need
@@ -105,12 +105,16 @@ class Service(ABC):
         """The tools on offer to a visit, or to anyone, before grants are applied."""
 
     @abstractmethod
-    async def execute(self, call: Call, tool: Tool) -> Answer:
+    def execute(self, call: Call, tool: Tool) -> Awaitable[Answer]:
         """Run a call that has passed every check. Raises ToolFailure or RemoteError."""
 
     @abstractmethod
     def failure(self, visit: Visit, tool: str, failure: ToolFailure) -> JsonObject:
         """The result that reports a failure."""
+
+    def tool_at_hand(self, visit: Visit, name: str) -> Tool | None:
+        """What `find_tool` would find, if that is certain without waiting."""
+        return None
 
     async def find_tool(self, visit: Visit, name: str) -> Tool | None:
         return (await self.tools(visit)).get(name)

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
+
+from msgspec import Struct, field
 
 from gateway.access.identity import ANONYMOUS, Identity
 from gateway.jsontext import JsonObject
@@ -42,23 +44,21 @@ class Session:
     capabilities: JsonObject
 
 
-@dataclass(slots=True)
-class Receipts:
+class Receipts(Struct):
     """The log's rows for one request. A batch has several."""
 
     call_ids: list[str] = field(default_factory=list)
     pending: bool = False  # some row is not committed yet
 
 
-@dataclass(slots=True)
-class Visit:
+class Visit(Struct):
     entrance: str
     category: str | None  # the one addressed, if any
-    key: str | None = field(default=None, repr=False)
+    key: str | None = None
     acting_as: str | None = None  # an agent's name, where the gateway itself vouches for it
     address: str | None = None
     locale: Locale = "en"
-    headers: Mapping[str, str] | None = field(default=None, repr=False)  # None off HTTP
+    headers: Mapping[str, str] | None = None  # None off HTTP
     channel: Channel | None = None
     parent_id: str | None = None  # the run or the replayed call that this belongs to
     actor: str | None = None  # the operator behind it, if it is not the agent's own doing
@@ -82,3 +82,7 @@ class Visit:
     # Set at /mcp, which addresses no category.
     routed_to: str | None = None  # the category that the request turned out to be for
     uri_prefix: str = ""  # what the client put before the server's own URI
+
+    def __repr__(self) -> str:
+        """Without the key and the headers."""
+        return f"Visit({self.entrance!r}, {self.category!r}, agent={self.identity.agent!r})"

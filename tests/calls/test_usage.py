@@ -9,11 +9,12 @@ from datetime import UTC, datetime, timedelta
 from statistics import fmean
 
 import pytest
+from msgspec.structs import asdict, replace
 from sqlalchemy import delete, func, insert, select
 
 from benchmarks.seed import TOOLS, made_up_calls
 from gateway import Usage
-from gateway.calls.rows import COLUMNS, FAILED, REFUSED, CallIds, Row
+from gateway.calls.rows import FAILED, REFUSED, CallIds, Row
 from gateway.calls.sinks import sink_for
 from gateway.calls.usage.fold import fold
 from gateway.calls.usage.keeper import declare_names, expire
@@ -48,7 +49,7 @@ def usage(database):
 
 def call(ago=0, **fields):
     who = IDS.mint(), time.time() - ago, "ada", "key"
-    return Row(*who, "shop", "tools/call", "buy", "ok", None, 5.0, "http")._replace(**fields)
+    return replace(Row(*who, "shop", "tools/call", "buy", "ok", None, 5.0, "http"), **fields)
 
 
 async def log(database, *rows):
@@ -73,7 +74,7 @@ def within(rows, report):
 def tally(rows, key):
     counted = Counter()
     for row in rows:
-        counted[key(row)] += row.calls
+        counted[key(row)] += row.count
     return counted
 
 
@@ -180,7 +181,7 @@ async def test_a_fold_during_a_reading_changes_nothing_in_it(database, usage):
 
 @pytest.mark.parametrize("dialect", ["postgresql"])
 async def test_a_row_that_commits_after_a_later_one_is_not_passed_over(database, usage):
-    slow = dict(zip(COLUMNS, call(), strict=True), time=datetime.now(UTC))
+    slow = dict(asdict(call()), time=datetime.now(UTC))
     async with database.engine.begin() as slow_worker:
         await slow_worker.execute(insert(tables.calls), slow)
         await log(database, call())
@@ -196,7 +197,7 @@ async def test_made_up_names_add_no_rows_and_are_never_shown(database, usage):
     await declare_names(database, {("shop", ""), ("shop", "buy")})
     then = time.time() - 300
     invented = [
-        row._replace(time=then)
+        replace(row, time=then)
         for n in range(50)
         for row in (
             call(outcome="unauthenticated", agent=None, category=f"c{n}", tool=f"t{n}"),
