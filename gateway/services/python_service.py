@@ -119,7 +119,7 @@ class PythonService(Service):
     async def _invoke(
         self, call: Call, tool: PythonTool, transaction: Transaction | None
     ) -> Answer:
-        keywords = tool.keywords(call.checked)
+        keywords = call.checked.copy()
         reporter = None
         for name, kind in tool.injected.items():
             if kind is Progress:

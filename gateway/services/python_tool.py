@@ -6,8 +6,10 @@ from types import UnionType
 from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
 
 from gateway import jsontext
 from gateway.authoring.category import DeclaredTool
@@ -46,40 +48,41 @@ class PythonTool(Tool):
         }
         self.uses_database = self._asks_for_transaction()
         docstring = docstring_parser.parse(inspect.getdoc(self.function) or "")
-        self._model = self._arguments_model(hints, docstring)
-        self._names = {key: str(field.alias) for key, field in self._model.model_fields.items()}
-        self._result: TypeAdapter[Any] = TypeAdapter(_result_type(returned))
-        self.definition = self._define(docstring)
+        arguments = self._arguments_type(hints, docstring)
+        result: TypeAdapter[Any] = TypeAdapter(_result_type(returned))
+        self.definition = self._define(docstring, arguments, result)
+        self._read_arguments = arguments.validator.validate_python
+        self._dump_arguments = arguments.serializer.to_python
+        self._read_result = result.validator.validate_python
+        self._dump_result = result.serializer.to_python
 
-    def check(self, arguments: JsonObject, visit: Visit) -> BaseModel:
-        schema = self.definition["inputSchema"]
+    def check(self, arguments: JsonObject, visit: Visit) -> dict[str, Any]:
+        """The function's arguments by name, less those that the gateway provides."""
         try:
-            checked: BaseModel = self._model.__pydantic_validator__.validate_python(arguments)
+            checked: dict[str, Any] = self._read_arguments(arguments)
         except ValidationError as failure:
-            raise problems.invalid_arguments(self.name, problems.explain(failure, schema)) from None
-        for key, name in self._names.items():
-            sent = arguments.get(name)
-            if type(sent) is not str and problems.took_boolean_as_number(sent, vars(checked)[key]):
-                raise problems.invalid_arguments(self.name, [problems.mistyped(name, schema, sent)])
+            explained = problems.explain(failure, self.definition["inputSchema"])
+            raise problems.invalid_arguments(self.name, explained) from None
+        for name, sent in arguments.items():
+            if type(sent) is not str and problems.took_boolean_as_number(sent, checked.get(name)):
+                problem = problems.mistyped(name, self.definition["inputSchema"], sent)
+                raise problems.invalid_arguments(self.name, [problem])
             # PostgreSQL cannot store it, and the two databases must behave alike.
             if self.uses_database and problems.holds_nul(sent):
                 problem = f"'{name}' holds a NUL character (\\u0000): remove it."
                 raise problems.invalid_arguments(self.name, [problem])
         return checked
 
-    def values(self, checked: BaseModel) -> JsonObject:
-        return checked.model_dump(mode="json", by_alias=True, warnings=False)
-
-    def keywords(self, checked: BaseModel) -> dict[str, Any]:
-        return {self._names[key]: value for key, value in vars(checked).items()}
+    def values(self, checked: dict[str, Any]) -> JsonObject:
+        dumped = self._dump_arguments(checked, mode="json", by_alias=True, warnings=False)
+        return cast(JsonObject, dumped)
 
     def present(self, returned: Any) -> JsonObject:
         """The MCP result for a return value. Raises if that breaks the declared type."""
         text = None
         if isinstance(returned, Reply):
             returned, text = returned.result, returned.text
-        valid = self._result.validator.validate_python(returned)
-        value = self._result.serializer.to_python(valid, mode="json", by_alias=True)
+        value = self._dump_result(self._read_result(returned), mode="json", by_alias=True)
         # Half a surrogate pair must fail here, before anything is committed.
         if text is None:
             text = value if isinstance(value, str) else jsontext.encode_text(value)
@@ -97,9 +100,9 @@ class PythonTool(Tool):
             )
         return right in self.injected.values()
 
-    def _arguments_model(
+    def _arguments_type(
         self, hints: dict[str, Any], docstring: docstring_parser.Docstring
-    ) -> type[BaseModel]:
+    ) -> TypeAdapter[Any]:
         described = {p.arg_name: " ".join((p.description or "").split()) for p in docstring.params}
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(self.function).parameters.items():
@@ -109,21 +112,30 @@ class PythonTool(Tool):
                 raise TypeError(f"the parameter {name!r} needs a type annotation")
             if name in self.injected:
                 continue
-            # Under an alias, a parameter may be called "schema" or "json" as BaseModel's own are.
-            shape: Any = Annotated[hints[name], Field(alias=name)]
+            shape, default = hints[name], parameter.default
             if described.get(name):
                 shape = Annotated[shape, Field(description=described[name])]
-            default = ... if parameter.default is parameter.empty else parameter.default
-            fields[f"field_{len(fields)}"] = (shape, default)
-        config = ConfigDict(extra="forbid", allow_inf_nan=False)
-        return create_model("Arguments", __config__=config, **fields)
+            if default is not parameter.empty:
+                shape = Annotated[
+                    shape, default if isinstance(default, FieldInfo) else Field(default)
+                ]
+            fields[name] = shape
+        # Not a model: that is slower to build and to fill, and takes some names for itself.
+        arguments = cast(Any, TypedDict)("Arguments", fields)
+        arguments.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+        return TypeAdapter(arguments)
 
-    def _define(self, docstring: docstring_parser.Docstring) -> JsonObject:
-        input_schema = self._model.model_json_schema(schema_generator=_Schema)
+    def _define(
+        self,
+        docstring: docstring_parser.Docstring,
+        arguments: TypeAdapter[Any],
+        result: TypeAdapter[Any],
+    ) -> JsonObject:
+        input_schema = arguments.json_schema(schema_generator=_Schema)
         del input_schema["title"]
         parameters = input_schema["properties"]
         parameters |= {name: _plainly_optional(part) for name, part in parameters.items()}
-        result_schema = self._result.json_schema(mode="serialization", schema_generator=_Schema)
+        result_schema = result.json_schema(mode="serialization", schema_generator=_Schema)
         return {
             "name": self.name,
             "description": (docstring.description or "").strip(),
