@@ -7,7 +7,6 @@ late, and otherwise behave the same.
 
 import asyncio
 import time
-from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
@@ -38,40 +37,38 @@ _sweeper = _Sweeper()
 
 
 class Deadline:
-    """`with Deadline(seconds):` raises TimeoutError if the block is still waiting by then.
+    """`with Deadline(seconds):` raises TimeoutError if the block is still waiting by then."""
 
-    With `instead`, that function is called at the time, and may `interrupt` the block later.
-    """
+    __slots__ = ("_cancellations", "_task", "at", "expired")
 
-    __slots__ = ("_cancellations", "_instead", "_task", "at", "expired")
-
-    def __init__(self, seconds: float, instead: Callable[[], None] | None = None) -> None:
+    def __init__(self, seconds: float) -> None:
         self.at = time.monotonic() + seconds  # may be moved while the block runs
         self.expired = False
-        self._instead = instead
         self._task: asyncio.Task[object] | None = None
 
     def __enter__(self) -> Self:
-        task = self._task = asyncio.current_task()
-        assert task is not None
-        self._cancellations = task.cancelling()
-        _sweeper.deadlines.add(self)
-        if _sweeper.loop is not task.get_loop():
+        # Left to find the loop for itself, `current_task` makes a system call.
+        task = asyncio.current_task(_sweeper.loop) if _sweeper.loop else None
+        if task is None:
+            task = asyncio.current_task()
+            assert task is not None
             _sweeper.start(task.get_loop())
+        self._task, self._cancellations = task, task.cancelling()
+        _sweeper.deadlines.add(self)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
         _sweeper.deadlines.discard(self)
-        task, self._task, self._instead = self._task, None, None
+        task, self._task = self._task, None
         if self.expired and task is not None:
             is_ours_alone = task.uncancel() <= self._cancellations
             if is_ours_alone and kind is asyncio.CancelledError:
                 raise TimeoutError from None
 
     def reached(self) -> None:
-        (self._instead or self.interrupt)()
+        self.interrupt()
 
     def interrupt(self) -> None:
         """End the block now, unless it has ended already."""

@@ -11,6 +11,7 @@ JsonObject = dict[str, Any]
 _DIGITS_A_FLOAT_KEEPS = 15
 _LONGEST_FRACTION = 1000  # arithmetic on it takes quadratic time
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
+_BRACE, _BRACKET = b"{["
 _SLICE = 64 * 1024
 
 
@@ -83,7 +84,7 @@ def count_values(text: bytes, most: int) -> int:
 
 def _may_be_deeper(text: bytes | bytearray | str, nesting: int) -> bool:
     """Each level opens a bracket, so most texts need no walk."""
-    return isinstance(text, str) or text.count(b"{") + text.count(b"[") > nesting
+    return isinstance(text, str) or text.count(_BRACE) + text.count(_BRACKET) > nesting
 
 
 def _is_deeper(value: Any, nesting: int) -> bool:

@@ -46,8 +46,12 @@ async def test_a_block_that_has_ended_is_left_alone():
     assert not ended.expired
 
 
-async def test_a_function_can_be_called_instead():
+async def test_a_subclass_may_do_something_else_at_the_time():
     called = asyncio.Event()
-    with Deadline(0, instead=called.set) as deadline:
+
+    class Reminder(Deadline):
+        reached = called.set
+
+    with Reminder(0) as deadline:
         await called.wait()
     assert not deadline.expired

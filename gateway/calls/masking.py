@@ -47,7 +47,7 @@ _PLACEHOLDER = "\ud800"  # no JSON that is accepted holds it, so no secret can
 def may_hold_secret(encoded: bytes) -> bool:
     if len(encoded) > _WORTH_A_SEARCH:
         return True
-    lowered = encoded.lower().decode("latin-1")
+    lowered = encoded.lower().decode()
     for hint in _HINTS:  # noqa: SIM110 - a generator, or a regular expression, takes twice as long
         if hint in lowered:
             return True

@@ -72,7 +72,7 @@ class CallIds:
     def mint(self) -> str:
         now = time.time_ns() // 1000
         last = self._last = now if now > self._last else self._last + 1
-        return f"{last:013x}{self._worker}"
+        return hex(last)[2:] + self._worker  # 13 digits until the year 2112
 
 
 def label(text: str | None, longest: int = 200) -> str | None:

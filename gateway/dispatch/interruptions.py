@@ -3,7 +3,9 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
 
 from gateway import background
 from gateway.deadlines import Deadline
@@ -22,30 +24,35 @@ class Withdrawn(Exception):
     """The client no longer wants an answer."""
 
 
+class _Watch(Deadline):
+    """When its time comes it only starts to look for a cause to end the block."""
+
+    find_cause: Callable[[], Coroutine[Any, Any, Exception]]
+    task: asyncio.Task[Exception] | None = None
+
+    def reached(self) -> None:
+        self.task = background.spawn(self.find_cause(), "call watch")
+        self.task.add_done_callback(lambda _: self.interrupt())
+
+
 class Interruptions:
     def __init__(self, pipeline: Pipeline, mailbox: Mailbox) -> None:
         self._pipeline = pipeline
         self._mailbox = mailbox
 
     async def run(self, visit: Visit, request: Request, work: Awaitable[JsonObject]) -> JsonObject:
-        watch: asyncio.Task[Exception] | None = None
-        began = time.time()
-
-        def start_watching() -> None:
-            nonlocal watch
-            watch = background.spawn(self._cause(visit, request, began), "call watch")
-            watch.add_done_callback(lambda _: unwatched.interrupt())
-
+        watch = _Watch(_UNWATCHED_SECONDS)
+        watch.find_cause = partial(self._cause, visit, request, time.time())
         try:
-            with Deadline(_UNWATCHED_SECONDS, instead=start_watching) as unwatched:
+            with watch:
                 return await work
         except TimeoutError:
-            if watch is None or not unwatched.expired:
+            if watch.task is None or not watch.expired:
                 raise
-            raise watch.result() from None
+            raise watch.task.result() from None
         finally:
-            if watch is not None:
-                watch.cancel()
+            if watch.task is not None:
+                watch.task.cancel()
 
     async def cancel(self, visit: Visit, params: JsonObject) -> None:
         """Over HTTP, only a session says whose request an id means."""

@@ -72,7 +72,7 @@ class Recorder:
             label(call.target and masker.mask_text(call.target[:400])),
             outcome,
             label(reason, 500),
-            round(seconds * 1000, 3),
+            int(seconds * 1e6) / 1000,
             visit.entrance,
             label(visit.client),
             visit.revision,

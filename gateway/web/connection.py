@@ -109,11 +109,12 @@ class Connection(asyncio.Protocol):
         path, _, query = self._target.partition(b"?")
         if not path.startswith(b"/"):
             path = httptools.parse_url(path).path or b"/"
+        text = path.decode("ascii")
         scope: dict[str, Any] = {
             **self._scope,
             "http_version": parser.get_http_version(),
             "method": parser.get_method().decode(),
-            "path": self._config.root_path + unquote(path.decode("ascii")),
+            "path": self._config.root_path + (unquote(text) if "%" in text else text),
             "raw_path": path,
             "query_string": query,
             "headers": self._fields,

@@ -45,7 +45,7 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        headers = scope["gateway.headers"] = _read_headers(scope)
+        headers = scope["gateway.headers"] = _read_headers(scope["headers"])
         if scope["path"].endswith("/"):
             scope["path"] = scope["path"].rstrip("/") or "/"
         http: Http = scope["state"]["runtime"].settings.http
@@ -121,16 +121,23 @@ def _is_own_origin(origin: str, host: str) -> bool:
     )
 
 
-def _read_headers(scope: Scope) -> dict[str, str]:
-    fields = scope["headers"]
-    # All at once, which is the quickest. No server lets a line break into a header.
-    texts = iter(b"\n".join(map(b"\n".join, fields)).decode("latin-1").split("\n"))
-    headers = dict(zip(texts, texts))  # noqa: B905 - with no headers, there is one empty text
-    if len(headers) == len(fields):
-        return headers
+def _read_headers(fields: Sequence[tuple[bytes, bytes]]) -> dict[str, str]:
+    try:
+        headers = {name.decode(): value.decode() for name, value in fields}
+        if len(headers) == len(fields):
+            return headers
+    except UnicodeError:
+        pass
     headers = {}
     for raw_name, raw_value in fields:
-        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        name, value = _as_text(raw_name), _as_text(raw_value)
         # Joined as HTTP defines it, so that two keys or two hosts are never taken for one.
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
+
+
+def _as_text(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeError:
+        return raw.decode("latin-1")
