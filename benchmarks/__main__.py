@@ -55,7 +55,7 @@ def machine() -> str:
 @click.command(context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice([*PARTS, *EXTRAS]))
 @click.option("--seconds", type=click.FloatRange(0.1), default=2, help="Length of one burst.")
-@click.option("--rounds", type=click.IntRange(1), default=3, help="Bursts for each comparison.")
+@click.option("--rounds", type=click.IntRange(1), default=7, help="Bursts for each comparison.")
 @click.option(
     "--share", type=click.FloatRange(0.001), default=1, help="Of each size: 0.01 for a trial."
 )

@@ -20,7 +20,7 @@ _HELD = f"{_CONNECTIONS} AND xact_start < now() - interval '1 second'"
 
 
 def crowd(stage: Stage, effort: Effort) -> list[dict]:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # for the clients and the upstream
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gateway = stage.gateway(LOCAL + stage.proxied)
     size, key = effort.of(1000), gateway.agent("bench").key

@@ -19,7 +19,7 @@ CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORES = CORES[:1]
 # For wrk, PostgreSQL and upstreams.
 OTHER_CORES = CORES[1:] or CORES
-# Peers get the same HTTP server as the gateway.
+# Peers get the same releases of these as the gateway.
 _UVICORN = [f"{name}=={version(name)}" for name in ("uvicorn", "uvloop", "httptools")]
 
 

@@ -97,7 +97,10 @@ class Dispatcher:
         if revisions.MODERN in versions:
             message = f"Invalid request: revision {revisions.MODERN} has no batches."
             return Refusal(Reason.INVALID_REQUEST, message)
-        return None
+        header = _header_version(visit)
+        return (
+            None if header in (None, *revisions.LEGACY) else modern.unsupported_version(str(header))
+        )
 
     async def _one(
         self, visit: Visit, endpoint: Endpoint, message: Any, *, admitted: bool = True

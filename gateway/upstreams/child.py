@@ -5,19 +5,16 @@ import logging
 import os
 import re
 import shutil
-import signal
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from gateway import background, jsontext
 from gateway.config.load import substituted_values
 from gateway.config.upstream import UpstreamSection
 from gateway.jsontext import JsonObject
 from gateway.protocol.splitting import LineSplitter
+from gateway.upstreams import processes
 from gateway.upstreams.faults import Fault, Unreachable, too_large
 from gateway.upstreams.flight import Flight
 from gateway.upstreams.transport import Pace, Receiver, Transport
@@ -30,7 +27,6 @@ _INHERITED = (
 )
 _CHUNK = 64 * 1024
 _MOST_UNREAD_INPUT = 64 * 1024 * 1024
-_SECONDS_TO_LEAVE = 1.0  # after its input closes, and again after SIGTERM
 _LOG_LINES_PER_SECOND = 200
 _SHORTEST_SECRET = 8
 _FLAG = re.compile(r"--[a-z-]+")
@@ -40,10 +36,11 @@ _PARTS = tuple(map(re.compile, (r"\S+", r"=([^\s&;]+)", r"://[^/:@\s]*:([^@\s]+)
 
 class ChildTransport(Transport):
     def __init__(
-        self, receiver: Receiver, name: str, section: UpstreamSection, folder: Path
+        self, receiver: Receiver, name: str, section: UpstreamSection, folder: Path, family: str
     ) -> None:
         super().__init__(receiver)
         self._name = name
+        self._family = family
         self._section = section
         self._folder = folder / Path(section.cwd or ".").expanduser()
         self._starting: asyncio.Task[None] | None = None
@@ -59,7 +56,7 @@ class ChildTransport(Transport):
 
     async def _start(self) -> None:
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        environment |= self._section.env
+        environment |= {**self._section.env, processes.MARK: self._family}
         found = self._find_program(environment.get("PATH"))
         if found is None or not self._folder.is_dir():
             missing = "command" if found is None else "cwd"
@@ -106,22 +103,9 @@ class ChildTransport(Transport):
     async def close(self) -> None:
         if self._starting is not None:
             await asyncio.wait([self._starting])
-        process = self._process
-        if process is None or process.stdin is None:
+        if self._process is None:
             return
-        # Noted first: once the child is gone, those that left its group cannot be traced.
-        descendants = _descendants(process) if process.returncode is None else []
-        process.stdin.close()
-        try:
-            if not await _exits(process):
-                _signal_group(process, signal.SIGTERM)
-                await _exits(process)
-        finally:
-            _signal_group(process, getattr(signal, "SIGKILL", signal.SIGTERM))
-            for descendant in descendants:
-                with suppress(psutil.Error):
-                    descendant.kill()
-        await _exits(process)
+        await processes.end(self._process)
         await asyncio.wait(self._tasks, timeout=0.2)  # its last words on stderr
         await background.stop(*self._tasks)
 
@@ -173,7 +157,7 @@ class ChildTransport(Transport):
         while process.returncode is None and not reading.done():
             await asyncio.wait([reading], timeout=0.25)
         await asyncio.wait([reading], timeout=0.25)
-        await _exits(process, 0.25)  # its output may close a moment before its status is known
+        await processes.exits(process, 0.25)  # its output may close before its status is known
         status = "" if process.returncode is None else f" with status {process.returncode}"
         self._receiver.lose(Fault(f"exited{status}"))
 
@@ -193,25 +177,3 @@ def _possible_secrets(section: UpstreamSection, folder: Path) -> list[str]:
     parts = {part for text in given for found in _PARTS for part in found.findall(text)}
     kept = [text for text in {*given, *parts} if len(text) >= _SHORTEST_SECRET]
     return sorted((text for text in kept if not _FLAG.fullmatch(text)), key=len, reverse=True)
-
-
-async def _exits(process: asyncio.subprocess.Process, seconds: float = _SECONDS_TO_LEAVE) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await process.wait()
-    return process.returncode is not None
-
-
-def _descendants(process: asyncio.subprocess.Process) -> list[psutil.Process]:
-    try:
-        return psutil.Process(process.pid).children(recursive=True)
-    except psutil.Error:
-        return []
-
-
-def _signal_group(process: asyncio.subprocess.Process, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        if sys.platform == "win32":
-            process.kill()
-        else:
-            os.killpg(process.pid, number)

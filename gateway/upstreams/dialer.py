@@ -1,5 +1,7 @@
 """The ways that one upstream might be spoken to, and making a link for one of them."""
 
+import asyncio
+import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -25,6 +27,7 @@ class Dialer:
         self._section = section
         self._folder = folder
         self._client: HttpClient | None = None
+        self._family: str | None = None  # what marks its children, once it has had one
 
     def routes(self, *, modern_first: bool) -> list[Route]:
         eras = (modern_first, not modern_first)
@@ -45,17 +48,22 @@ class Dialer:
             is_shared=is_shared,
         )
 
-    def close(self) -> None:
+    async def close(self) -> None:
         client, self._client = self._client, None
         if client is not None:
             client.close()
+        if self._family is not None:
+            from gateway.upstreams.processes import kill_marked
+
+            await asyncio.to_thread(kill_marked, self._family)
 
     def _transport(self, route: Route, receiver: Receiver, headers: dict[str, str]) -> Transport:
         # Imported late: a gateway pays in start-up time and memory only for what it uses.
         if route.transport == "stdio":
             from gateway.upstreams.child import ChildTransport
 
-            return ChildTransport(receiver, self._name, self._section, self._folder)
+            self._family = self._family or secrets.token_hex(8)
+            return ChildTransport(receiver, self._name, self._section, self._folder, self._family)
         from gateway.upstreams.http.client import HttpClient
         from gateway.upstreams.http.old_sse import OldSseTransport
         from gateway.upstreams.http.streamable import StreamableTransport

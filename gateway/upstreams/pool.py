@@ -118,7 +118,7 @@ class Pool:
             self._end(key)
         if self._ending:
             await asyncio.wait(self._ending)
-        self._dialer.close()
+        await self._dialer.close()
 
     async def _first_that_opens(self, visit: Visit | None) -> tuple[Route, Line]:
         known = self._routes.get(_is_modern(visit))

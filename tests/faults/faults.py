@@ -18,8 +18,6 @@ from tests.support.system import is_listening
 
 # A write that loses its connection during COMMIT cannot know what became of it.
 NO_DATABASE = "503", "write:tool_unavailable"
-# A replica that dies between its headers and its body leaves nginx nothing to do but hang up.
-NO_REPLICA = "502", "no answer"
 NO_UPSTREAM = tuple(
     f"{kind}:{code}" for kind in ("child", "remote") for code in ("tool_unavailable", "timeout")
 )
@@ -135,7 +133,7 @@ def _children(cluster):
 
 
 SHORT = [
-    Fault("Kill a replica", kill_replica, NO_REPLICA),
+    Fault("Kill a replica", kill_replica, ("502",)),
     Fault("Restart both replicas in turn", restart_in_turn),
     Fault("Stop PostgreSQL", stop_postgres, NO_DATABASE),
     Fault("Freeze PostgreSQL", freeze_postgres, NO_DATABASE),
@@ -148,5 +146,5 @@ SHORT = [
 ALL = [
     *SHORT,
     Fault("Crash PostgreSQL", crash_postgres, NO_DATABASE),
-    Fault("Kill a replica in an outage", kill_replica_in_outage, (*NO_DATABASE, *NO_REPLICA)),
+    Fault("Kill a replica in an outage", kill_replica_in_outage, (*NO_DATABASE, "502")),
 ]

@@ -69,6 +69,14 @@ def test_a_batch_holds_up_to_a_hundred(workshop):
     assert "limits.batch" in response.text
 
 
+def test_an_unknown_revision_is_refused_as_it_is_outside_a_batch(workshop):
+    ping, headers = {"jsonrpc": "2.0", "id": 1, "method": "ping"}, {"MCP-Protocol-Version": "1999"}
+    alone, batch = (
+        workshop.http.post("/mcp/workshop", json=body, headers=headers) for body in (ping, [ping])
+    )
+    assert (batch.status_code, batch.json()["error"]) == (400, alone.json()["error"])
+
+
 def test_the_stateless_revision_has_no_batches(workshop):
     body, headers = build_request("tools/list", revision=MODERN)
     assert refusal(workshop.http.post(URL, json=[body])) == (400, -32600)

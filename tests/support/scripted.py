@@ -38,7 +38,18 @@ CAPABILITIES = {
     "resources": {"subscribe": True},
     "logging": {},
 }
-STEPS = ("script", "env", "stderr", "stdout", "spawn", "progress", "notify", "wait_for", "exit")
+STEPS = (
+    "script",
+    "env",
+    "stderr",
+    "stdout",
+    "spawn",
+    "daemon",
+    "progress",
+    "notify",
+    "wait_for",
+    "exit",
+)
 LONGEST_WAIT = 60
 
 
@@ -149,6 +160,13 @@ class Conversation:
 
         code = f"import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep({LONGEST_WAIT})"
         return subprocess.Popen([sys.executable, "-IS", "-c", code], **options).pid
+
+    def _daemon(self, *_):
+        """A process in a session of its own, whose parent has gone."""
+        import subprocess
+
+        command = f"sleep {LONGEST_WAIT} >/dev/null 2>&1 & echo $!"
+        return int(subprocess.check_output(["sh", "-c", command], start_new_session=True))
 
     def _progress(self, texts, message, send):
         token = message["params"]["_meta"]["progressToken"]

@@ -54,6 +54,14 @@ def test_no_descendant_outlives_a_shutdown(new_gateway, upstreams, family, worke
     assert "Traceback" not in gateway.output
 
 
+def test_a_daemon_ends_with_the_gateway_whose_child_began_it(new_gateway, upstreams, family):
+    gateways = [new_gateway(UNLIMITED + upstreams.config) for _ in range(2)]
+    family += (psutil.Process(report(one, "polite", {"daemon": 1})["daemon"]) for one in gateways)
+    assert gateways[0].stop() == 0
+    assert_all_end(family[:1])
+    assert is_running(family[1].pid)
+
+
 @pytest.mark.parametrize("ending", ["end of input", "SIGTERM"])
 def test_no_descendant_outlives_gateway_stdio(new_gateway, upstreams, family, ending):
     gateway = new_gateway(upstreams.config, start=False)

@@ -248,4 +248,4 @@ def test_a_child_gets_a_minimal_environment_and_its_own(gateway):
         "TZ",
         "USER",
     }
-    assert env.keys() - usual == {"LEVEL", "PATH"}
+    assert env.keys() - usual == {"LEVEL", "MCP_SERVER_FAMILY", "PATH"}

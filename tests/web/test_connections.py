@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from http.client import HTTPResponse
 
 import psutil
@@ -129,6 +130,16 @@ def test_an_answer_that_is_never_read_is_dropped(impatient):
         assert connection.recv(12) == b"HTTP/1.1 200"
         mine = connection.getsockname()
         eventually(lambda: mine not in [held.raddr for held in server.net_connections()])
+
+
+def test_a_low_limit_on_open_files_is_raised(new_gateway):
+    gateway = new_gateway(start=False)
+    gateway.command[:0] = ["sh", "-c", 'ulimit -Sn 64 && exec "$@"', "sh"]
+    port = gateway.start().http.base_url.port
+    with ExitStack() as stack:
+        for connection in [stack.enter_context(connect(port)) for _ in range(100)]:
+            connection.sendall(HEALTH)
+            assert answer(connection)[0] == 200
 
 
 def test_a_stalled_body_gets_408_with_its_id(stalled):
