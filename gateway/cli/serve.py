@@ -5,8 +5,7 @@ import errno
 import os
 import signal
 import socket
-import sys
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -21,11 +20,11 @@ from gateway.config import Settings, environment, load_settings
 from gateway.console.mount import admin_routes
 from gateway.errors import OperatorError
 from gateway.runtime import Runtime, open_runtime
+from gateway.web import open_files
 from gateway.web.app import create_app
 from gateway.web.connection import Connection
 
 _BACKLOG = 2048
-_OPEN_FILES = 65_536  # no more, since children inherit it, and some close each number in turn
 
 
 @click.command(cls=Command)
@@ -43,7 +42,7 @@ def serve(host: str | None, port: int | None, workers: int, log_format: str | No
     if logs.log_format() == "json":
         click.get_current_context().meta["json"] = True  # log collectors read stdout too
     settings = load_settings()
-    _allow_many_connections()
+    open_files.raise_limit()
     host = os.environ["GATEWAY_HOST"] = host or environment.listen_host()  # workers read it there
     with _listen(host, environment.listen_port() if port is None else port) as listener:
         url = environment.url_for(host, listener.getsockname()[1])
@@ -54,18 +53,6 @@ def serve(host: str | None, port: int | None, workers: int, log_format: str | No
         else:
             asyncio.run(_check_and_announce(settings, url))
             DrainingWorkers(config, sockets=[listener]).run()
-
-
-def _allow_many_connections() -> None:
-    """The usual 1,024 files are used up by 500 proxied streams."""
-    if sys.platform != "win32":
-        import resource
-
-        now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if most == resource.RLIM_INFINITY else min(most, _OPEN_FILES)
-        if now != resource.RLIM_INFINITY and now < wanted:
-            with suppress(OSError, ValueError):  # macOS has a lower ceiling than it says
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
 
 
 def _server_options(settings: Settings) -> dict[str, Any]:

@@ -119,7 +119,8 @@ class PythonTool(Tool):
                 shape = Annotated[
                     shape, default if isinstance(default, FieldInfo) else Field(default)
                 ]
-            fields[name] = shape
+            # Any other alias could show an argument to a rule under a name that it does not expect.
+            fields[name] = Annotated[shape, Field(alias=name)]
         # Not a model: that is slower to build and to fill, and takes some names for itself.
         arguments = cast(Any, TypedDict)("Arguments", fields)
         arguments.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)

@@ -15,6 +15,7 @@ from uvicorn.protocols.utils import get_local_addr, get_remote_addr, is_ssl
 from uvicorn.server import ServerState
 
 from gateway.protocol.http_head import MOST_HEAD_BYTES
+from gateway.web import open_files
 from gateway.web.cycle import Cycle, plain_answer
 
 _MOST_UNREAD_BYTES = 64 * 1024  # of a body, before the sender is made to wait
@@ -47,6 +48,7 @@ class Connection(asyncio.Protocol):
         self._arriving: Cycle | None = None  # the request whose body is on its way
         self._cycles: deque[Cycle] = deque()  # the first is being served
         self._is_reading = True
+        self._has_asked = False
         self._idle_seconds = self._stray_seconds = self._unread_seconds = 0.0
         self._unsent = 0
 
@@ -63,6 +65,9 @@ class Connection(asyncio.Protocol):
         }
         self._head_seconds = min(_HEADER_SECONDS, self._config.timeout_keep_alive)
         self._look = self.loop.call_later(self._head_seconds / _LOOKS, self._look_in)
+        if not open_files.has_room_for(len(self.server.connections)):
+            self.server.connections.discard(cast(Any, self))
+            self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.server.connections.discard(cast(Any, self))
@@ -73,14 +78,16 @@ class Connection(asyncio.Protocol):
         self.resume_writing()
 
     def data_received(self, data: bytes) -> None:
-        assert self._parser is not None
         self._loose_bytes += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._reject("This is not a valid HTTP request.")
+        while data and self._parser is not None:
+            try:
+                self._parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._without_upgrade(data[upgrade.args[0] :])
+            except httptools.HttpParserError:
+                self._reject("This is not a valid HTTP request.")
+                break
         if self._loose_bytes > MOST_HEAD_BYTES:
             self._reject("The request's headers are larger than 64 KiB.")
 
@@ -104,6 +111,8 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         parser = self._parser
         assert parser is not None
+        if self.transport.is_closing():
+            raise ConnectionError  # which ends the parsing: no request is run for nobody
         if parser.should_upgrade():
             return
         path, _, query = self._target.partition(b"?")
@@ -123,6 +132,7 @@ class Connection(asyncio.Protocol):
         # A list of their own for any trailers, which must not pass for headers.
         self._target, self._fields, self._loose_bytes = b"", [], 0
         self._idle_seconds = self._stray_seconds = 0
+        self._has_asked = True
         cycle = self._arriving = Cycle(self, scope, parser.should_keep_alive())
         self._cycles.append(cycle)
         if len(self._cycles) == 1:
@@ -146,6 +156,8 @@ class Connection(asyncio.Protocol):
             self._loose_bytes = 0
             self._fields.clear()
             cycle.end_body()
+            if cycle.is_over and not cycle.keep_alive:
+                self.transport.close()
 
     # What a request's cycle calls
 
@@ -159,10 +171,15 @@ class Connection(asyncio.Protocol):
 
     def answered(self) -> None:
         self.server.total_requests += 1
-        if not self._cycles.popleft().keep_alive:
+        cycle = self._cycles.popleft()
+        if cycle.keep_alive:
+            if self._cycles:
+                self._cycles[0].start()
+        elif cycle is not self._arriving:
             self.transport.close()
-        elif self._cycles:
-            self._cycles[0].start()
+        elif self.transport.can_write_eof():
+            # To close on a body that is still coming would reset the connection, answer and all.
+            self.transport.write_eof()
         if not self._is_reading:
             self.adjust_reading()
 
@@ -182,18 +199,17 @@ class Connection(asyncio.Protocol):
         parser.set_dangerous_leniencies(lenient_data_after_close=True)  # it is ignored
         return parser
 
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """Java's client offers h2c with each request. The parser would lose the body."""
+    def _without_upgrade(self, rest: bytes) -> bytes:
+        """What to parse afresh. Java's client offers h2c, and the parser would lose its body."""
         assert self._parser is not None
         method, version = self._parser.get_method(), self._parser.get_http_version().encode()
         if method == b"CONNECT":
             self._reject("This is not a proxy.")
-            return
+            return b""
         lines = [b"%b: %b\r\n" % field for field in self._fields if field[0] != b"upgrade"]
         head = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._target, version, b"".join(lines))
         self._parser, self._target, self._fields = self._new_parser(), b"", []
-        self._loose_bytes = 0
-        self.data_received(head + rest)
+        return head + rest
 
     def _reject(self, problem: str) -> None:
         sound = [cycle for cycle in self._cycles if cycle is not self._arriving]
@@ -213,8 +229,8 @@ class Connection(asyncio.Protocol):
         self._unsent, self._unread_seconds = unsent, self._unread_seconds + step if is_stuck else 0
         if not self._cycles:
             self._idle_seconds += step
-            # Bytes have come that make no request, or the body of one that has been answered.
-            is_stray = self._loose_bytes or self._arriving is not None
+            # No request has come yet, or bytes that make none, or the body of one that is answered.
+            is_stray = not self._has_asked or self._loose_bytes or self._arriving is not None
             self._stray_seconds = self._stray_seconds + step if is_stray else 0
         if self._unread_seconds > patience:
             self.transport.abort()

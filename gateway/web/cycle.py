@@ -67,9 +67,9 @@ class Cycle:
 
     async def receive(self) -> Message:
         if not self._is_asked:
-            self._is_asked = True
-            if self._has_more and not (self.has_begun or self.is_over) and self._awaits_leave():
+            if not (self.has_begun or self.is_over) and self._awaits_leave():
                 self._connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self._is_asked = True
         while not (self._has_news or self.is_over):
             self._news = self._news or asyncio.Event()
             self._news.clear()
@@ -113,7 +113,7 @@ class Cycle:
         is_old = self._scope["http_version"] != "1.1"
         if head.find(b"\nconnection: close") > 0:
             self.keep_alive = False
-        elif not self.keep_alive or is_old or connection.is_retiring:
+        elif not self.keep_alive or is_old or connection.is_retiring or self._awaits_leave():
             self.keep_alive = False
             head += b"connection: close\r\n"
         if head.find(b"\ncontent-length: ") > 0 or status in (204, 304):
@@ -125,6 +125,9 @@ class Cycle:
         )
 
     def _awaits_leave(self) -> bool:
+        """Whether the client keeps its body back until it is told to go on."""
+        if not self._has_more or self._is_asked or self._scope["http_version"] != "1.1":
+            return False
         headers = self._scope["headers"]
         return any(
             name == b"expect" and value.lower() == b"100-continue" for name, value in headers

@@ -7,11 +7,12 @@ import pytest
 
 from tests.support import ROOT
 from tests.support.commands import fails
-from tests.support.workshop import error_code
+from tests.support.workshop import error_code, post_call
 
 GUIDE = (ROOT / "docs/writing-a-category.md").read_text(encoding="utf-8")
 HEAD = """\
 from typing import *
+from pydantic import Field
 from gateway import *
 category = Category("mine", public=True)
 """
@@ -23,6 +24,14 @@ def who(caller: Caller | None = None) -> str:
 @category.tool
 def who_else(caller: Annotated[Caller, "the caller"]) -> str:
     return repr(caller.agent)
+
+@category.tool
+def aliased(
+    a: Annotated[int, Field(serialization_alias="x")],
+    b: Annotated[int, Field(validation_alias="y")],
+    c: int = Field(0, alias="z"),
+) -> int:
+    return a + b + c
 
 @category.tool
 def wrapped():
@@ -83,6 +92,20 @@ def test_a_tool_error_may_wrap_an_exception(gateway):
     assert gateway.call("mine", "wrapped")["structuredContent"]["error"]["message"] == "not today"
 
 
+@pytest.mark.parametrize("name", "abc")
+def test_no_alias_hides_a_parameter_from_a_check(gateway, name):
+    agent, zeros = gateway.agent("mine"), dict.fromkeys("abc", 0)
+    rule = f"has(args.{name}) && args.{name} == 1"
+    gateway.cli("grant", "add", agent.name, "mine/aliased", "--deny", "--when", rule)
+
+    def call(value):
+        return post_call(gateway, "mine", "aliased", zeros | {name: value}, key=agent.key)
+
+    assert call(2).json()["result"]["structuredContent"]["result"] == 2
+    assert call(1).json()["error"]["code"] == -32001
+    assert "got a boolean" in call(True).text
+
+
 @pytest.mark.parametrize(("where", "code"), [("error", "tool_error"), ("result", "internal_error")])
 def test_text_that_cannot_be_encoded_still_gives_a_result(gateway, where, code):
     assert error_code(gateway.call("mine", "half_a_character", {"where": where})) == code
@@ -101,7 +124,7 @@ def test_text_that_cannot_be_encoded_still_gives_a_result(gateway, where, code):
         ("@category.tool\ndef t(x: list[Caller]): ...", "'x'"),
         ("@category.tool(name='a b')\ndef t(): ...", "'a b' may hold only"),
         ("@category.tool\ndef t(): ...\n" * 2, "already has a tool named 't'"),
-        ("1 / 0", "division by zero (mine.py, line 4)"),
+        ("1 / 0", "division by zero (mine.py, line 5)"),
         ("def broken(", "SyntaxError"),
         ("del category", "must define one Category"),
     ],

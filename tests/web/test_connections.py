@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPResponse
 
 import psutil
@@ -76,8 +76,9 @@ def send_until_closed(port, start, more, pause=0.0, times=400):
         (CHUNKED % b"workshop" + b"0\r\n", b"A: a\r\n"),
         (CHUNKED % b"workshop" + b"1;", b"a"),
         (b"", HEALTH),
+        (b"", b"GET / HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n"),
     ],
-    ids=["path", "header", "headers", "trailers", "chunk extension", "pipelined requests"],
+    ids=["path", "header", "headers", "trailers", "chunk extension", "pipelined", "upgrades"],
 )
 def test_what_never_ends_is_cut_off(workshop, start, more):
     send_until_closed(workshop.http.base_url.port, start, more * (100_000 // len(more)))
@@ -140,6 +141,19 @@ def test_a_low_limit_on_open_files_is_raised(new_gateway):
         for connection in [stack.enter_context(connect(port)) for _ in range(100)]:
             connection.sendall(HEALTH)
             assert answer(connection)[0] == 200
+
+
+def test_connections_leave_files_for_the_gateways_own_use(new_gateway):
+    gateway = new_gateway(start=False)
+    gateway.command[:0] = ["sh", "-c", 'ulimit -n 200 && exec "$@"', "sh"]
+    assert gateway.start().http.get("/health").status_code == 200
+    with ExitStack() as stack:
+        silent = [stack.enter_context(connect(gateway.http.base_url.port)) for _ in range(250)]
+        with suppress(ConnectionError):
+            assert silent[-1].recv(1) == b""
+        assert gateway.http.get("/admin/api/agents").status_code == 401  # it imports the console
+        assert "isError" not in gateway.call("events", "list_events")
+    assert "only 200 files may be open" in gateway.output
 
 
 def test_a_stalled_body_gets_408_with_its_id(stalled):

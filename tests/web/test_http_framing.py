@@ -78,6 +78,18 @@ def test_a_client_that_expects_100_is_told_to_go_on(client):
     assert client.echoed() == "a"
 
 
+def test_a_body_that_was_never_asked_for_is_not_waited_for(client):
+    client.send(post(b"{}", b"Expect: 100-continue", target=b"/nowhere")[:-2])
+    status, headers = client.head()
+    assert (status, headers["connection"]) == (404, "close")
+
+
+def test_a_refusal_reaches_a_client_that_sends_all_before_it_reads(client):
+    client.send(post(b" " * 10_000_000, b"X-Agent-Key: wrong", b"Connection: close"))
+    assert client.answer()[0] == 401
+    assert client.stream.read() == b""
+
+
 def test_an_offer_to_upgrade_is_passed_over_and_its_body_read(client):
     offer = b"Connection: Upgrade, HTTP2-Settings", b"Upgrade: h2c", b"HTTP2-Settings: AAEAAEAA"
     client.send(post(echo("a"), *offer) + post(echo("b"), *offer))

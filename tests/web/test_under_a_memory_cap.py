@@ -1,10 +1,12 @@
 """Floods and endless input, against one gateway that may not grow, while an agent is served."""
 
 import json
+import select
+import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
@@ -12,7 +14,7 @@ import pytest
 
 from gateway.access.tokens import AGENT_KEY_PREFIX, new_token
 from tests.support import MODERN, UNLIMITED
-from tests.support.workshop import WORKSHOP, post_call
+from tests.support.workshop import WORKSHOP, message, post_call
 
 ROOM = 768 * 1024 * 1024  # beyond what the gateway has once it serves
 ENDLESS = {
@@ -98,6 +100,46 @@ def test_bodies_that_are_too_large_or_too_many_values_are_refused(gateway, key):
     too_many_values = b"[" + b"[]," * 5_000_000 + b"[]]"
     too_large = b" " * 17_000_000
     assert set(while_serving(gateway, key, post, [too_many_values, too_large] * 12, 12)) == {413}
+
+
+def test_many_large_bodies_at_once_are_all_served(gateway, key):
+    def echo(letter):
+        result = gateway.call("workshop", "echo", {"text": letter * 10_000_000}, key=key)
+        return result["content"][0]["text"] == letter * 10_000_000
+
+    assert all(while_serving(gateway, key, echo, "abcdefghijklmnop", 16))
+
+
+def test_endless_bodies_are_refused_beside_senders_that_stall(gateway, key):
+    head = b"POST /mcp/workshop HTTP/1.1\r\nX-Agent-Key: %b\r\n" % key.encode()
+    address = "127.0.0.1", gateway.http.base_url.port
+
+    def send_until_answered(_):
+        with socket.create_connection(address, 60) as connection:
+            connection.sendall(head + b"Transfer-Encoding: chunked\r\n\r\n")
+            while not select.select([connection], [], [], 0)[0]:
+                connection.sendall(b"10000\r\n%b\r\n" % (b" " * 0x10000))
+            return connection.recv(12)
+
+    with ExitStack() as stalled:
+        for _ in range(200):
+            connection = stalled.enter_context(socket.create_connection(address))
+            connection.sendall(head + b"Content-Length: 16000000\r\n\r\n" + b" " * 30_000)
+        answers = while_serving(gateway, key, send_until_answered, range(12), 12)
+    assert set(answers) == {b"HTTP/1.1 413"}
+
+
+def test_json_that_cannot_be_passed_on_is_refused(gateway, key):
+    def post(value):
+        body = json.dumps(message("echo", {"text": "@"})).encode().replace(b'"@"', value)
+        headers = {"X-Agent-Key": key}
+        return gateway.http.post("/mcp/workshop", content=body, headers=headers).status_code
+
+    values = [
+        *(b"[" * 200 + b"]" * 200, b"[" * 5_000_000, b"9" * 5_000_000, b"0." + b"9" * 5_000_000),
+        *(b"1e999999999", b'"\0"', b'"%b\xff"' % (b"a" * 5_000_000)),
+    ]
+    assert set(while_serving(gateway, key, post, values * 4, 14)) == {400}
 
 
 def test_a_flood_of_well_formed_wrong_keys_stops_costing_queries(gateway, key):
