@@ -17,12 +17,14 @@ from gateway.protocol.splitting import LineSplitter
 from gateway.upstreams import processes
 from gateway.upstreams.faults import Fault, Unreachable, too_large
 from gateway.upstreams.flight import Flight
-from gateway.upstreams.transport import Pace, Receiver, Transport
+from gateway.upstreams.pace import Pace
+from gateway.upstreams.transport import Receiver, Transport
 
 logger = logging.getLogger("gateway.upstreams")
 
 _INHERITED = (
     *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"),
+    *("NODE_EXTRA_CA_CERTS", "SSL_CERT_DIR", "SSL_CERT_FILE"),  # or npx hangs behind a private CA
     *("APPDATA", "COMSPEC", "LOCALAPPDATA", "PATHEXT", "SYSTEMROOT", "TEMP", "USERPROFILE"),
 )
 _CHUNK = 64 * 1024
@@ -118,7 +120,7 @@ class ChildTransport(Transport):
                         self._receiver.lose(too_large(self._section.max_answer_bytes))
                         return
                     self._take_line(line)
-                    if self._pace.is_ahead:
+                    if self._pace.seconds_ahead:
                         await self._pace.rest()
                 if len(chunk) == _CHUNK:
                     self._pace.spend()
@@ -142,7 +144,7 @@ class ChildTransport(Transport):
         self._log("stderr", lines.take_unfinished())
 
     def _log(self, stream: str, line: bytes) -> None:
-        if self._log_pace.is_ahead or not line.strip():
+        if self._log_pace.seconds_ahead or not line.strip():
             return
         self._log_pace.spend()
         text = line[:_CHUNK].decode(errors="replace").rstrip()

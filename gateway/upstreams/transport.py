@@ -1,7 +1,5 @@
 """What a link needs of any way to reach a server."""
 
-import asyncio
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Protocol
@@ -10,6 +8,7 @@ from gateway.jsontext import JsonObject
 from gateway.upstreams.decoding import messages_in
 from gateway.upstreams.faults import Fault
 from gateway.upstreams.flight import Flight
+from gateway.upstreams.pace import Pace
 
 _UNASKED_PER_SECOND = 4000
 
@@ -57,22 +56,3 @@ class Transport(ABC):
         if not messages:
             self._pace.spend()
         return bool(messages)
-
-
-class Pace:
-    """Slows the reading of a server that babbles, so that it cannot take the whole worker."""
-
-    def __init__(self, per_second: int) -> None:
-        self._cost = 1 / per_second
-        self._paid_until = 0.0
-
-    def spend(self, count: float = 1) -> None:
-        self._paid_until = max(self._paid_until, time.monotonic() - 1) + count * self._cost
-
-    @property
-    def is_ahead(self) -> bool:
-        return self._paid_until > time.monotonic()
-
-    async def rest(self) -> None:
-        """Call between reads. It always yields: a read that finds data waiting does not."""
-        await asyncio.sleep(max(0, self._paid_until - time.monotonic()))

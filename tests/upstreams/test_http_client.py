@@ -2,7 +2,9 @@
 
 import asyncio
 import gzip
+import random
 import re
+import time
 from contextlib import asynccontextmanager, suppress
 
 import pytest
@@ -83,6 +85,8 @@ FRAMINGS = {
     "a length": (HELLO, True),
     "chunks": (CHUNKED + b"2;a=b\r\nhe\r\n3 \r\nllo\r\n0\r\nContent-Encoding: gzip\r\n\r\n", True),
     "gzip": (zipped(gzip.compress(b"hello")), True),
+    "gzip in members": (zipped(b"".join(map(gzip.compress, [b"he", b"", b"llo"]))), True),
+    "identity": (HELLO.replace(OK, OK + b"Content-Encoding: Identity\r\n"), True),
     "early hints": (b"HTTP/1.1 103 Hints\r\nContent-Encoding: gzip\r\n\r\n" + HELLO, True),
     "bare line feeds": (HELLO.replace(b"\r", b""), True),
     "connection: close": (HELLO.replace(OK, OK + b"Connection: close\r\n"), False),
@@ -190,8 +194,44 @@ async def test_the_size_limit_counts_unpacked_bytes(answer):
             await post(client)
 
 
+async def test_a_large_gzipped_body_is_read_whole():
+    large = random.Random(0).randbytes(500_000) + bytes(5_000_000)
+    async with talking_to([zipped(gzip.compress(large, 1) * 2)]) as (client, _):
+        assert await post(client) == large * 2
+
+
+async def test_another_compression_is_named_as_the_cause():
+    async with talking_to([zipped(b"x").replace(b"gzip", b"br")]) as (client, _):
+        with pytest.raises(Fault, match="other than gzip"):
+            await post(client)
+
+
+def tiny_chunks():
+    return CHUNKED + b"1\r\n \r\n" * 80_000 + b"0\r\n\r\n"
+
+
+def empty_gzip_blocks():
+    nothing = gzip.compress(b"")
+    return zipped(nothing[:10] + b"\0\0\0\xff\xff" * 8_000_000 + nothing[10:])
+
+
+@pytest.mark.parametrize("flood", [tiny_chunks, empty_gzip_blocks])
+async def test_a_flood_that_says_little_is_made_to_wait(flood):
+    async with talking_to([flood()]) as (client, _):
+        began = time.monotonic()
+        assert not (await post(client)).strip()
+        assert time.monotonic() - began > 0.8  # the least that the pace allows
+
+
+async def test_an_operator_may_ask_for_a_connection_to_each_request():
+    async with talking_to([HELLO], [HELLO], headers={"Connection": "Close"}) as (client, wire):
+        assert [await post(client), await post(client)] == [b"hello", b"hello"]
+        assert wire.connections == [1, 2]
+
+
 async def test_what_a_request_holds():
     headers = {"X-Key": "configured", "accept": "overruled", "Content-Length": "99"}
+    headers["accept-encoding"] = "br"
     place = {"login": "me:p%40ss@", "path": "/a b?q=1#part"}
     async with talking_to([HELLO], headers=headers, **place) as (client, wire):
         await post(client, {"Accept": "ours"})

@@ -242,6 +242,7 @@ def test_a_child_gets_a_minimal_environment_and_its_own(gateway):
         "LC_ALL",
         "LC_CTYPE",
         "LOGNAME",
+        *("NODE_EXTRA_CA_CERTS", "SSL_CERT_DIR", "SSL_CERT_FILE"),
         "SHELL",
         "TERM",
         "TMPDIR",

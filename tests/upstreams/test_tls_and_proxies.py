@@ -1,6 +1,7 @@
 """Servers behind TLS, and behind the proxy that the environment names."""
 
 import datetime
+import itertools
 import select
 import socket
 import socketserver
@@ -19,6 +20,11 @@ from tests.support.upstreams import Upstreams, error_code, report
 
 FAR = "far.test"  # no resolver is asked for it: only the proxy knows where it is
 LOGIN, ENCODED_LOGIN = "me:hunter2", b"bWU6aHVudGVyMg=="
+CONSENTS = [
+    b"HTTP/1.1 200 Connected\r\n\r\n",
+    b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n",
+    b"HTTP/1.1 204 Yes\nConnection: close\n\n",
+]
 
 
 def write_certificate(file):
@@ -66,6 +72,7 @@ class Network(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.certificate, self.proxy_saw = folder / "tls.pem", []
+        self._consents = itertools.cycle(CONSENTS)
         write_certificate(self.certificate)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self.certificate)
@@ -85,11 +92,10 @@ class Network(ExitStack):
         if b"Proxy-Authorization: Basic " + ENCODED_LOGIN not in start:
             near.sendall(b"HTTP/1.1 407 Sign in\r\nContent-Length: 0\r\n\r\n")
         elif start.startswith(b"CONNECT "):
-            near.sendall(b"HTTP/1.1 200 Connected\r\n\r\n")
+            near.sendall(next(self._consents))
             splice(near, self.secure)
-        else:  # one request on each connection, since only the first is rewritten
-            start = start.replace(b"http://" + FAR.encode(), b"", 1)
-            splice(near, self._plain, start.replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
+        else:  # only a connection's first request is rewritten
+            splice(near, self._plain, start.replace(b"http://" + FAR.encode(), b"", 1))
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +109,7 @@ def gateway_to(network, new_gateway):
     def make(proxy=None, **origins):
         config = "".join(
             f'[upstreams.{name}]\nurl = "{origin}{network.path}"\npublic = true\n'
-            'headers = { X-Key = "for-the-server" }\n'
+            'headers = { X-Key = "for-the-server", Connection = "close" }\n'
             for name, origin in origins.items()
         )
         env = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": None, "NO_PROXY": None}
@@ -127,6 +133,15 @@ def test_a_certificate_must_be_for_the_host_and_loopback_needs_no_proxy(network,
     assert report(gateway, "right")
     assert "TLS certificate" in problem(gateway, "wrong")
     assert not network.proxy_saw
+
+
+@pytest.mark.parametrize("route", ["direct", "tunnel"])
+def test_a_large_answer_outlives_its_connection(network, gateway_to, route):
+    places = {"direct": f"https://localhost:{network.secure}", "tunnel": f"https://{FAR}"}
+    gateway = gateway_to(f"{LOGIN}@{network.proxies['http']}", **places)
+    for size in (400_000, 600_000, 1_000_000, 3_000_000) * 2:
+        assert len(gateway.call(route, "act", {"size": size})["content"][0]["text"]) == size
+    assert "Traceback" not in gateway.output
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

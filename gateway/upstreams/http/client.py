@@ -15,8 +15,10 @@ from yarl import URL
 from gateway.config.upstream import UpstreamSection
 from gateway.protocol.http_head import join_lines
 from gateway.upstreams.faults import Fault, Rejected, Unreachable, too_large
-from gateway.upstreams.http.connection import Connection, Response
+from gateway.upstreams.http.connection import Connection
 from gateway.upstreams.http.origin import Origin, basic_login
+from gateway.upstreams.http.response import Response
+from gateway.upstreams.pace import Pace
 from gateway.version import __version__
 
 _MOST_REDIRECTS = 3
@@ -24,7 +26,8 @@ _MOST_REDIRECTS = 3
 # connection may have run, and so cannot be sent again.
 _KEEP_ALIVE_SECONDS = 3
 _READ_BYTES = 1024 * 1024
-_FRAMING = ("content-length", "transfer-encoding")  # never the operator's to set
+_CHUNKS_PER_SECOND = 20_000
+_OURS_TO_SET = ("accept-encoding", "content-length", "transfer-encoding")
 _NOT_VALID = "could not be asked: its URL or a header is not valid"
 
 
@@ -37,6 +40,7 @@ class HttpClient:
         except ValueError:  # whose words may hold the password
             raise Fault(_NOT_VALID) from None
         self.most_bytes = section.max_answer_bytes
+        self._pace = Pace(_CHUNKS_PER_SECOND)
         self._connections: WeakSet[Connection] = WeakSet()
         self._idle: deque[tuple[float, Connection]] = deque()  # with when each expires
         self._sweep: asyncio.TimerHandle | None = None
@@ -54,6 +58,9 @@ class HttpClient:
                 raise Fault(_NOT_VALID) from None
             except ConnectionError:
                 raise broken() from None
+            if response.encoding not in (b"", b"gzip"):
+                response.close()
+                raise Fault("compressed its answer with something other than gzip")
             # Only these two promise that the request was not acted on.
             if response.status not in (307, 308):
                 return response
@@ -89,7 +96,7 @@ class HttpClient:
 
     def close(self) -> None:
         for connection in list(self._connections):
-            connection.transport.abort()
+            connection.abort()
 
     def _head(self, method: str, url: URL, headers: Mapping[str, str], size: int) -> bytes:
         standing = self._standing
@@ -103,14 +110,19 @@ class HttpClient:
         return join_lines(lines)
 
     async def _connect(self) -> Connection:
-        connection = await self._origin.connect(lambda: Connection(self._keep_idle))
+        transport, tcp = await self._origin.connect()
+        if transport.is_closing() or tcp.is_closing():
+            raise ConnectionError
+        is_last = b"close" in self._standing.get("connection", b"").lower()
+        on_idle = Connection.abort if is_last else self._keep_idle
+        connection = Connection(transport, tcp, self._pace, on_idle)
         self._connections.add(connection)
         return connection
 
     def _take_idle(self) -> Connection | None:
         while self._idle and self._idle[-1][0] > time.monotonic():
             connection = self._idle.pop()[1]
-            if not connection.transport.is_closing():
+            if connection.is_open:
                 return connection
         return None
 
@@ -121,7 +133,7 @@ class HttpClient:
 
     def _close_expired(self) -> None:
         while self._idle and self._idle[0][0] <= time.monotonic():
-            self._idle.popleft()[1].transport.close()
+            self._idle.popleft()[1].abort()
         loop = asyncio.get_running_loop()
         self._sweep = loop.call_later(1, self._close_expired) if self._idle else None
 
@@ -150,11 +162,11 @@ def _standing_headers(url: URL, configured: Mapping[str, str]) -> dict[str, byte
         "Host": url.host_port_subcomponent,
         "User-Agent": f"mcp-category-gateway/{__version__}",
         "Accept-Encoding": "gzip",
-        **configured,
+        **{name: value for name, value in configured.items() if name.lower() not in _OURS_TO_SET},
     }
     lines = {name.lower(): f"{name}: {value}".encode() for name, value in headers.items()}
     if login := basic_login(url):
         if "authorization" in lines:
             raise ValueError("two logins")
         lines["authorization"] = f"Authorization: {login}".encode()
-    return {name: line for name, line in lines.items() if name not in _FRAMING}
+    return lines

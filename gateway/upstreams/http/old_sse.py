@@ -11,7 +11,7 @@ from gateway.protocol.sse import Event, EventParser
 from gateway.upstreams.faults import Fault, SessionExpired
 from gateway.upstreams.flight import Flight
 from gateway.upstreams.http.client import HttpClient, fault_for, is_event_stream
-from gateway.upstreams.http.connection import Response
+from gateway.upstreams.http.response import Response
 from gateway.upstreams.http.transport import HttpTransport
 from gateway.upstreams.transport import Receiver
 

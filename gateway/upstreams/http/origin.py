@@ -2,11 +2,11 @@
 
 import asyncio
 import base64
+import re
 import socket
 import ssl
 import time
 import urllib.request
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -14,13 +14,13 @@ from aiohappyeyeballs import start_connection
 from yarl import URL
 
 from gateway import background
-from gateway.protocol.http_head import join_lines
+from gateway.protocol.http_head import MOST_HEAD_BYTES, join_lines
 from gateway.upstreams.faults import Unreachable
-from gateway.upstreams.http.connection import Connection
 
 _CONNECT_SECONDS = 10
 _NEXT_ADDRESS_SECONDS = 0.25  # as RFC 8305 advises
 _ADDRESS_SECONDS = 10
+_PROXY_ANSWER = re.compile(rb"HTTP/1\.[01] (\d{3}).*?\n\r?\n", re.DOTALL)
 
 
 class Origin:
@@ -38,12 +38,11 @@ class Origin:
         line = f"{method} http://{url.host_port_subcomponent}{target} HTTP/1.1"
         return [line.encode(), *_proxy_login(self._proxy)]
 
-    async def connect(self, make: Callable[[], Connection]) -> Connection:
+    async def connect(self) -> tuple[asyncio.Transport, asyncio.Transport]:
+        """The transport to speak on, and the TCP transport that it is or lies on."""
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                if self._proxy is not None and self._url.scheme == "https":
-                    return await self._tunnel(self._proxy, make())
-                return await self._reach(make)
+                return await self._connect()
         except ssl.SSLError:
             problem = "its TLS certificate or handshake failed"
         except socket.gaierror:
@@ -52,18 +51,25 @@ class Origin:
             problem = f"the connection {'through its proxy ' if self._proxy else ''}failed"
         raise Unreachable(f"could not be reached: {problem}")
 
-    async def _reach(self, make: Callable[[], Connection]) -> Connection:
+    async def _connect(self) -> tuple[asyncio.Transport, asyncio.Transport]:
         addresses = await self._addresses()
         opened = await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
-        tls = _tls_for(self._first_hop) if self._first_hop.scheme == "https" else {}
         try:
-            _, connection = await asyncio.get_running_loop().create_connection(
-                make, sock=opened, **tls
-            )
+            tcp, opening = await asyncio.get_running_loop().create_connection(_Opening, sock=opened)
         except BaseException:
             opened.close()
             raise
-        return connection
+        try:
+            transport = tcp
+            if self._first_hop.scheme == "https":
+                transport = await _with_tls(transport, opening, self._first_hop)
+            if self._proxy is not None and self._url.scheme == "https":
+                await self._ask_for_tunnel(transport, opening, self._proxy)
+                transport = await _with_tls(transport, opening, self._url)
+        except BaseException:
+            tcp.abort()
+            raise
+        return transport, tcp
 
     async def _addresses(self) -> Any:
         """Calls that come together share one lookup."""
@@ -80,23 +86,46 @@ class Origin:
             self._lookup = None
             raise
 
-    async def _tunnel(self, proxy: URL, inner: Connection) -> Connection:
+    async def _ask_for_tunnel(
+        self, transport: asyncio.Transport, opening: "_Opening", proxy: URL
+    ) -> None:
         place = f"{self._url.host_subcomponent}:{self._url.port}".encode()
         lines = b"CONNECT %b HTTP/1.1" % place, b"Host: " + place, *_proxy_login(proxy), b""
-        outer = await self._reach(lambda: Connection(on_idle=lambda _: None))
-        try:
-            status = (await outer.exchange(join_lines(lines))).status
-            if status != 200:
-                raise Unreachable(f"could not be reached: its proxy answered HTTP {status}")
-            tls = _tls_for(self._url)
-            secured = await outer.loop.start_tls(outer.transport, inner, tls.pop("ssl"), **tls)
-        except BaseException:
-            outer.transport.abort()
-            raise
-        if secured is None:
+        if not transport.is_closing():
+            transport.write(join_lines(lines))
+        status = await opening.status
+        if status is None:
             raise ConnectionError
-        inner.connection_made(secured)
-        return inner
+        if not 200 <= status < 300:
+            raise Unreachable(f"could not be reached: its proxy answered HTTP {status}")
+
+
+class _Opening(asyncio.Protocol):
+    """Holds a connection until it is ready. All that it may hear is a proxy's answer."""
+
+    def __init__(self) -> None:
+        self.status: asyncio.Future[int | None] = asyncio.Future()
+        self._heard = b""
+
+    def data_received(self, data: bytes) -> None:
+        self._heard = (self._heard + data)[:MOST_HEAD_BYTES]
+        if not self.status.done() and (head := _PROXY_ANSWER.match(self._heard)):
+            self.status.set_result(int(head[1]))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.status.done():
+            self.status.set_result(None)
+
+
+async def _with_tls(transport: asyncio.Transport, opening: _Opening, url: URL) -> asyncio.Transport:
+    if transport.is_closing():
+        raise ConnectionError
+    secured = await asyncio.get_running_loop().start_tls(
+        transport, opening, _trusting_the_system(), server_hostname=(url.raw_host or "").rstrip(".")
+    )
+    if secured is None:
+        raise ConnectionError
+    return secured
 
 
 def basic_login(url: URL) -> str | None:
@@ -121,10 +150,6 @@ def _proxy_for(url: URL) -> URL | None:
     if proxy.scheme not in ("http", "https") or not proxy.host:
         raise Unreachable("could not be reached: its proxy is not an http:// or https:// URL")
     return proxy
-
-
-def _tls_for(url: URL) -> dict[str, Any]:
-    return {"ssl": _trusting_the_system(), "server_hostname": (url.raw_host or "").rstrip(".")}
 
 
 @cache  # reading the certificates takes some 30 ms

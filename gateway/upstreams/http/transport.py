@@ -5,10 +5,11 @@ from gateway.protocol.sse import Event, EventParser
 from gateway.upstreams.faults import too_large
 from gateway.upstreams.flight import Flight
 from gateway.upstreams.http.client import HttpClient
-from gateway.upstreams.http.connection import Response
+from gateway.upstreams.http.response import Response
 from gateway.upstreams.transport import Receiver, Transport
 
 _BYTES_WORTH_A_MESSAGE = 4096
+_LEAST_WORTH = 0.5  # of any read, in messages
 _SLICE = 16 * 1024
 
 
@@ -28,7 +29,8 @@ class HttpTransport(Transport):
                     self._take_event(event, flight)
                 if flight is not None and flight.answer.done():
                     return
-                self._pace.spend(len(chunk) / _BYTES_WORTH_A_MESSAGE + chunk.count(b"\n") / 50)
+                worth = len(chunk) / _BYTES_WORTH_A_MESSAGE + chunk.count(b"\n") / 50
+                self._pace.spend(max(worth, _LEAST_WORTH))
                 await self._pace.rest()
         except TooLong:
             raise too_large(self._client.most_bytes) from None
