@@ -15,6 +15,7 @@ local MONOTONIC, SIGINT = 1, 2
 local threads, waiting, callers, clock = {}, {}, {}, ffi.new("moment")
 local template, seconds, most, tools, name, began
 local sent = -1 -- wrk asks for one request that it only inspects
+local is_late = false -- only an answer sets it, since only an answer can end the run
 right, wrong, elapsed, example = 0, 0, 0, ""
 
 local function now()
@@ -23,7 +24,7 @@ local function now()
 end
 
 local function is_over()
-  return sent >= most or now() - began >= seconds
+  return sent >= most or is_late
 end
 
 function setup(thread)
@@ -64,7 +65,7 @@ function response(status, headers, body)
     wrong = wrong + 1
     example = status .. " " .. body:sub(1, 500)
   end
-  unanswered = sent - right - wrong
+  unanswered, is_late = sent - right - wrong, now() - began >= seconds
   if wrong > 0 or (unanswered == 0 and is_over()) then
     elapsed, most = now() - began, 0
     ffi.C.kill(ffi.C.getpid(), SIGINT)
