@@ -3,6 +3,7 @@
 import asyncio
 import re
 import statistics
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from benchmarks.stage import LOCAL, Effort, Stage, with_key
 
 _CATEGORIES = {"local": "bench", "proxied": "proxied"}
 _STEPS = 10
+_QUIET_SECONDS = 2  # by then a worker has given back what it has freed
 
 
 def start(stage: Stage, effort: Effort) -> list[dict]:
@@ -56,6 +58,7 @@ def memory(stage: Stage, effort: Effort) -> list[dict]:
         for _ in range(_STEPS):
             for work, calls in each_step.items():
                 send(targets[work], calls)
+            time.sleep(_QUIET_SECONDS)
             readings.append(memory_mb(pid))
         total = sum(each_step.values()) * _STEPS
         rows.append({"size": size, "calls": total, "memory_mb": readings, "peak_mb": _peak_mb(pid)})

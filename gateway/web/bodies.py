@@ -1,7 +1,6 @@
 """Reading a request's JSON within the worker's budgets, so that many large ones fit in memory."""
 
 import asyncio
-import gc
 import time
 from typing import Any
 
@@ -9,6 +8,7 @@ from gateway.config.models import Limits
 from gateway.protocol import envelope
 from gateway.web.budget import Budget, Claim
 from gateway.web.exchange import Exchange
+from gateway.web.heap import Heap
 
 _SMALL_BYTES = 64 * 1024  # a body up to this size never waits
 # Parsing holds up the whole worker, so callers with no key get less of it.
@@ -17,7 +17,6 @@ _FULL_BODIES_AT_ONCE = 2
 _BYTES_WORTH_A_TURN = 1024 * 1024
 _LONGEST_REST_SECONDS = 0.5
 _BYTES_PER_VALUE = 100
-_BYTES_BETWEEN_COLLECTIONS = 32 * 1024 * 1024
 
 
 class Bodies:
@@ -27,7 +26,7 @@ class Bodies:
         self._bytes = Budget()
         self._values = Budget()
         self._turn = asyncio.Lock()
-        self._uncollected = 0
+        self._heap = Heap()
 
     async def read_json(self, exchange: Exchange, agent: str | None, limits: Limits) -> Any:
         most_values = limits.values if agent else limits.values // _KEYLESS_PART
@@ -51,13 +50,13 @@ class Bodies:
 
         size = exchange.declared_size or limits.body_bytes
         claim = await take(self._bytes, size, limits.bytes_in_flight)
-        exchange.at_finish.append(lambda: self._collect_after(size))
+        exchange.at_finish.append(lambda: self._heap.freed(size))
         body = await exchange.read_body(limits.body_bytes)
         self._bytes.give_back(claim, keep=len(body))
         values = envelope.count_values(body, most_values, limits.nesting)
         if values > _SMALL_BYTES // 2:  # as many as a small body can hold
             await take(self._values, values, limits.values * _FULL_BODIES_AT_ONCE)
-            exchange.at_finish.append(lambda: self._collect_after(values * _BYTES_PER_VALUE))
+            exchange.at_finish.append(lambda: self._heap.freed(values * _BYTES_PER_VALUE))
         if len(body) + values * _BYTES_PER_VALUE > _BYTES_WORTH_A_TURN:
             await self._take_turn()
         return body
@@ -75,10 +74,3 @@ class Bodies:
             loop.call_later(seconds, self._turn.release)
 
         loop.call_soon(rest)
-
-    def _collect_after(self, size: int) -> None:
-        """A refusal's traceback holds its body in a cycle, and Python collects by count alone."""
-        self._uncollected += size
-        if self._uncollected >= _BYTES_BETWEEN_COLLECTIONS:
-            self._uncollected = 0
-            asyncio.get_running_loop().call_soon(gc.collect)
