@@ -72,6 +72,8 @@ def kill_replica_in_outage(trial):
     doomed.ended = time.monotonic()
     trial.record.killed_in_outage.append((port, doomed))
     trial.cluster.postgres.start()
+    # A gateway does not start without its database, which PgBouncer is slow to find again.
+    eventually(lambda: replica.run("migrate").returncode == 0)
     replica.start(port=port)
 
 
