@@ -84,14 +84,11 @@ def _broken(name: str, message: str) -> click.Command:
     return fail
 
 
-def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> None:
-    context.meta["json"] = value
-
-
 @click.group(
     cls=_LazyGroup, name="gateway", context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, message="%(version)s")
-@click.option("--json", is_flag=True, expose_value=False, callback=_remember_json, hidden=True)
-def main() -> None:
+@click.option("--json", "as_json", is_flag=True, hidden=True)
+def main(as_json: bool) -> None:
     """One door between AI agents and their MCP tools. Every command takes --json."""
+    click.get_current_context().meta["json"] = as_json

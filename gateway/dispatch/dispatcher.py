@@ -93,14 +93,14 @@ class Dispatcher:
         if len(messages) > most:
             return Refusal(Reason.TOO_LARGE, f"A batch may hold {most} messages (limits.batch).")
         metas = (as_object(as_object(as_object(m).get("params")).get("_meta")) for m in messages)
-        versions = [_header_version(visit), *(meta.get(revisions.META_VERSION) for meta in metas)]
+        header = _header_version(visit)
+        versions = [header, *(meta.get(revisions.META_VERSION) for meta in metas)]
         if revisions.MODERN in versions:
             message = f"Invalid request: revision {revisions.MODERN} has no batches."
             return Refusal(Reason.INVALID_REQUEST, message)
-        header = _header_version(visit)
-        return (
-            None if header in (None, *revisions.LEGACY) else modern.unsupported_version(str(header))
-        )
+        if header is not None and header not in revisions.LEGACY:
+            return modern.unsupported_version(header)
+        return None
 
     async def _one(
         self, visit: Visit, endpoint: Endpoint, message: Any, *, admitted: bool = True

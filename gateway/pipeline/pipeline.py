@@ -162,10 +162,11 @@ class Pipeline:
         return Checked(service)
 
     async def _enter(self, visit: Visit, category: str) -> Service:
-        if self._log.writer.stalled:
-            raise database_unavailable()
-        if not self.admission.knows(visit):
+        writer = self._log.writer
+        if not writer.stalled and not self.admission.knows(visit):
             await self.admission.identify(visit)
+        if writer.stalled:  # by now, too
+            raise database_unavailable()
         return self.admission.enter(visit, category)
 
     def _begin(self, visit: Visit, category: str, method: str, params: JsonObject) -> Call:
