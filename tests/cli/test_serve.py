@@ -13,7 +13,7 @@ import pytest
 
 from tests.support import eventually
 from tests.support.commands import fails
-from tests.support.system import kill_group
+from tests.support.system import children_with, kill_group
 from tests.support.workshop import WORKSHOP, echo, error_code, row_of, rows, streamed_call
 
 
@@ -29,7 +29,7 @@ def test_sigterm_drains_and_exits_although_a_thread_is_stuck(new_gateway, worker
     gateway = new_gateway("limits.call_seconds = 1\n" + WORKSHOP, workers=workers)
     with streamed_call(gateway, "workshop", "block") as messages:
         children = psutil.Process(gateway.pid).children()
-        serving = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+        serving = children_with(gateway.pid, "spawn_main")
         assert len(serving) == (2 if workers == 2 else 0)
         gateway.process.terminate()
         assert error_code(list(messages)[-1]["result"]) == "timeout"

@@ -4,7 +4,6 @@ import random
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
@@ -14,7 +13,7 @@ from tests.faults.record import Span
 from tests.faults.servers import frozen
 from tests.support import eventually, scripted
 from tests.support.scripted_http import HttpUpstream
-from tests.support.system import is_listening
+from tests.support.system import children_with, is_listening
 
 # A write that loses its connection during COMMIT cannot know what became of it.
 NO_DATABASE = "503", "write:tool_unavailable"
@@ -125,11 +124,8 @@ def revoke_key_in_use(trial):
 
 
 def _children(cluster):
-    found = []
-    for replica in cluster.replicas.values():
-        for child in psutil.Process(replica.pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                found += [child] if scripted.__file__ in child.cmdline() else []
+    replicas = cluster.replicas.values()
+    found = [child for one in replicas for child in children_with(one.pid, scripted.__file__)]
     assert found, "no replica has a stdio upstream"
     return found
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support import UNLIMITED, eventually, free_port
 from tests.support.admins import bearer, new_admin
 from tests.support.metrics import scrape
-from tests.support.system import kill_group
+from tests.support.system import children_with, kill_group
 from tests.support.workshop import WORKSHOP, message
 
 
@@ -63,8 +63,7 @@ def has_two_workers(server):
 
 
 def workers_of(server):
-    children = psutil.Process(server.pid).children()
-    return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+    return children_with(server.pid, "spawn_main")
 
 
 @contextmanager

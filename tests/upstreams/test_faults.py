@@ -5,12 +5,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from tests.support import MODERN, UNLIMITED, eventually, free_port
 from tests.support.messages import final_message
 from tests.support.scripted_http import HttpUpstream
+from tests.support.system import children_with
 from tests.support.upstreams import KINDS, Upstreams, error_code, is_running, report
 
 TRANSPORTS = ["stdio", "json", "stream", "sse"]
@@ -128,7 +128,7 @@ def test_babbling_servers_leave_the_others_serving(gateway):
         assert text_of(gateway.call("office", "echo", {"text": str(number)})) == str(number)
         report(gateway, "json")
     assert "babbling-stderr stderr: chatter" in gateway.output
-    babblers = [p for p in psutil.Process(gateway.pid).children() if "-c" in p.cmdline()]
+    babblers = children_with(gateway.pid, " -c ")
     for babbler in babblers:
         babbler.kill()
     assert len(babblers) >= len(BABBLE)
