@@ -47,9 +47,8 @@ class Directory:
 
     def at_hand(self, key: str) -> Identity | None:
         """What `by_key` would find, if that is certain without waiting."""
-        identity = self._keys.get(tokens.digest(key))
-        is_fresh = identity and self.lease.holds() and identity.version == self.lease.version
-        return identity if is_fresh else None
+        identity = self._of_this_version(self._keys, tokens.digest(key))
+        return identity if identity and self.lease.holds() else None
 
     async def by_key(self, key: str, address: str | None) -> Identity | None:
         digest = tokens.digest_of(key, tokens.AGENT_KEY_PREFIX)
@@ -74,6 +73,9 @@ class Directory:
     async def _recall(self, cached: Found, entry: str) -> Identity | None:
         if not self.lease.holds():
             await self.lease.acquire()
+        return self._of_this_version(cached, entry)
+
+    def _of_this_version(self, cached: Found, entry: str) -> Identity | None:
         identity = cached.get(entry)
         return identity if identity and identity.version == self.lease.version else None
 

@@ -30,8 +30,8 @@ class Bodies:
 
     async def read_json(self, exchange: Exchange, agent: str | None, limits: Limits) -> Any:
         most_values = limits.values if agent else limits.values // _KEYLESS_PART
-        body = exchange.body_at_hand(_SMALL_BYTES)
-        if body is None or len(body) > limits.body_bytes:
+        body = exchange.body_at_hand(min(_SMALL_BYTES, limits.body_bytes))
+        if body is None:
             if await exchange.read_past(_SMALL_BYTES, limits.body_bytes):
                 body = await self._read_large(exchange, agent, limits, most_values)
                 return envelope.parse_body(body, limits.nesting)

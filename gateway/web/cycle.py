@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from starlette.types import Message, Scope
 
-from gateway.protocol.http_head import join_lines
+from gateway.protocol.http_head import as_writes, join_lines
 
 if TYPE_CHECKING:
     from gateway.web.connection import Connection
@@ -17,7 +17,6 @@ logger = logging.getLogger("gateway.web")
 WHOLE_BODY = "gateway.body"  # in the scope, if all of it came before the app first asked for it
 
 _STATUS_LINES = {s.value: b"HTTP/1.1 %d %b" % (s.value, s.phrase.encode()) for s in HTTPStatus}
-_WORTH_JOINING = 64 * 1024  # a longer body is not copied to save a write
 
 
 def plain_answer(status: int, text: str) -> bytes:
@@ -96,11 +95,8 @@ class Cycle:
             body = b"%x\r\n%b\r\n" % (len(body), body) if body else b""
             body += b"0\r\n\r\n" if is_last else b""
         head, self._head = self._head, b""
-        if len(body) > _WORTH_JOINING:
-            connection.transport.write(head)
-            connection.transport.write(body)
-        else:
-            connection.transport.write(head + body)
+        for piece in as_writes(head, body):
+            connection.transport.write(piece)
         if is_last:
             self.disconnect()
             connection.answered()

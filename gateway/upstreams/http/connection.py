@@ -6,12 +6,11 @@ from typing import Any, cast
 
 import httptools
 
-from gateway.protocol.http_head import MOST_HEAD_BYTES
+from gateway.protocol.http_head import MOST_HEAD_BYTES, as_writes
 from gateway.upstreams.http.response import Response
 from gateway.upstreams.pace import Pace
 
 _MOST_UNREAD_BYTES = 256 * 1024  # before the server is made to wait
-_WORTH_JOINING = 64 * 1024  # a longer body is not copied to save a write
 # What costs as much to read as one more chunk does.
 _BYTES_WORTH_A_CHUNK, _ZIPPED_BYTES_WORTH_A_CHUNK = 4096, 1024
 
@@ -53,11 +52,8 @@ class Connection(asyncio.Protocol):
         news = self.loop.create_future()
         response = self._response = Response(self, news)
         self._loose_bytes = 0
-        if len(body) > _WORTH_JOINING:
-            self._transport.write(head)
-            self._transport.write(body)
-        else:
-            self._transport.write(head + body)
+        for piece in as_writes(head, body):
+            self._transport.write(piece)
         try:
             await news
         except asyncio.CancelledError:
