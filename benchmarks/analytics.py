@@ -14,7 +14,7 @@ from sqlalchemy import text
 from benchmarks.call_log import Reader
 from benchmarks.load import cpu_seconds
 from benchmarks.seed import AGENTS, analyze, seed_calls
-from gateway.calls.usage.fold import fold
+from gateway.audit.usage.fold import fold
 from gateway.storage import Database
 from tests.support import Gateway
 from tests.support.admins import bearer, new_admin

@@ -13,7 +13,7 @@ from tests.support import Gateway
 from tests.support.admins import bearer, new_admin
 
 AIM_MS = 300
-_MOST_GROWTH_MB = 20
+_MAX_GROWTH_MB = 20
 
 BUSY_AGENT, RARE_AGENT, STRANGER = AGENTS[0], AGENTS[-1], NEVER_TOGETHER[0]
 (BUSY_CATEGORY, BUSY_TOOL), (_, SECOND_TOOL), (RARE_CATEGORY, RARE_TOOL) = *TOOLS[:2], TOOLS[-1]
@@ -81,7 +81,7 @@ class Reader:
                 peak = max(peak, server.memory_info().rss)
         if lines != expected:
             raise click.ClickException(f"The log has {expected} rows, but {lines} were exported.")
-        if peak - before > _MOST_GROWTH_MB * 1e6:
+        if peak - before > _MAX_GROWTH_MB * 1e6:
             self.misses.append("the export's memory")
         return (
             f"Exporting {lines:,} calls ({size / 1e6:,.0f} MB) took "

@@ -4,7 +4,7 @@ from html import escape
 
 _TITLES = {"local": "A local tool", "proxied": "A proxied tool"}
 _OURS, _OTHERS = "#2f81f7", "#7d8590"
-_WIDTH, _LABELS, _LONGEST, _LINE = 640, 170, 400, 24
+_WIDTH, _LABELS, _MAX_LENGTH, _LINE = 640, 170, 400, 24
 
 
 def chart(results: dict) -> str:
@@ -14,7 +14,7 @@ def chart(results: dict) -> str:
         y += _LINE
         shapes.append(f'<text y="{y - 6}" font-weight="600">{title}: calls per CPU second</text>')
         for (name, server), rate in rates.items():
-            length = max(1, round(rate / max(rates.values()) * _LONGEST))
+            length = max(1, round(rate / max(rates.values()) * _MAX_LENGTH))
             shapes += [
                 f'<g fill="{_OURS if name == "gateway" else _OTHERS}">',
                 f'<text x="{_LABELS - 8}" y="{y + 17}" text-anchor="end">{escape(server)}</text>',

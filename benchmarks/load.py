@@ -16,7 +16,7 @@ from tests.support import MODERN
 from tests.support.messages import build_request
 
 SCRIPT = Path(__file__).with_name("echo.lua")
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 class BenchmarkError(Exception):
@@ -94,10 +94,10 @@ def run_wrk(target: Target, revision: str, connections: int, seconds: float, cal
     body, headers = build_request("tools/call", params, revision=revision, id="@N@")
     headers |= {"Content-Type": "application/json", **dict(target.headers)}
     template = json.dumps(body).replace('"@N@"', "@N@")
-    longest = int(seconds) + _PATIENCE_SECONDS
+    longest = int(seconds) + _TIMEOUT_SECONDS
     command = [
         *("wrk", "--threads=1", f"--connections={connections}", f"--duration={longest}s"),
-        *(f"--timeout={_PATIENCE_SECONDS}s", f"--script={SCRIPT}"),
+        *(f"--timeout={_TIMEOUT_SECONDS}s", f"--script={SCRIPT}"),
         *(f"--header={name}: {value}" for name, value in headers.items()),
         *(target.url, "--", template, seconds, calls, target.tools, target.callers or os.devnull),
     ]

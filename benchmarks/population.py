@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import asyncpg
 
-from gateway.access import tokens
+from gateway.auth import tokens
 from gateway.clock import utc_now
 from gateway.storage import Database, tables
 from tests.support import Gateway

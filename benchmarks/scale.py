@@ -10,7 +10,7 @@ from benchmarks.load import Target, measure, summarize
 from benchmarks.population import add_agents
 from benchmarks.seed import analyze, seed_calls
 from benchmarks.stage import Effort, Stage, ask_database
-from gateway.calls.usage.fold import fold
+from gateway.audit.usage.fold import fold
 
 
 def scale(stage: Stage, effort: Effort) -> list[dict]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from sqlalchemy import text
 
-from gateway.calls.rows import REFUSED, Row
-from gateway.calls.sinks import sink_for
+from gateway.audit.rows import REFUSED, Row
+from gateway.audit.sinks import sink_for
 from gateway.storage import Database
 
 AGENTS = [f"agent-{number:02}" for number in range(50)]

@@ -13,7 +13,7 @@ import asyncpg
 
 from benchmarks.launch import OTHER_CORES, SERVERS, serve, serve_asgi
 from benchmarks.load import Target
-from gateway.calls.usage.fold import fold
+from gateway.audit.usage.fold import fold
 from tests.support import Gateway, free_port, run_async
 from tests.support.postgres import Postgres, fresh_database
 

@@ -1,11 +1,11 @@
 """All that the author of a category or an agent needs. See docs/writing-a-category.md."""
 
+from gateway.audit.usage import figures
+from gateway.audit.usage.reports import Usage
 from gateway.authoring.agent import Act, Agent, Run, Skip
 from gateway.authoring.category import Category
 from gateway.authoring.context import BlockingTransaction, Caller, Progress, Transaction
 from gateway.authoring.results import Reply, ToolError
-from gateway.calls.usage import figures
-from gateway.calls.usage.reports import Usage
 from gateway.storage.portable import Serial, UtcDateTime, upsert
 from gateway.version import __version__
 

@@ -7,27 +7,27 @@ from dataclasses import dataclass
 from functools import partial
 
 from gateway import background
-from gateway.access.directory import Directory
-from gateway.calls.log import CallLog
-from gateway.calls.usage.keeper import UsageKeeper
+from gateway.audit.log import CallLog
+from gateway.audit.usage.aggregator import UsageAggregator
+from gateway.auth.identity_cache import IdentityCache
+from gateway.backends.mcp.tasks import forget_expired_tasks
+from gateway.backends.runs.retention import keep_pruning_runs
 from gateway.catalog import Catalog
 from gateway.catalog.reload import follow_file
 from gateway.config import Settings, environment
-from gateway.dispatch.combined.endpoint import CombinedEndpoint
-from gateway.dispatch.combined.links import Links
-from gateway.dispatch.dispatcher import Dispatcher
-from gateway.dispatch.sessions import Sessions
 from gateway.monitoring.metrics import Metrics
 from gateway.monitoring.otlp import tracer_provider
 from gateway.monitoring.scrapers import Scrapers
 from gateway.pipeline import Pipeline
 from gateway.pipeline.controls import Controls
-from gateway.runs.retention import keep_pruning_runs
+from gateway.server.aggregate.endpoint import AggregateEndpoint
+from gateway.server.aggregate.resource_links import ResourceLinks
+from gateway.server.dispatcher import Dispatcher
+from gateway.server.sessions import Sessions
 from gateway.signing import Signer
 from gateway.storage import Database, open_database
-from gateway.storage.chores import repeat
+from gateway.storage.maintenance import repeat
 from gateway.storage.migrate import create_missing_tables
-from gateway.upstreams.tasks import forget_expired_tasks
 
 _STRONG_SECRET = 16  # characters
 
@@ -36,11 +36,11 @@ _STRONG_SECRET = 16  # characters
 class Runtime:
     database: Database
     catalog: Catalog
-    directory: Directory
+    identities: IdentityCache
     log: CallLog
     pipeline: Pipeline
     dispatcher: Dispatcher
-    combined: CombinedEndpoint
+    aggregate: AggregateEndpoint
     signer: Signer
     sessions: Sessions
     metrics: Metrics
@@ -63,46 +63,46 @@ async def open_runtime(settings: Settings) -> AsyncIterator[Runtime]:
         stack.push_async_callback(database.close)
         stack.push_async_callback(background.stop, background.spawn(database.watch(), "watchdog"))
         signer = Signer(await _signing_secret(database))
-        directory = Directory(database)
-        stack.push_async_callback(directory.lease.close)
+        identities = IdentityCache(database)
+        stack.push_async_callback(identities.lease.close)
         log = CallLog(database, settings.log)
         stack.push_async_callback(log.close)
-        catalog = Catalog(settings, database, directory.lease)
+        catalog = Catalog(settings, database, identities.lease)
         stack.push_async_callback(catalog.close)
         await create_missing_tables(database.engine, catalog.declared_tables())
-        keeper = UsageKeeper(database, lambda: log.settings.retention_days, catalog.names)
-        stack.push_async_callback(keeper.close)
+        aggregator = UsageAggregator(database, lambda: log.settings.retention_days, catalog.names)
+        stack.push_async_callback(aggregator.close)
         metrics = Metrics(log, catalog)
         stack.push_async_callback(metrics.close)
         stopping = asyncio.Event()
-        controls = Controls(catalog, database, signer, stopping)
+        controls = Controls(lambda: catalog.settings, database, signer, stopping)
         stack.push_async_callback(controls.close)
         if (provider := tracer_provider()) is None:
-            pipeline = Pipeline(catalog, directory, log, controls)
+            pipeline = Pipeline(catalog, identities, log, controls)
         else:
             from gateway.monitoring.tracing import TracedPipeline
 
-            pipeline = TracedPipeline(provider, catalog, directory, log, controls)
+            pipeline = TracedPipeline(provider, catalog, identities, log, controls)
             stack.push_async_callback(pipeline.close)
         dispatcher = Dispatcher(pipeline, signer, stopping)
-        links = Links(database)
-        combined = CombinedEndpoint(pipeline, links)
-        stack.push_async_callback(combined.close)
+        links = ResourceLinks(database)
+        aggregate = AggregateEndpoint(pipeline, links)
+        stack.push_async_callback(aggregate.close)
         runtime = Runtime(
             database,
             catalog,
-            directory,
+            identities,
             log,
             pipeline,
             dispatcher,
-            combined,
+            aggregate,
             signer,
             Sessions(signer),
             metrics,
             Scrapers(database),
             stopping,
         )
-        chores = {
+        jobs = {
             "settings reload": follow_file(settings, runtime.reload),
             "run retention": keep_pruning_runs(database, log),
             "mail expiry": repeat(catalog.mailbox.forget_expired, 30),
@@ -111,7 +111,7 @@ async def open_runtime(settings: Settings) -> AsyncIterator[Runtime]:
             "scrapers": repeat(runtime.scrapers.refresh, 10),
             "link expiry": repeat(links.forget_expired, 600),
         }
-        tasks = [background.spawn(chore, name) for name, chore in chores.items()]
+        tasks = [background.spawn(job, name) for name, job in jobs.items()]
         stack.push_async_callback(background.stop, *tasks)
         yield runtime
 

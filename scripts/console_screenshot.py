@@ -13,15 +13,15 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from gateway.access.admins import create_admin
-from gateway.access.grants import add_grant
-from gateway.access.identity import Grant
-from gateway.access.patterns import parse_pattern
-from gateway.calls.rows import Row
-from gateway.calls.sinks import sink_for
-from gateway.calls.usage.fold import fold
+from gateway.audit.rows import Row
+from gateway.audit.sinks import sink_for
+from gateway.audit.usage.fold import fold
+from gateway.auth.admins import create_admin
+from gateway.backends.mcp.pins.review import read_differences
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Grant
+from gateway.policy.grants import add_grant
 from gateway.storage import Database
-from gateway.upstreams.pins.review import read_differences
 from tests.support import ROOT, Gateway, eventually
 from tests.support.browser import chromium, sign_in
 from tests.support.scripted import tool

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
 
+from gateway.backends.python.loader import ENTRY_POINT_GROUP
 from gateway.catalog import Catalog
-from gateway.catalog.python_categories import ENTRY_POINT_GROUP
 from gateway.config import Settings
+from gateway.core.backend import Backend, Tool
 from gateway.jsontext import JsonObject
-from gateway.services.service import Service, Tool
 from gateway.storage import open_database
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "tools.md"
@@ -29,19 +29,19 @@ async def render() -> str:
     with tempfile.TemporaryDirectory() as folder:
         database = await open_database(f"sqlite:///{folder}/gateway.db")
         await database.close()
-    services = Catalog(Settings(), database).services
+    backends = Catalog(Settings(), database).backends
     paragraphs = [HEADING.strip()]
     for name in sorted(built_in.names):
-        service = services[name]
-        paragraphs += [f"## {name}", service.description]
-        for tool in (await service.tools(None)).values():
-            paragraphs += _describe(service, tool)
+        backend = backends[name]
+        paragraphs += [f"## {name}", backend.description]
+        for tool in (await backend.tools(None)).values():
+            paragraphs += _describe(backend, tool)
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _describe(service: Service, tool: Tool) -> Iterator[str]:
+def _describe(backend: Backend, tool: Tool) -> Iterator[str]:
     inputs, outputs = tool.definition["inputSchema"], tool.definition["outputSchema"]
-    access = "Public" if service.public and not tool.private else "Needs a grant"
+    access = "Public" if backend.public and not tool.private else "Needs a grant"
     yield f"### {tool.name}"
     yield tool.definition["description"]
     if inputs["properties"]:

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway import jsontext
-from gateway.access.patterns import parse_pattern
+from gateway.backends.mcp.transports.decoding import messages_in
+from gateway.core.patterns import parse_pattern
 from gateway.errors import OperatorError
 from gateway.protocol import envelope
 from gateway.protocol.errors import Refusal
-from gateway.upstreams.decoding import messages_in
 
 PIECES = [
     *(bytes([byte]) for byte in b'{}[],:"\\ -.e01\0\xff'),

@@ -5,7 +5,7 @@ from categories.blockchain.fields import checksummed
 from categories.blockchain.node import Node, Rejected
 
 _WORD = 32
-_LONGEST_SYMBOL = 32
+_MAX_SYMBOL_LENGTH = 32
 # The first four bytes of the Keccak hash of each signature, and the whole hash of the event's.
 _BALANCE_OF = "0x70a08231"
 _DECIMALS = "0x313ce567"
@@ -35,8 +35,8 @@ class Contract:
             start = int.from_bytes(returned[:_WORD]) + _WORD
             length = int.from_bytes(returned[start - _WORD : start])
             returned = returned[start : start + length]
-        text = returned[: 4 * _LONGEST_SYMBOL].decode(errors="replace")
-        return "".join(filter(str.isprintable, text))[:_LONGEST_SYMBOL] or None
+        text = returned[: 4 * _MAX_SYMBOL_LENGTH].decode(errors="replace")
+        return "".join(filter(str.isprintable, text))[:_MAX_SYMBOL_LENGTH] or None
 
     async def _call(self, data: str) -> bytes:
         call = {"to": self._address, "data": data}

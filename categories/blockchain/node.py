@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_MOST_MEBIBYTES = 8
+_MAX_MEBIBYTES = 8
 _CONNECTIONS = 20
 _OVER_A_LIMIT = (429, -32005)
 _SETTING = "rpc_url under [categories.blockchain] in gateway.toml"
@@ -114,8 +114,8 @@ async def _exchange(
         body = bytearray()
         async for chunk in response.content.iter_any():
             body += chunk
-            if len(body) > _MOST_MEBIBYTES * 2**20:
-                raise ToolError(f"The node's answer is larger than {_MOST_MEBIBYTES} MiB.")
+            if len(body) > _MAX_MEBIBYTES * 2**20:
+                raise ToolError(f"The node's answer is larger than {_MAX_MEBIBYTES} MiB.")
         return response.status, body
 
 

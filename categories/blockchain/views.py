@@ -8,8 +8,8 @@ from categories.blockchain import erc20, wire
 from categories.blockchain.fields import checksummed
 
 ETHER_DECIMALS = 18
-_MOST_DATA_BYTES = 512
-_MOST_LOGS = 50
+_MAX_DATA_BYTES = 512
+_MAX_LOGS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +157,7 @@ def _receipt(sent: wire.Receipt, of: wire.Transaction) -> Receipt:
         # A node names the address even when the creation failed.
         created_contract=None if sent.status == 0 else sent.contract_address,
         log_count=len(sent.logs),
-        logs=[_log(log) for log in sent.logs[:_MOST_LOGS]],
+        logs=[_log(log) for log in sent.logs[:_MAX_LOGS]],
     )
 
 
@@ -170,7 +170,7 @@ def _log(sent: wire.Log) -> Log:
 
 
 def _shortened(data: bytes) -> str:
-    return "0x" + data[:_MOST_DATA_BYTES].hex()
+    return "0x" + data[:_MAX_DATA_BYTES].hex()
 
 
 def _text(amount: int | None) -> str | None:

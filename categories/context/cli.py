@@ -62,8 +62,8 @@ def _files_at(paths: tuple[Path, ...]) -> list[Path]:
 async def _add_file(db: Transaction, file: Path) -> Outcome:
     source = os.fsencode(file).decode(errors="backslashreplace")
     try:
-        if len(source) > store.LONGEST_SOURCE:
-            raise Unreadable(f"its path is longer than {store.LONGEST_SOURCE} characters")
+        if len(source) > store.MAX_SOURCE_LENGTH:
+            raise Unreadable(f"its path is longer than {store.MAX_SOURCE_LENGTH} characters")
         text, encoding = read_text(file)
     except Unreadable as error:
         return Outcome(source, "failed", reason=str(error))

@@ -22,8 +22,8 @@ _SCORING_BUDGET = 2000  # candidates times terms
 _FEWEST_CANDIDATES = 120
 _SAMPLE = 256
 _RARE = 2000  # passages; every match of a rarer term is fetched
-_MOST_WORDS = 40
-_MOST_TOGETHER = 4  # terms in one look-up
+_MAX_WORDS = 40
+_MAX_TOGETHER = 4  # terms in one look-up
 _SHORTEST_PREFIX = 3
 _WHOLE_WORD_BONUS = 0.3
 _PHRASE_BONUS = 0.5
@@ -80,7 +80,7 @@ async def rank(db: Transaction, words: list[str], top_k: int) -> Ranking:
     if together := [term for term in common if term in telling]:
         if len(with_rare_terms) <= most:
             candidates |= await _with_all(db, together, most, top_k - len(candidates))
-        elif len(telling) <= _MOST_TOGETHER:
+        elif len(telling) <= _MAX_TOGETHER:
             # A passage with every word of a short query must not be among those left out.
             candidates |= await _with_all(db, telling, most, 0)
     elif common and len(candidates) < top_k:
@@ -100,7 +100,7 @@ async def _take_sample(db: Transaction) -> _Sample:
 
 
 def _main_terms(words: list[str]) -> list[Term]:
-    distinct = list(dict.fromkeys(words))[:_MOST_WORDS]
+    distinct = list(dict.fromkeys(words))[:_MAX_WORDS]
     # "a" or "of" in a sentence is a whole word. Alone, it can only be the start of one.
     return [Term(word, len(word) >= _SHORTEST_PREFIX or len(distinct) == 1) for word in distinct]
 
@@ -120,7 +120,7 @@ def _by_rarest_terms(found: dict[Term, list[int]], weights: dict[Term, float]) -
 
 async def _with_all(db: Transaction, terms: list[Term], most: int, needed: int) -> set[int]:
     """Passages with all of the first few terms, or with any of them if that gives too few."""
-    terms = terms[:_MOST_TOGETHER]
+    terms = terms[:_MAX_TOGETHER]
     [ids] = await index.matches(db, [terms], most)
     if len(ids) < needed:
         return set(ids).union(*await index.matches(db, [[term] for term in terms], most))

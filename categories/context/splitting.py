@@ -2,7 +2,7 @@
 
 import re
 
-LONGEST_PASSAGE = 1200
+MAX_PASSAGE_LENGTH = 1200
 _SHORTEST_PASSAGE = 200
 
 _HEADING = re.compile(r"\n(?=#{1,6} )")
@@ -20,7 +20,7 @@ def split_passages(text: str) -> list[str]:
 
 
 def _end_of_passage(text: str, start: int) -> int:
-    earliest, latest = start + _SHORTEST_PASSAGE, start + LONGEST_PASSAGE
+    earliest, latest = start + _SHORTEST_PASSAGE, start + MAX_PASSAGE_LENGTH
     if heading := _HEADING.search(text, earliest, latest):
         return heading.end()
     if latest >= len(text):

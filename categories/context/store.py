@@ -13,7 +13,7 @@ from categories.context.tables import documents, passages
 from categories.context.words import words_of
 from gateway import Transaction, upsert
 
-LONGEST_SOURCE = 500
+MAX_SOURCE_LENGTH = 500
 
 
 @dataclass(frozen=True, slots=True)

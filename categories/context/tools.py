@@ -16,9 +16,9 @@ from gateway import Caller, Category, Reply, ToolError, Transaction
 
 category = Category("context", "Shared memory: search and keep documents.", tables=metadata)
 
-Source = Annotated[str, Field(min_length=1, max_length=store.LONGEST_SOURCE)]
+Source = Annotated[str, Field(min_length=1, max_length=store.MAX_SOURCE_LENGTH)]
 _LARGEST_NUMBER = 10**9
-_MOST_QUERY_CHARACTERS = 2000
+_MAX_QUERY_CHARACTERS = 2000
 _DOCUMENTS_IN_A_PAGE = 100
 
 
@@ -71,7 +71,7 @@ async def search_context(
         query: Words or a question, of which the first 40 words count. There are no operators.
         top_k: How many passages to return at most.
     """
-    ranking = await rank(db, words_of(query[:_MOST_QUERY_CHARACTERS]), top_k)
+    ranking = await rank(db, words_of(query[:_MAX_QUERY_CHARACTERS]), top_k)
     read = select(passages.c.id, passages.c.number, passages.c.text, documents.c.source)
     found = await db.execute(read.join(documents).where(passages.c.id.in_(ranking.scores)))
     rows = {row.id: row for row in found}

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-_LONGEST_WORD = 64
+_MAX_WORD_LENGTH = 64
 # Unicode does not split these into a letter and an accent.
 _PLAIN = dict(zip("øłđðħ\u0131", "olddhi", strict=True)) | {"æ": "ae", "œ": "oe"}
 # Thai, Lao, Myanmar, Khmer, Japanese and Chinese leave no space between words.
@@ -42,4 +42,4 @@ _FOLDING = _Folding()
 def words_of(text: str) -> list[str]:
     """Each holds only letters and digits, so none means anything to a query language."""
     folded = _COLOUR_CODE.sub("", text).translate(_FOLDING)
-    return [word[:_LONGEST_WORD] for word in folded.split()]
+    return [word[:_MAX_WORD_LENGTH] for word in folded.split()]

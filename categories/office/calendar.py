@@ -16,7 +16,7 @@ from categories.office.times import parse_time
 from gateway import Caller, Reply, ToolError, Transaction
 
 PAGE = 200
-_MOST_CONFLICTS = 20
+_MAX_CONFLICTS = 20
 _MINUTE = dt.timedelta(minutes=1)
 
 Short = Annotated[str, Field(max_length=100)]
@@ -89,7 +89,7 @@ async def calendar_create_event(
     number = await calendar.take_number()
     if caller.agent is None and await calendar.count() >= settings.anonymous_events:
         raise texts.FULL.error(locale, most=settings.anonymous_events)
-    others = await calendar.find(overlapping(start, end), limit=_MOST_CONFLICTS)
+    others = await calendar.find(overlapping(start, end), limit=_MAX_CONFLICTS)
     event = Created(
         event_id=event_id_of(number),
         title=title,

@@ -7,8 +7,8 @@ from fractions import Fraction
 
 from categories.office.texts import Text, quoted
 
-MOST_DIGITS = 1000
-_BOUND = 10**MOST_DIGITS
+MAX_DIGITS = 1000
+_BOUND = 10**MAX_DIGITS
 _LARGEST, _SMALLEST = Fraction(sys.float_info.max), Fraction(sys.float_info.min)
 
 NUMERAL = r"[0-9.,]+(?:[eE][-+]?[0-9]+)?"
@@ -49,10 +49,10 @@ def read_numerals(numerals: list[str], locale: str) -> list[Fraction]:
             raise _NOT_A_NUMBER.error(locale, numeral=quoted(numeral))
         if len(possible) == 2 and ("," in digits or ("." in digits and has_decimal_comma)):
             raise _AMBIGUOUS.error(locale, numeral=digits, whole=re.sub("[.,]", "", digits))
-        if len(digits) > MOST_DIGITS or len(exponent) > 5:
-            raise _TOO_MANY_DIGITS.error(locale, most=MOST_DIGITS)
+        if len(digits) > MAX_DIGITS or len(exponent) > 5:
+            raise _TOO_MANY_DIGITS.error(locale, most=MAX_DIGITS)
         plain = digits.replace("," if possible[0] == "." else ".", "").replace(",", ".")
-        scale = max(-3 * MOST_DIGITS, min(int(exponent or 0), 3 * MOST_DIGITS))  # both too far
+        scale = max(-3 * MAX_DIGITS, min(int(exponent or 0), 3 * MAX_DIGITS))  # both too far
         values.append(bounded(Fraction(f"{plain}e{scale}"), locale))
     return values
 
@@ -60,7 +60,7 @@ def read_numerals(numerals: list[str], locale: str) -> list[Fraction]:
 def bounded(value: Fraction, locale: str) -> Fraction:
     """Checked at every step, so that no expression takes long."""
     if abs(value.numerator) >= _BOUND or value.denominator >= _BOUND:
-        raise _TOO_MANY_DIGITS.error(locale, most=MOST_DIGITS)
+        raise _TOO_MANY_DIGITS.error(locale, most=MAX_DIGITS)
     return value
 
 
@@ -73,7 +73,7 @@ def as_json(value: Fraction, locale: str) -> int | float:
 
 def as_decimal(value: Fraction) -> str | None:
     """Every digit, or None where the digits never end."""
-    with localcontext(Context(prec=5 * MOST_DIGITS, traps=[Inexact])):
+    with localcontext(Context(prec=5 * MAX_DIGITS, traps=[Inexact])):
         try:
             return f"{Decimal(value.numerator) / value.denominator:f}"
         except Inexact:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import click
 
-from gateway.access import admins
-from gateway.access.admin_passes import LINK_MINUTES, create_link
+from gateway.auth import admins
+from gateway.auth.admin_sessions import LINK_MINUTES, create_link
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
 from gateway.config import environment

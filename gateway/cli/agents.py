@@ -4,11 +4,10 @@ from datetime import timedelta
 
 import click
 
-from gateway.access import agents
-from gateway.access.identity import Grant
-from gateway.access.patterns import parse_pattern
-from gateway.catalog import snippets
-from gateway.catalog.advice import grant_warnings
+from gateway.admin import snippets
+from gateway.admin.grant_warnings import grant_warnings
+from gateway.admin.review import review_agent
+from gateway.auth import agents
 from gateway.cli import output
 from gateway.cli.catalog import open_catalog
 from gateway.cli.command import Duration, Group, actor, connected
@@ -16,7 +15,8 @@ from gateway.cli.grants import GRANT_COLUMNS
 from gateway.cli.keys import KEY_COLUMNS
 from gateway.clock import utc_now
 from gateway.config import environment
-from gateway.oversight.review import review_agent
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Grant
 
 
 @click.group(cls=Group)

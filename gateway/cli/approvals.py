@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 import click
 
-from gateway.access import approvals
-from gateway.access.approvals import Approval
+from gateway.approvals import decisions as approvals
+from gateway.approvals.decisions import Approval
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected, limit_option
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from gateway.calls import search
-from gateway.calls.export import FORMATS, export_calls
+from gateway.audit import search
+from gateway.audit.export import FORMATS, export_calls
 from gateway.cli import output
 from gateway.cli.command import Duration, Group, actor, connected, limit_option
 from gateway.clock import utc_now
@@ -93,7 +93,7 @@ async def export(form: str | None, **filters: Any) -> None:
 def replay(call_id: str, yes: bool) -> None:
     """Run a call again as the same agent, under today's grants, and compare the results."""
     # Imported late: reading the log needs none of the pipeline.
-    from gateway.oversight.replay import NeedsConfirmation, Replay, replay_call
+    from gateway.admin.replay import NeedsConfirmation, Replay, replay_call
     from gateway.runtime import open_runtime
 
     async def attempt(confirmed: bool) -> Replay:

@@ -2,7 +2,7 @@
 
 import click
 
-from gateway.access.changes import list_changes
+from gateway.audit.changes import list_changes
 from gateway.cli import output
 from gateway.cli.command import Group, connected, limit_option
 

@@ -2,7 +2,7 @@
 
 import click
 
-from gateway.catalog.python_categories import all_category_tables
+from gateway.backends.python.loader import all_category_tables
 from gateway.cli.command import Group, connected
 from gateway.cli.output import show, warn
 from gateway.config import load_settings

@@ -12,13 +12,13 @@ import socket
 import uvicorn
 from uvicorn.supervisors import multiprocess
 
-_MOST_ACCEPT_ROUNDS = 1000
+_MAX_ACCEPT_ROUNDS = 1000
 
 
 class DrainingServer(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Closing a listener resets the connections in its queue, so the loop takes them first.
-        for _ in range(_MOST_ACCEPT_ROUNDS):
+        for _ in range(_MAX_ACCEPT_ROUNDS):
             if not sockets or not select.select(sockets, [], [], 0)[0]:
                 break
             await asyncio.sleep(0)

@@ -2,10 +2,10 @@
 
 import click
 
+from gateway.admin import explain as explaining
 from gateway.cli import output
 from gateway.cli.catalog import open_catalog
 from gateway.cli.command import Command, connected
-from gateway.oversight import explain as explaining
 
 _VERDICTS = {
     "allow": "Allowed",

@@ -6,16 +6,16 @@ from typing import get_args
 
 import click
 
-from gateway.access import grants
-from gateway.access.identity import Effect, Grant
-from gateway.access.patterns import parse_pattern
-from gateway.access.rules import check_rule
-from gateway.catalog.advice import grant_warnings
+from gateway.admin.dry_run import DryRun, dry_run_add, dry_run_remove
+from gateway.admin.grant_warnings import grant_warnings
+from gateway.admin.upstreams import look_if_unseen
 from gateway.cli import output
 from gateway.cli.catalog import open_catalog
 from gateway.cli.command import Group, actor, connected
-from gateway.oversight.dry_run import DryRun, dry_run_add, dry_run_remove
-from gateway.upstreams.survey import look_if_unseen
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Effect, Grant
+from gateway.policy import grants
+from gateway.policy.rules import check_rule
 
 GRANT_COLUMNS = ["agent", "effect", "pattern", "condition", "created_at"]
 
@@ -49,7 +49,7 @@ async def add(agent: str, pattern: str, when: str | None, dry_run: bool, **flags
         held = [stored.as_grant() for stored in await grants.list_grants(database, agent)]
         if when is not None and not dry_run:  # a first list is pinned, which a dry run must not do
             logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)  # a warning says it
-            await look_if_unseen(catalog.services.get(new.pattern.category))
+            await look_if_unseen(catalog.backends.get(new.pattern.category))
         warnings = await grant_warnings(catalog, new, held)
         output.warn(warnings)
         if dry_run:

@@ -2,12 +2,12 @@
 
 import click
 
-from gateway.access import limits
-from gateway.access.identity import PERIOD_SECONDS
-from gateway.catalog.advice import limit_warnings
+from gateway.admin.grant_warnings import limit_warnings
 from gateway.cli import output
 from gateway.cli.catalog import open_catalog
 from gateway.cli.command import Group, actor, connected
+from gateway.core.principal import PERIOD_SECONDS
+from gateway.limits import store as limits
 
 _COLUMNS = ["agent", "pattern", "calls", "period", "used", "resets_at"]
 

@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import click
 
+from gateway.backends.runs import search
 from gateway.cli import output
 from gateway.cli.command import Duration, Group, connected, limit_option
 from gateway.clock import utc_now
-from gateway.runs import search
 
 _COLUMNS = ["time", "id", "agent", "caller", "triggered_by", "dry_run", "decision", "reasoning"]
 _CALL_COLUMNS = ["time", "id", "category", "tool", "outcome", "duration_ms"]

@@ -12,7 +12,7 @@ import click
 import uvicorn
 
 from gateway import logs
-from gateway.access.agents import list_agents
+from gateway.auth.agents import list_agents
 from gateway.cli.command import Command
 from gateway.cli.draining import DrainingServer, DrainingWorkers
 from gateway.cli.output import show
@@ -101,7 +101,7 @@ async def _announce(runtime: Runtime, url: str) -> None:
         f"Serving     {url}/mcp",
         f"Console     {url}/admin",
         f"Database    {runtime.database.label}",
-        f"Categories  {', '.join(runtime.catalog.services) or 'none'}",
+        f"Categories  {', '.join(runtime.catalog.backends) or 'none'}",
         f"Next        {next_command}",
     )
 

@@ -11,10 +11,10 @@ from gateway import background
 from gateway.cli.command import Command
 from gateway.cli.output import warn
 from gateway.config import load_settings
+from gateway.core.context import RequestContext
 from gateway.errors import OperatorError
 from gateway.protocol.errors import Reason, Refusal
 from gateway.runtime import Runtime, open_runtime
-from gateway.services.visit import Visit
 from gateway.stdio.isolation import claim_standard_streams, distrust_working_directory
 from gateway.stdio.server import StdioServer
 from gateway.stdio.streams import LineWriter, read_lines
@@ -35,7 +35,7 @@ async def _serve(category: str, key: str | None, incoming: int, outgoing: int) -
     async with open_runtime(load_settings(trust_working_directory=False)) as runtime:
         writer = LineWriter(outgoing)
         server = StdioServer(runtime, category, key, writer)
-        await _check(runtime, server.new_visit())
+        await _check(runtime, server.new_context())
         lines = read_lines(incoming, runtime.settings.limits.body_bytes)
         serving = background.share(server.serve(lines), "stdio")
         deserted = background.share(writer.broken.wait(), "stdout watch")
@@ -48,10 +48,10 @@ async def _serve(category: str, key: str | None, incoming: int, outgoing: int) -
             serving.result()
 
 
-async def _check(runtime: Runtime, visit: Visit) -> None:
+async def _check(runtime: Runtime, context: RequestContext) -> None:
     """A refused caller is still served: its client shows the error, and a grant may yet come."""
     try:
-        await runtime.pipeline.admit(visit)
+        await runtime.pipeline.admit(context)
     except Refusal as refusal:
         if refusal.reason is Reason.UNKNOWN_CATEGORY:
             raise OperatorError(refusal.message) from None

@@ -4,13 +4,13 @@ import logging
 
 import click
 
+from gateway.admin.upstreams import look_afresh, survey
+from gateway.backends.mcp.pins.review import Difference, accept_differences, show_differences
 from gateway.catalog import Catalog
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
 from gateway.config import Settings, load_settings
 from gateway.errors import NotFound, did_you_mean
-from gateway.upstreams.pins.review import Difference, accept_differences, show_differences
-from gateway.upstreams.survey import look_afresh, survey
 
 _COLUMNS = ["name", "transport", "state", "revision", "tools_count", "last_error_at", "last_error"]
 
@@ -28,7 +28,7 @@ async def list_() -> None:
     async with connected() as database:
         catalog = Catalog(settings, database)
         try:
-            found = await survey(settings, catalog.services, database)
+            found = await survey(settings, catalog.backends, database)
         finally:
             await catalog.close()
     empty = f"No upstreams. Add one to {settings.file}, or run: gateway import FILE"
@@ -45,7 +45,7 @@ async def diff(name: str, tool: str | None) -> None:
     async with connected() as database:
         catalog = Catalog(settings, database)
         try:
-            trouble = await look_afresh(catalog.services.get(name))
+            trouble = await look_afresh(catalog.backends.get(name))
         finally:
             await catalog.close()
         review = await show_differences(database, name, tool, actor=actor())

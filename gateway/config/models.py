@@ -21,15 +21,15 @@ from gateway.locales import Locale
 
 # No "__" inside and no "_" at the end, so that "<category>__<tool>" splits one way only.
 _CATEGORY_NAME = re.compile(r"[A-Za-z0-9]+(?:(?:-+|_)[A-Za-z0-9]+)*")
-LONGEST_CATEGORY_NAME = 40
+MAX_CATEGORY_NAME_LENGTH = 40
 
 
 def check_category_name(name: str) -> str:
     if name == "run":
         raise ValueError("the name 'run' is kept for runnable agents")
-    if len(name) > LONGEST_CATEGORY_NAME or not _CATEGORY_NAME.fullmatch(name):
+    if len(name) > MAX_CATEGORY_NAME_LENGTH or not _CATEGORY_NAME.fullmatch(name):
         raise ValueError(
-            f"a category's name is up to {LONGEST_CATEGORY_NAME} letters and digits, "
+            f"a category's name is up to {MAX_CATEGORY_NAME_LENGTH} letters and digits, "
             "joined by '-' or a single '_'"
         )
     return name

@@ -8,7 +8,7 @@ from itertools import groupby
 Series = Mapping[str, Sequence[float | None]]
 
 _GRID_LINES = 4
-_MOST_LABELS = 5
+_MAX_LABELS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Chart:
         return [(100 - 100 * share, _short(self.top * share)) for share in shares]
 
     def axis(self) -> list[tuple[float, str]]:
-        every = math.ceil(len(self.labels) / _MOST_LABELS)
+        every = math.ceil(len(self.labels) / _MAX_LABELS)
         return [(self._x(n), self.labels[n]) for n in range(every // 2, len(self.labels), every)]
 
     def bars(self) -> list[Bar]:

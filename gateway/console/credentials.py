@@ -12,19 +12,20 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from gateway import background
-from gateway.access import admin_passes, admins, tokens
-from gateway.access.admins import Admin
-from gateway.access.throttle import Throttle
+from gateway.auth import admin_sessions as admin_passes
+from gateway.auth import admins, tokens
+from gateway.auth.admins import Admin
+from gateway.core.throttle import Throttle
 from gateway.storage import Database
 from gateway.web.callers import address_of
 
 _FAILURES_PER_MINUTE = 20
 _SLOWED_SECONDS = 0.5
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 _LOOKUPS = {
     tokens.ADMIN_TOKEN_PREFIX: admins.admin_of_token,
     tokens.SIGN_IN_LINK_PREFIX: admin_passes.use_link,
-    tokens.SESSION_PREFIX: admin_passes.admin_of_pass,
+    tokens.SESSION_PREFIX: admin_passes.admin_of_session,
 }
 
 
@@ -46,7 +47,7 @@ class Credentials:
             ):
                 find = scrapers.admin_of_token if is_scrape else partial(_LOOKUPS[prefix], database)
                 lookup = background.share(find(digest), "admin lookup")
-                if admin := await background.join(lookup, _PATIENCE_SECONDS):
+                if admin := await background.join(lookup, _TIMEOUT_SECONDS):
                     return admin
         if wait := self._failures.take(address, _FAILURES_PER_MINUTE, 60):
             message = "Too many failed tries from this address. A valid token still works."
@@ -56,7 +57,7 @@ class Credentials:
     async def _is_known(self, database: Database, digest: str) -> bool:
         if self._next_reading is None:
             self._next_reading = background.share(self._read_soon(database), "admin digests")
-        return digest in await background.join(self._next_reading, _PATIENCE_SECONDS)
+        return digest in await background.join(self._next_reading, _TIMEOUT_SECONDS)
 
     async def _read_soon(self, database: Database) -> set[str]:
         await asyncio.sleep(_SLOWED_SECONDS)

@@ -8,7 +8,7 @@ import msgspec
 from markupsafe import Markup, escape
 
 from gateway import jsontext
-from gateway.calls.rows import FAILED, REFUSED
+from gateway.audit.rows import FAILED, REFUSED
 from gateway.clock import utc_now
 from gateway.terminal import visible
 

@@ -10,7 +10,7 @@ from gateway.web.exchange import Exchange
 
 Form = ImmutableMultiDict[str, str]
 
-_MOST_FIELDS = 1000
+_MAX_FIELDS = 1000
 
 
 async def read_body(request: Request, most: int) -> bytes:
@@ -20,7 +20,7 @@ async def read_body(request: Request, most: int) -> bytes:
 
 def parse_form(body: bytes) -> Form:
     try:
-        fields = parse_qsl(body.decode(errors="replace"), max_num_fields=_MOST_FIELDS)
+        fields = parse_qsl(body.decode(errors="replace"), max_num_fields=_MAX_FIELDS)
     except ValueError:
         fields = []
     return Form(fields)

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gateway.access import tokens
+from gateway.auth import tokens
 from gateway.console.credentials import Credentials
 from gateway.console.forms import parse_form, read_body
 from gateway.web.callers import bearer_token

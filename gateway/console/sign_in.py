@@ -5,8 +5,9 @@ import re
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from gateway.access import admin_passes, tokens
-from gateway.access.admins import has_admins
+from gateway.auth import admin_sessions as admin_passes
+from gateway.auth import tokens
+from gateway.auth.admins import has_admins
 from gateway.console.credentials import Credentials, address_in
 from gateway.console.forms import parse_form, read_body
 from gateway.console.guard import SESSION_COOKIE, check_csrf
@@ -47,8 +48,8 @@ async def sign_out(request: Request) -> Response:
     if digest := tokens.digest_of(session, tokens.SESSION_PREFIX):
         check_csrf(request, await read_body(request, _FORM_BYTES), session)
         database = request.state.runtime.database
-        if await admin_passes.admin_of_pass(database, digest):
-            await admin_passes.end_pass(database, digest)
+        if await admin_passes.admin_of_session(database, digest):
+            await admin_passes.end_session(database, digest)
         _set_cookie(request, response, "", 0)
     return response
 

@@ -13,8 +13,8 @@ from prometheus_client.core import (
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
-from gateway.calls.counts import BUCKET_SECONDS, Labels, Series
-from gateway.calls.rows import REFUSED
+from gateway.audit.counts import BUCKET_SECONDS, Labels, Series
+from gateway.audit.rows import REFUSED
 from gateway.monitoring.snapshot import Snapshot
 from gateway.version import __version__
 

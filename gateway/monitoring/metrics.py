@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gateway import background
-from gateway.calls.log import CallLog
+from gateway.audit.log import CallLog
 from gateway.catalog import Catalog
 from gateway.errors import OperatorError
 from gateway.monitoring.snapshot import Snapshot, take_snapshot
 
 if TYPE_CHECKING:
-    from gateway.monitoring.board import Board
+    from gateway.monitoring.worker_files import WorkerMetricsFiles
 
 logger = logging.getLogger("gateway.metrics")
 
@@ -28,7 +28,7 @@ class Metrics:
     def __init__(self, log: CallLog, catalog: Catalog) -> None:
         self._log = log
         self._catalog = catalog
-        self._board: Board | None = None
+        self._board: WorkerMetricsFiles | None = None
         self._one_at_a_time = asyncio.Lock()
         self._has_warned = False
         self._posting = None
@@ -74,10 +74,10 @@ class Metrics:
                 logger.warning(message)
             raise NotShared(message) from None
 
-    async def _join(self) -> "Board":
-        from gateway.monitoring.board import Board
+    async def _join(self) -> "WorkerMetricsFiles":
+        from gateway.monitoring.worker_files import WorkerMetricsFiles
 
-        board = await asyncio.to_thread(Board)
+        board = await asyncio.to_thread(WorkerMetricsFiles)
         for labels, earlier in board.predecessor.calls if board.predecessor else ():
             series = self._log.counts.series_for(labels)
             series[:] = map(sum, zip(series, earlier, strict=True))

@@ -1,12 +1,12 @@
 """Who may read the metrics while the database cannot say: an outage is when they matter most."""
 
 from gateway import background
-from gateway.access.admins import ACTIVE_ADMINS, Admin, admin_of_token
+from gateway.auth.admins import ACTIVE_ADMINS, Admin, admin_of_token
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.tables import admins
 
-_PATIENCE_SECONDS = 5
-_PATIENCE_IF_KNOWN_SECONDS = 1
+_TIMEOUT_SECONDS = 5
+_TIMEOUT_IF_KNOWN_SECONDS = 1
 
 
 class Scrapers:
@@ -24,7 +24,7 @@ class Scrapers:
         known = self._last_known.get(digest)
         lookup = background.share(admin_of_token(self._database, digest), "admin lookup")
         try:
-            patience = _PATIENCE_IF_KNOWN_SECONDS if known else _PATIENCE_SECONDS
+            patience = _TIMEOUT_IF_KNOWN_SECONDS if known else _TIMEOUT_SECONDS
             admin = await background.join(lookup, patience)
         except DATABASE_ERRORS:
             if known is None:

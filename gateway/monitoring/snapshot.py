@@ -2,8 +2,8 @@
 
 import msgspec
 
-from gateway.calls.counts import Labels, Series
-from gateway.calls.log import CallLog
+from gateway.audit.counts import Labels, Series
+from gateway.audit.log import CallLog
 from gateway.catalog import Catalog
 
 
@@ -29,10 +29,10 @@ def take_snapshot(log: CallLog, catalog: Catalog) -> Snapshot:
 def _upstreams(catalog: Catalog) -> dict[str, Upstream]:
     if not catalog.settings.upstreams:
         return {}
-    from gateway.upstreams.service import UpstreamService  # late, as in the catalog
+    from gateway.backends.mcp.backend import McpBackend
 
-    services = catalog.services.items()
-    servers = {name: one.server for name, one in services if isinstance(one, UpstreamService)}
+    backends = catalog.backends.items()
+    servers = {name: one.server for name, one in backends if isinstance(one, McpBackend)}
     return {
         name: Upstream(server.health.status.state, server.health.seen_at, server.in_use)
         for name, server in servers.items()

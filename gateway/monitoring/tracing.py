@@ -12,17 +12,17 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import Span, SpanKind, StatusCode, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from gateway.calls.counts import known_method
-from gateway.calls.rows import FAILED, REFUSED, label
+from gateway.audit.counts import known_method
+from gateway.audit.rows import FAILED, REFUSED, label
+from gateway.core.backend import Answer, Call
+from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject, as_object
 from gateway.pipeline import Pipeline
 from gateway.protocol.errors import Refusal, RemoteError
-from gateway.services.service import Answer, Call
-from gateway.services.visit import Visit
 from gateway.version import __version__
 
 _W3C = TraceContextTextMapPropagator()
-_LONGEST_FIELD = 1024
+_MAX_FIELD_LENGTH = 1024
 _FLUSHING_SECONDS = 3
 
 
@@ -39,10 +39,14 @@ class TracedPipeline(Pipeline):
         await asyncio.to_thread(flushing.join, _FLUSHING_SECONDS)
 
     async def refuse(
-        self, visit: Visit, refusal: Refusal, method: str = "", params: JsonObject | None = None
+        self,
+        context: RequestContext,
+        refusal: Refusal,
+        method: str = "",
+        params: JsonObject | None = None,
     ) -> None:
         if not refusal.recorded:
-            call = self._begin(visit, visit.category or "", method, params or {})
+            call = self._begin(context, context.category or "", method, params or {})
             with self._span(call) as span:
                 _note_outcome(span, refusal.reason.outcome)
                 await self._recorder.record_refusal(call, refusal)
@@ -70,9 +74,9 @@ class TracedPipeline(Pipeline):
         meta = as_object(call.params.get("_meta"))
         with self._tracer.start_as_current_span(
             known_method(call.method) or "request",
-            _parent_in(meta) or _parent_in(call.visit.headers or {}),
+            _parent_in(meta) or _parent_in(call.context.headers or {}),
             SpanKind.SERVER,
-            start_time=time.time_ns() - int((time.perf_counter() - call.visit.arrived) * 1e9),
+            start_time=time.time_ns() - int((time.perf_counter() - call.context.arrived) * 1e9),
             record_exception=False,  # its words may repeat the arguments
             set_status_on_exception=False,
         ) as span:
@@ -83,18 +87,18 @@ class TracedPipeline(Pipeline):
                     self._describe(span, call)
 
     def _describe(self, span: Span, call: Call) -> None:
-        visit, tool = call.visit, label(call.found_tool)
+        context, tool = call.context, label(call.found_tool)
         if tool:
             span.update_name(f"{call.method} {tool}")
         attributes = {
             "mcp.method.name": known_method(call.method),
-            "mcp.protocol.version": visit.revision,
+            "mcp.protocol.version": context.revision,
             "gen_ai.operation.name": tool and "execute_tool",
             "gen_ai.tool.name": tool,
             "gateway.category": call.category if call.category in self.catalog.grantable else None,
-            "gateway.agent": visit.identity.agent,
-            "gateway.entrance": visit.entrance,
-            "gateway.call_id": call.id if call.id in visit.receipts.call_ids else None,
+            "gateway.agent": context.principal.agent,
+            "gateway.entrance": context.entrance,
+            "gateway.call_id": call.id if call.id in context.logged.call_ids else None,
         }
         span.set_attributes({name: value for name, value in attributes.items() if value})
 
@@ -103,7 +107,7 @@ def _parent_in(carrier: Mapping[str, object]) -> Context | None:
     fields = {
         name: value
         for name in ("traceparent", "tracestate")
-        if isinstance(value := carrier.get(name), str) and len(value) <= _LONGEST_FIELD
+        if isinstance(value := carrier.get(name), str) and len(value) <= _MAX_FIELD_LENGTH
     }
     context = _W3C.extract(fields)
     return context if get_current_span(context).get_span_context().is_valid else None

@@ -9,13 +9,13 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import Struct
 
-from gateway.access.identity import Limit
-from gateway.access.limits.meter import Account, Meter
-from gateway.catalog import Catalog
-from gateway.pipeline.continuations import Continuations
-from gateway.pipeline.holds import ApprovalDesk, Hold, patiently
+from gateway.approvals.coordinator import ApprovalCoordinator, Hold, patiently
+from gateway.config import Settings
+from gateway.core.backend import Backend, Call, Tool
+from gateway.core.principal import Limit
+from gateway.limits.meter import Account, Meter
+from gateway.pipeline.request_state import RequestStates
 from gateway.protocol.modern import TAKES_INPUT
-from gateway.services.service import Call, Service, Tool
 from gateway.signing import Signer
 from gateway.storage import Database
 
@@ -23,7 +23,7 @@ from gateway.storage import Database
 class Checked(Struct):
     """A call whose key, grants, arguments and rules have just been found in order."""
 
-    service: Service
+    backend: Backend
     tool: Tool | None = None  # None for a resource, a prompt or another method
     needs_approval: bool = False
 
@@ -33,22 +33,26 @@ Check = Callable[[Call], Awaitable[Checked]]
 
 class Controls:
     def __init__(
-        self, catalog: Catalog, database: Database, signer: Signer, stopping: asyncio.Event
+        self,
+        get_settings: Callable[[], Settings],
+        database: Database,
+        signer: Signer,
+        stopping: asyncio.Event,
     ) -> None:
         self.meter = Meter(database)
-        self.desk = ApprovalDesk(catalog, database, signer, stopping)
-        self.continuations = Continuations(signer, database)
+        self.approvals = ApprovalCoordinator(get_settings, database, signer, stopping)
+        self.request_states = RequestStates(signer, database)
 
     @staticmethod
     def apply_to(call: Call, checked: Checked) -> bool:
         """Most calls meet none of them."""
         is_resumed = call.params.get("requestState") is not None
-        return bool(is_resumed or checked.needs_approval or call.visit.identity.limits)
+        return bool(is_resumed or checked.needs_approval or call.context.principal.limits)
 
     async def clear(self, call: Call, checked: Checked, check: Check) -> Checked:
         """Take a checked call through. Returns its last check; the caller must not wait again."""
         is_resumed = call.params.get("requestState") is not None
-        passage = _Passage(self, call, self.continuations.resume(call) if is_resumed else None)
+        passage = _Passage(self, call, self.request_states.resume(call) if is_resumed else None)
         try:
             while await passage.step(checked):
                 checked = await check(call)
@@ -58,11 +62,11 @@ class Controls:
         return checked
 
     async def forget_expired(self) -> None:
-        await self.desk.forget_expired()
-        await self.continuations.forget_expired()
+        await self.approvals.forget_expired()
+        await self.request_states.forget_expired()
 
     async def close(self) -> None:
-        await asyncio.gather(self.meter.close(), self.desk.close())
+        await asyncio.gather(self.meter.close(), self.approvals.close())
 
 
 class _Passage:
@@ -90,7 +94,7 @@ class _Passage:
                 return True
         if self._unspent is not None:
             continuation_id, self._unspent = self._unspent, None
-            await patiently(self._controls.continuations.spend(continuation_id))
+            await patiently(self._controls.request_states.spend(continuation_id))
             return True
         if call.approved is not None:
             earlier = f"{call.approved[0]} approved for an earlier round"
@@ -105,18 +109,18 @@ class _Passage:
             await hold.abandon()
 
     async def _approval_step(self, tool: Tool, uncounted: Sequence[Limit]) -> bool:
-        call, desk = self._call, self._controls.desk
-        digest = desk.digest(call, tool)
+        call, approvals = self._call, self._controls.approvals
+        digest = approvals.digest(call, tool)
         if call.approved is not None and call.approved[1] == digest:
             return False
         if self._hold is not None and self._hold.digest == digest:
             await self._hold.advance()
             if self._hold.is_won:
-                call.approved = self._hold.ticket.id, digest
+                call.approved = self._hold.approval.id, digest
         else:
             await self.abandon()  # if the tool has changed, so has the question
             await self._account.require_room(uncounted)  # or a person would decide in vain
-            self._hold = Hold(desk, call, digest, await desk.ask(call, tool, digest))
+            self._hold = Hold(approvals, call, digest, await approvals.ask(call, tool, digest))
         return True
 
     def _uncounted(self, tool: Tool | None) -> list[Limit]:
@@ -125,11 +129,11 @@ class _Passage:
             return []
         return [
             limit
-            for limit in call.visit.identity.limits
+            for limit in call.context.principal.limits
             if limit.id not in call.counted_under
             and limit.pattern.matches(call.category, tool.name if tool else None)
         ]
 
     @property
     def _account(self) -> Account:
-        return self._controls.meter.account(str(self._call.visit.identity.agent))
+        return self._controls.meter.account(str(self._call.context.principal.agent))

@@ -6,20 +6,20 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 
-from gateway.access.directory import Directory
-from gateway.calls.log import CallLog
-from gateway.calls.masking import mask_rules
+from gateway.audit.log import CallLog
+from gateway.audit.masking import mask_rules
+from gateway.auth.identity_cache import IdentityCache
 from gateway.catalog import Catalog
+from gateway.core.backend import Answer, Backend, Call, Description, Tool, ToolFailure
+from gateway.core.context import RequestContext
+from gateway.core.subscription import TASK_UPDATES, TOOL_CHANGES, Subscription
 from gateway.jsontext import JsonObject
 from gateway.pipeline.admission import Admission
+from gateway.pipeline.authorization import callable_tools, decide_whole, permit, unknown_tool
 from gateway.pipeline.controls import Checked, Controls
-from gateway.pipeline.permission import callable_tools, decide_whole, permit, unknown_tool
 from gateway.pipeline.recorder import Recorder
 from gateway.protocol import methods, revisions
 from gateway.protocol.errors import Reason, Refusal, RemoteError, database_unavailable
-from gateway.services.interest import TASK_UPDATES, TOOL_CHANGES, Interest
-from gateway.services.service import Answer, Call, Description, Service, Tool, ToolFailure
-from gateway.services.visit import Visit
 from gateway.storage import DATABASE_ERRORS
 
 logger = logging.getLogger("gateway.pipeline")
@@ -29,91 +29,99 @@ _NOT_TOOLS = ("prompts", "resources", "completions")
 
 class Pipeline:
     def __init__(
-        self, catalog: Catalog, directory: Directory, log: CallLog, controls: Controls
+        self, catalog: Catalog, identities: IdentityCache, log: CallLog, controls: Controls
     ) -> None:
         self.catalog = catalog
-        self.admission = Admission(catalog, directory)
+        self.admission = Admission(catalog, identities)
         self._log = log
         self._recorder = Recorder(catalog, log)
         self._controls = controls
 
-    async def admit(self, visit: Visit) -> None:
+    async def admit(self, context: RequestContext) -> None:
         """The checks that need no body. The entrance hands any Refusal to `refuse`."""
         if self._log.writer.stalled:
             raise database_unavailable()
-        await self.admission.identify(visit)
-        self.admission.ration_request(visit)
-        if visit.category is not None:
-            self.admission.enter(visit, visit.category)
+        await self.admission.identify(context)
+        self.admission.rate_limit_request(context)
+        if context.category is not None:
+            self.admission.enter(context, context.category)
 
     async def refuse(
-        self, visit: Visit, refusal: Refusal, method: str = "", params: JsonObject | None = None
+        self,
+        context: RequestContext,
+        refusal: Refusal,
+        method: str = "",
+        params: JsonObject | None = None,
     ) -> None:
         """Record a refusal, unless it has been already."""
         if not refusal.recorded:
-            call = self._begin(visit, visit.category or "", method, params or {})
+            call = self._begin(context, context.category or "", method, params or {})
             await self._recorder.record_refusal(call, refusal)
 
-    async def watch(self, visit: Visit) -> None:
+    async def watch(self, context: RequestContext) -> None:
         """Run beside a stream. Returns once its grants change; raises once it is barred."""
-        grants = visit.identity.grants
-        while visit.identity.grants == grants:
-            if not visit.identity.barred:
-                await self.admission.until_changed(visit)
-            await self.admission.identify(visit)
-            if category := visit.category or visit.routed_to:
-                self.admission.enter(visit, category)
+        grants = context.principal.grants
+        while context.principal.grants == grants:
+            if not context.principal.rejection:
+                await self.admission.until_changed(context)
+            await self.admission.identify(context)
+            if category := context.category or context.routed_to:
+                self.admission.enter(context, category)
 
-    async def describe(self, visit: Visit, category: str) -> Description:
-        service = await self._enter(visit, category)
-        description = await service.describe(visit)
-        if not decide_whole(visit, service).denied:
+    async def describe(self, context: RequestContext, category: str) -> Description:
+        backend = await self._enter(context, category)
+        description = await backend.describe(context)
+        if not decide_whole(context, backend).denied:
             return description
         offered = description.capabilities.items()
         return replace(description, capabilities={k: v for k, v in offered if k not in _NOT_TOOLS})
 
     @asynccontextmanager
-    async def listen(self, interest: Interest, category: str) -> AsyncIterator[JsonObject]:
+    async def listen(self, subscription: Subscription, category: str) -> AsyncIterator[JsonObject]:
         """Deliver what the caller wants and may hear. Gives the part of it that is honoured."""
-        visit = interest.visit
+        context = subscription.context
 
         async def attach() -> Answer:
-            service = await self._enter(visit, category)
-            if decide_whole(visit, service).denied:
-                wanted = interest.wanted.items()
-                interest.wanted = {k: v for k, v in wanted if k in (TOOL_CHANGES, TASK_UPDATES)}
+            backend = await self._enter(context, category)
+            if decide_whole(context, backend).denied:
+                wanted = subscription.wanted.items()
+                subscription.wanted = {k: v for k, v in wanted if k in (TOOL_CHANGES, TASK_UPDATES)}
             try:
-                return Answer(await attached.enter_async_context(service.listen(interest)))
+                return Answer(await attached.enter_async_context(backend.listen(subscription)))
             except ToolFailure as failure:
                 raise as_refusal(failure, category) from None
 
         async with AsyncExitStack() as attached:
-            if visit.revision != revisions.MODERN:  # the client made no such request
+            if context.revision != revisions.MODERN:  # the client made no such request
                 yield (await attach()).result
             else:
-                call = self._begin(visit, category, "subscriptions/listen", interest.wanted)
+                call = self._begin(context, category, "subscriptions/listen", subscription.wanted)
                 yield (await self._recorded(call, attach())).result
 
-    async def list_tools(self, visit: Visit, category: str) -> list[Tool]:
+    async def list_tools(self, context: RequestContext, category: str) -> list[Tool]:
         """Exactly the tools that `call_tool` could let this caller run."""
-        service = await self._enter(visit, category)
-        return callable_tools(visit, service, await service.tools(visit))
+        backend = await self._enter(context, category)
+        return callable_tools(context, backend, await backend.tools(context))
 
-    def call_tool(self, visit: Visit, category: str, params: JsonObject) -> Awaitable[Answer]:
+    def call_tool(
+        self, context: RequestContext, category: str, params: JsonObject
+    ) -> Awaitable[Answer]:
         """Check, run and record one call. Raises Refusal, or an upstream's RemoteError."""
-        call = self._begin(visit, category, "tools/call", params)
+        call = self._begin(context, category, "tools/call", params)
         return self._recorded(call, self._run_tool(call))
 
-    async def forward(self, visit: Visit, category: str, method: str, params: JsonObject) -> Answer:
+    async def forward(
+        self, context: RequestContext, category: str, method: str, params: JsonObject
+    ) -> Answer:
         """The same for a category's resources, prompts and other methods."""
-        call = self._begin(visit, category, method, params)
+        call = self._begin(context, category, method, params)
         return await self._recorded(call, self._run_method(call))
 
     async def _run_tool(self, call: Call) -> Answer:
         try:
             checked = await self._check_tool(call)
             if checked.needs_approval:
-                earlier = await checked.service.earlier_answer(call)
+                earlier = await checked.backend.earlier_answer(call)
                 reason, checked = call.reason, await self._check_tool(call)  # it may have waited
                 if earlier is not None:
                     call.reason = reason
@@ -123,64 +131,66 @@ class Pipeline:
             tool = checked.tool
             assert tool is not None
             if tool.writes and call.state is None:
-                self.admission.ration_write(call.visit)
-            return await checked.service.execute(call, tool)
+                self.admission.rate_limit_write(call.context)
+            return await checked.backend.execute(call, tool)
         except ToolFailure as failure:
-            assert call.service is not None
-            result = call.service.failure(call.visit, call.params["name"], failure)
+            assert call.backend is not None
+            result = call.backend.failure(call.context, call.params["name"], failure)
             return Answer(result, failure.code)
 
     async def _check_tool(self, call: Call) -> Checked:
-        visit, name = call.visit, call.params.get("name")
-        service = call.service = await self._enter(visit, call.category)
+        context, name = call.context, call.params.get("name")
+        backend = call.backend = await self._enter(context, call.category)
         if not isinstance(name, str):
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "name" must name a tool.')
-        at_hand = service.tool_at_hand(visit, name)
-        tool = at_hand or await service.find_tool(visit, name)
+        cached = backend.cached_tool(context, name)
+        tool = cached or await backend.find_tool(context, name)
         if tool is None:
-            raise await unknown_tool(visit, service, name)
+            raise await unknown_tool(context, backend, name)
         call.found_tool = name
-        if at_hand is None:  # finding it may have taken a while
-            await self._enter(visit, call.category)
-        decision, call.checked = permit(visit, service, tool, call.params.get("arguments"))
+        if cached is None:  # finding it may have taken a while
+            await self._enter(context, call.category)
+        decision, call.checked = permit(context, backend, tool, call.params.get("arguments"))
         call.reason = decision.reason
-        return Checked(service, tool, decision.effect == "approval")
+        return Checked(backend, tool, decision.effect == "approval")
 
     async def _run_method(self, call: Call) -> Answer:
         checked = await self._check_method(call)
         if self._controls.apply_to(call, checked):
             checked = await self._controls.clear(call, checked, self._check_method)
-        return await checked.service.forward(call)
+        return await checked.backend.forward(call)
 
     async def _check_method(self, call: Call) -> Checked:
-        service = await self._enter(call.visit, call.category)
-        decision = decide_whole(call.visit, service)
+        backend = await self._enter(call.context, call.category)
+        decision = decide_whole(call.context, backend)
         call.reason = None if decision.denied else decision.reason
         if decision.denied and not call.method.startswith(methods.ABOUT_OWN_CALLS):
-            message = f"Agent not permitted for {call.method}: it needs the grant {service.name}"
+            message = f"Agent not permitted for {call.method}: it needs the grant {backend.name}"
             raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=mask_rules(decision.reason))
-        return Checked(service)
+        return Checked(backend)
 
-    async def _enter(self, visit: Visit, category: str) -> Service:
+    async def _enter(self, context: RequestContext, category: str) -> Backend:
         writer = self._log.writer
-        if not writer.stalled and not self.admission.knows(visit):
-            await self.admission.identify(visit)
+        if not writer.stalled and not self.admission.knows(context):
+            await self.admission.identify(context)
         if writer.stalled:  # by now, too
             raise database_unavailable()
-        return self.admission.enter(visit, category)
+        return self.admission.enter(context, category)
 
-    def _begin(self, visit: Visit, category: str, method: str, params: JsonObject) -> Call:
+    def _begin(
+        self, context: RequestContext, category: str, method: str, params: JsonObject
+    ) -> Call:
         target = params.get("name") or params.get("uri")
-        call = Call(self._log.ids.mint(), visit, category, method, params, self.call_tool)
+        call = Call(self._log.ids.mint(), context, category, method, params, self.call_tool)
         call.target = target if isinstance(target, str) else None
-        visit.receipts.call_ids.append(call.id)
+        context.logged.call_ids.append(call.id)
         return call
 
     async def _recorded(self, call: Call, work: Awaitable[Answer]) -> Answer:
         try:
             answer = await work
             if answer.state is not None:
-                self._controls.continuations.seal(call, answer)
+                self._controls.request_states.seal(call, answer)
         except RemoteError as remote:
             await self._recorder.record(call, "upstream_error", remote.error)
             raise

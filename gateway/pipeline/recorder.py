@@ -4,13 +4,13 @@ import asyncio
 import time
 from typing import Any
 
-from gateway.calls.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, stored_body
-from gateway.calls.log import CallLog
-from gateway.calls.masking import Masker
-from gateway.calls.rows import Row, label
+from gateway.audit.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, stored_body
+from gateway.audit.log import CallLog
+from gateway.audit.masking import Masker
+from gateway.audit.rows import Row, label
 from gateway.catalog import Catalog
+from gateway.core.backend import Call
 from gateway.protocol.errors import Reason, Refusal
-from gateway.services.service import Call
 
 
 class Recorder:
@@ -20,39 +20,39 @@ class Recorder:
 
     async def record(self, call: Call, outcome: str, result: Any) -> None:
         if not await self.record_soon(call, outcome, result):
-            call.visit.receipts.pending = True
+            call.context.logged.pending = True
 
     async def record_refusal(self, call: Call, refusal: Refusal) -> None:
         if refusal.recorded:
             return
         refusal.recorded = True
-        visit, reason = call.visit, refusal.reason
+        context, reason = call.context, refusal.reason
         # With a detail, the outage met a tool that had begun, and that deserves a row.
         if (reason is Reason.UNAVAILABLE and refusal.detail is None) or (
             _is_keyless(call, refusal) and not self._log.has_room_for_keyless_refusal()
         ):
             category = (
-                self._count(call, reason.outcome, time.perf_counter() - visit.arrived) or None
+                self._count(call, reason.outcome, time.perf_counter() - context.arrived) or None
             )
-            who = visit.identity.agent, visit.identity.key_id
-            self._log.count((*who, category, reason.outcome, visit.entrance))
-            visit.receipts.call_ids.remove(call.id)
+            who = context.principal.agent, context.principal.key_id
+            self._log.count((*who, category, reason.outcome, context.entrance))
+            context.logged.call_ids.remove(call.id)
             return
         call.reason = refusal.detail or refusal.message
         trusted = reason is not Reason.UNAUTHENTICATED
         if not await self.record_soon(call, reason.outcome, refusal.as_error(), trusted=trusted):
-            visit.receipts.pending = True
+            context.logged.pending = True
 
     def record_soon(
         self, call: Call, outcome: str, result: Any, *, trusted: bool = True
     ) -> asyncio.Future[bool]:
-        visit, settings = call.visit, self._log.settings
+        context, settings = call.context, self._log.settings
         arguments_body = result_body = NO_BODY
         reason = call.reason
         masker = Masker()
         if settings.bodies:
             most = settings.body_bytes
-            if visit.identity.agent is None or visit.for_anonymous or not trusted:
+            if context.principal.agent is None or context.for_anonymous or not trusted:
                 most = min(most, ANONYMOUS_BODY_BYTES)
             is_tool = call.method == "tools/call"
             arguments = call.params.get("arguments", {}) if is_tool else call.params or None
@@ -60,25 +60,25 @@ class Recorder:
             result_body = stored_body(result, most, masker)
         if reason is not None and outcome != "ok":
             reason = masker.mask_text(reason)
-        seconds = time.perf_counter() - visit.arrived
+        seconds = time.perf_counter() - context.arrived
         self._count(call, outcome, seconds)
         row = Row(
             call.id,
             time.time() - seconds,
-            visit.identity.agent,
-            visit.identity.key_id,
+            context.principal.agent,
+            context.principal.key_id,
             label(call.category or None),
             label(call.method or None),
             label(call.target and masker.mask_text(call.target[:400])),
             outcome,
             label(reason, 500),
             int(seconds * 1e6) / 1000,
-            visit.entrance,
-            label(visit.client),
-            visit.revision,
-            visit.address,
-            call.first_call_id or visit.parent_id,
-            visit.actor,
+            context.entrance,
+            label(context.client),
+            context.revision,
+            context.address,
+            call.first_call_id or context.parent_id,
+            context.actor,
             1,
             *arguments_body,
             *result_body,
@@ -95,4 +95,4 @@ class Recorder:
 
 
 def _is_keyless(call: Call, refusal: Refusal) -> bool:
-    return call.visit.identity.agent is None or refusal.reason is Reason.UNAUTHENTICATED
+    return call.context.principal.agent is None or refusal.reason is Reason.UNAUTHENTICATED

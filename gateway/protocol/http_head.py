@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-MOST_HEAD_BYTES = 64 * 1024
+MAX_HEAD_BYTES = 64 * 1024
 
 _WORTH_JOINING = 64 * 1024  # a longer body is not copied to save a write
 _FIT_FOR_A_LINE = b"\t" + bytes(range(0x20, 0x7F)) + bytes(range(0x80, 0x100))

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway import background
-from gateway.dispatch.endpoint import CategoryEndpoint
+from gateway.core.context import RequestContext, Session
 from gateway.jsontext import JsonObject, as_object
 from gateway.pipeline.pipeline import as_refusal
 from gateway.protocol import envelope
 from gateway.protocol.errors import Reason, Refusal
 from gateway.protocol.splitting import Line
 from gateway.runtime import Runtime
-from gateway.services.visit import Session, Visit
+from gateway.server.endpoint import CategoryEndpoint
 from gateway.stdio.streams import LineWriter
 
-MOST_RUNNING = 64
+MAX_RUNNING = 64
 # Reading goes on past the running requests, since a cancellation or a response may be next.
-_MOST_PENDING = 1024
-_MOST_PENDING_BYTES = 64 * 1024 * 1024
+_MAX_PENDING = 1024
+_MAX_PENDING_BYTES = 64 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,14 +65,16 @@ class StdioServer:
         self._key = key
         self._writer = writer
         self._session: Session | None = None
-        self._running = asyncio.Semaphore(MOST_RUNNING)
+        self._running = asyncio.Semaphore(MAX_RUNNING)
         self._pending: dict[asyncio.Task[None], _Received] = {}
         self._pending_bytes = 0
         self._one_ended = asyncio.Event()
         self._listening: asyncio.Task[None] | None = None
 
-    def new_visit(self) -> Visit:
-        return Visit("stdio", self._category, self._key, locale=self._runtime.settings.locale)
+    def new_context(self) -> RequestContext:
+        return RequestContext(
+            "stdio", self._category, self._key, locale=self._runtime.settings.locale
+        )
 
     async def serve(self, lines: AsyncIterator[Line]) -> None:
         """Return once the input has ended and all of it is answered."""
@@ -110,7 +112,7 @@ class StdioServer:
         self._pending[task] = received
         self._pending_bytes += received.size
         task.add_done_callback(self._forget)
-        while len(self._pending) >= _MOST_PENDING or self._pending_bytes >= _MOST_PENDING_BYTES:
+        while len(self._pending) >= _MAX_PENDING or self._pending_bytes >= _MAX_PENDING_BYTES:
             self._one_ended.clear()
             await self._one_ended.wait()
 
@@ -133,30 +135,30 @@ class StdioServer:
             await self._answer(received)
 
     async def _answer(self, received: _Received) -> None:
-        visit = self.new_visit()
-        visit.session = received.session
-        visit.channel = channel = _Channel(self._writer)
+        context = self.new_context()
+        context.session = received.session
+        context.channel = channel = _Channel(self._writer)
         try:
-            body = await self._dispatch(visit, received)
+            body = await self._dispatch(context, received)
         finally:
             channel.ended.set()
         if body is not None:
             await self._writer.write(body)
 
-    async def _dispatch(self, visit: Visit, received: _Received) -> object:
+    async def _dispatch(self, context: RequestContext, received: _Received) -> object:
         pipeline, dispatcher = self._runtime.pipeline, self._runtime.dispatcher
         payload = received.payload
         try:
-            await pipeline.admit(visit)
+            await pipeline.admit(context)
             if received.refusal is not None:
                 raise received.refusal
             endpoint = CategoryEndpoint(pipeline, self._category)
-            dispatched = await dispatcher.dispatch(visit, endpoint, payload)
+            dispatched = await dispatcher.dispatch(context, endpoint, payload)
         except Exception as error:  # noqa: BLE001 - a check that fails denies
             # A client would take an error with its own response's id for the answer to a request.
             owed = [message for message in _messages_in(payload) if _is_owed_answer(message)]
             addressed = owed if isinstance(payload, list) else next(iter(owed), None)
-            refused = await dispatcher.refuse(visit, as_refusal(error, "the gateway"), addressed)
+            refused = await dispatcher.refuse(context, as_refusal(error, "the gateway"), addressed)
             return refused.body if owed or received.refusal else None
         self._session = dispatched.session or self._session
         if as_object(payload).get("method") == "notifications/initialized":
@@ -169,13 +171,13 @@ class StdioServer:
         runtime = self._runtime
         with suppress(Refusal):
             while self._session is not None and not runtime.stopping.is_set():
-                visit = self.new_visit()
-                visit.session, visit.channel = self._session, _Channel(self._writer)
-                await runtime.pipeline.admit(visit)
-                if not any(service.speaks_unasked for service in endpoint.services(visit)):
+                context = self.new_context()
+                context.session, context.channel = self._session, _Channel(self._writer)
+                await runtime.pipeline.admit(context)
+                if not any(backend.sends_notifications for backend in endpoint.backends(context)):
                     return
-                runtime.dispatcher.resume_session(visit)
-                await runtime.dispatcher.streams.serve_session(visit, endpoint)
+                runtime.dispatcher.resume_session(context)
+                await runtime.dispatcher.streams.serve_session(context, endpoint)
 
 
 def _messages_in(payload: Any) -> list[Any]:

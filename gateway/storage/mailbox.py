@@ -17,8 +17,8 @@ from sqlalchemy import delete, select
 from gateway import background, jsontext
 from gateway.clock import utc_now
 from gateway.jsontext import JsonObject
-from gateway.storage.chores import delete_gradually
 from gateway.storage.database import DATABASE_ERRORS, Database
+from gateway.storage.maintenance import delete_gradually
 from gateway.storage.portable import upsert
 from gateway.storage.tables import mail
 
@@ -26,7 +26,7 @@ Receiver = Callable[[JsonObject], object]
 
 _POLL_SECONDS = 0.1
 _LIFETIME = timedelta(seconds=30)
-_MOST_PER_POLL = 500
+_MAX_PER_POLL = 500
 
 
 class Mailbox:
@@ -86,7 +86,7 @@ class Mailbox:
         waiting = select(mail.c.id, mail.c.address).where(mail.c.expires_at > utc_now())
         async with self._database.engine.begin() as connection:
             rows = await connection.execute(waiting.order_by(mail.c.id))
-            ours = [row.id for row in rows if row.address in self._receivers][:_MOST_PER_POLL]
+            ours = [row.id for row in rows if row.address in self._receivers][:_MAX_PER_POLL]
             if not ours:
                 return
             taken = await connection.execute(

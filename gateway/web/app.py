@@ -17,34 +17,36 @@ from starlette.types import ASGIApp
 
 from gateway.runtime import Runtime
 from gateway.web import health
+from gateway.web.aggregate import AggregateMcp
 from gateway.web.bodies import Bodies
-from gateway.web.combined import CombinedMcp
+from gateway.web.fast_path import FastPath
 from gateway.web.guard import Guard, turned_away
-from gateway.web.mcp import McpDoor
+from gateway.web.mcp import McpRoute
 from gateway.web.metadata import CategoryIndex, CategoryMetadata
 from gateway.web.plain import PlainCall, PlainList
 from gateway.web.root import RootMcp, RootStatus
-from gateway.web.run import RunDoor, RunIndex
-from gateway.web.sessions import SessionDoor
-from gateway.web.shortcut import Shortcut
+from gateway.web.run import RunIndex, RunRoute
+from gateway.web.sessions import SessionRoute
 
 
 def routes() -> list[BaseRoute]:
     """Matched in order, so the busiest comes first."""
     return [
-        Route("/mcp/{category}", McpDoor(), methods=["POST"]),
+        Route("/mcp/{category}", McpRoute(), methods=["POST"]),
         Route(
-            "/mcp/{category}", SessionDoor(McpDoor(), CategoryMetadata()), methods=["GET", "DELETE"]
+            "/mcp/{category}",
+            SessionRoute(McpRoute(), CategoryMetadata()),
+            methods=["GET", "DELETE"],
         ),
-        Route("/mcp", CombinedMcp(), methods=["POST"]),
-        Route("/mcp", SessionDoor(CombinedMcp(), CategoryIndex()), methods=["GET", "DELETE"]),
+        Route("/mcp", AggregateMcp(), methods=["POST"]),
+        Route("/mcp", SessionRoute(AggregateMcp(), CategoryIndex()), methods=["GET", "DELETE"]),
         Route("/", RootMcp(), methods=["POST"]),
-        Route("/", SessionDoor(RootMcp(), RootStatus()), methods=["GET", "DELETE"]),
+        Route("/", SessionRoute(RootMcp(), RootStatus()), methods=["GET", "DELETE"]),
         Route("/tools/call", PlainCall(), methods=["POST"]),
         Route("/tools/list", PlainList(), methods=["POST"]),
         Route("/mcp/{category}/tools/call", PlainCall(), methods=["POST"]),
         Route("/mcp/{category}/tools/list", PlainList(), methods=["POST"]),
-        Route("/run", RunDoor(), methods=["POST"]),
+        Route("/run", RunRoute(), methods=["POST"]),
         Route("/run", RunIndex(), methods=["GET"]),
         Route("/health", health.health),
         Route("/ready", health.ready),
@@ -71,7 +73,7 @@ def create_app(
         lifespan=lifespan,
     )
     app.router.redirect_slashes = False
-    return Guard(Shortcut(app, table[0]), never_shared=admin_routes)
+    return Guard(FastPath(app, table[0]), never_shared=admin_routes)
 
 
 async def _no_route(request: Request, failure: Exception) -> JSONResponse:

@@ -30,7 +30,7 @@ class Bodies:
 
     async def read_json(self, exchange: Exchange, agent: str | None, limits: Limits) -> Any:
         most_values = limits.values if agent else limits.values // _KEYLESS_PART
-        body = exchange.body_at_hand(min(_SMALL_BYTES, limits.body_bytes))
+        body = exchange.buffered_body(min(_SMALL_BYTES, limits.body_bytes))
         if body is None:
             if await exchange.read_past(_SMALL_BYTES, limits.body_bytes):
                 body = await self._read_large(exchange, agent, limits, most_values)

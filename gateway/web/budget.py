@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gateway.protocol.errors import Reason, Refusal
 
-_MOST_WAITING = 256  # for each owner; a waiting request holds what its socket has delivered
+_MAX_WAITING = 256  # for each owner; a waiting request holds what its socket has delivered
 
 
 @dataclass(slots=True, eq=False)
@@ -33,7 +33,7 @@ class Budget:
 
     async def take(self, owner: str | None, amount: int, total: int, seconds: float) -> Claim:
         """Wait for room. More than the owner's share counts as all of that share."""
-        if len(self._waiting.get(owner, ())) >= _MOST_WAITING:
+        if len(self._waiting.get(owner, ())) >= _MAX_WAITING:
             raise _no_room()
         claim = Claim(owner, amount, total)
         claim.amount = min(amount, claim.share)

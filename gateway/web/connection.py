@@ -14,12 +14,12 @@ from uvicorn.config import Config
 from uvicorn.protocols.utils import get_local_addr, get_remote_addr, is_ssl
 from uvicorn.server import ServerState
 
-from gateway.protocol.http_head import MOST_HEAD_BYTES
+from gateway.protocol.http_head import MAX_HEAD_BYTES
 from gateway.web import open_files
 from gateway.web.cycle import Cycle, plain_answer
 
-_MOST_UNREAD_BYTES = 64 * 1024  # of a body, before the sender is made to wait
-_MOST_PIPELINED = 100
+_MAX_UNREAD_BYTES = 64 * 1024  # of a body, before the sender is made to wait
+_MAX_PIPELINED = 100
 _HEADER_SECONDS = 10
 _LOOKS = 4  # in that time
 
@@ -88,7 +88,7 @@ class Connection(asyncio.Protocol):
             except httptools.HttpParserError:
                 self._reject("This is not a valid HTTP request.")
                 break
-        if self._loose_bytes > MOST_HEAD_BYTES:
+        if self._loose_bytes > MAX_HEAD_BYTES:
             self._reject("The request's headers are larger than 64 KiB.")
 
     def pause_writing(self) -> None:
@@ -137,7 +137,7 @@ class Connection(asyncio.Protocol):
         self._cycles.append(cycle)
         if len(self._cycles) == 1:
             cycle.start()
-        elif len(self._cycles) > _MOST_PIPELINED:
+        elif len(self._cycles) > _MAX_PIPELINED:
             self.transport.abort()
         else:
             self.adjust_reading()
@@ -147,7 +147,7 @@ class Connection(asyncio.Protocol):
         cycle = self._arriving
         if cycle is not None and not cycle.is_over:
             cycle.add_to_body(piece)
-            if len(cycle.body) > _MOST_UNREAD_BYTES:
+            if len(cycle.body) > _MAX_UNREAD_BYTES:
                 self.adjust_reading()
 
     def on_message_complete(self) -> None:
@@ -164,7 +164,7 @@ class Connection(asyncio.Protocol):
     def adjust_reading(self) -> None:
         """Read on, unless requests or the bytes of a body are waiting to be taken."""
         cycles = self._cycles
-        has_room = not cycles or (len(cycles) == 1 and len(cycles[0].body) <= _MOST_UNREAD_BYTES)
+        has_room = not cycles or (len(cycles) == 1 and len(cycles[0].body) <= _MAX_UNREAD_BYTES)
         if has_room != self._is_reading and not self.transport.is_closing():
             self._is_reading = has_room
             (self.transport.resume_reading if has_room else self.transport.pause_reading)()
@@ -213,7 +213,7 @@ class Connection(asyncio.Protocol):
 
     def _reject(self, problem: str) -> None:
         sound = [cycle for cycle in self._cycles if cycle is not self._arriving]
-        if sound and self._loose_bytes <= MOST_HEAD_BYTES:
+        if sound and self._loose_bytes <= MAX_HEAD_BYTES:
             sound[-1].keep_alive = False  # they are answered, and nothing after them
             return
         is_due = not sound and not (self._arriving and self._arriving.has_begun)

@@ -7,12 +7,12 @@ from contextlib import suppress
 from starlette.types import Receive, Scope, Send
 
 from gateway import background, jsontext
+from gateway.core.context import LoggedCalls
 from gateway.deadlines import Deadline
 from gateway.jsontext import JsonObject
 from gateway.protocol import sse
 from gateway.protocol.envelope import SKIM_BYTES
 from gateway.protocol.errors import Reason, Refusal
-from gateway.services.visit import Receipts
 from gateway.web.cycle import WHOLE_BODY
 
 Headers = list[tuple[bytes, bytes]]
@@ -22,7 +22,7 @@ _SKIM_SECONDS = 1
 _BODY_SECONDS = 10
 _BYTES_PER_SECOND = 64 * 1024
 _KEEP_ALIVE_SECONDS = 15
-_MOST_CALL_IDS = 100  # proxies refuse an answer whose headers pass 4 KiB
+_MAX_CALL_IDS = 100  # proxies refuse an answer whose headers pass 4 KiB
 _STATUS_HEADERS = {401: (b"www-authenticate", b"Bearer"), 408: (b"connection", b"close")}
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -44,7 +44,7 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.headers: Mapping[str, str] = scope["gateway.headers"]
-        self.receipts = Receipts()
+        self.logged = LoggedCalls()
         self.at_finish: list[Callable[[], None]] = []
         self._receive = receive
         self._send = send
@@ -55,7 +55,7 @@ class Exchange:
         declared = self.headers.get("content-length", "")
         return int(declared.lstrip("0")[:20] or 0) if declared.isdecimal() else None
 
-    def body_at_hand(self, most: int) -> bytes | None:
+    def buffered_body(self, most: int) -> bytes | None:
         """The body, if the server has all of it already and it needs no closer look."""
         body: bytes | None = self.scope.get(WHOLE_BODY)
         if body is None or len(body) > most or "content-encoding" in self.headers:
@@ -127,7 +127,7 @@ class Exchange:
             self._keep_alive.cancel()
             await self._end_with(b"" if body is None else sse.frame(body))
             return
-        encoded, headers = b"", self._with_receipts(headers or [])
+        encoded, headers = b"", self._with_call_ids(headers or [])
         if body is not None:
             encoded = jsontext.encode(body)
             headers.append((b"content-type", b"application/json"))
@@ -167,7 +167,7 @@ class Exchange:
     async def open_stream(self) -> None:
         if self._keep_alive is None:
             self._keep_alive = background.spawn(self._keep_stream_alive(), "stream keep-alive")
-            headers = self._with_receipts([*_STREAM_HEADERS])
+            headers = self._with_call_ids([*_STREAM_HEADERS])
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def send(self, message: JsonObject) -> None:
@@ -188,11 +188,11 @@ class Exchange:
         with suppress(OSError):  # how a server may report a client that has left
             await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
 
-    def _with_receipts(self, headers: Headers) -> Headers:
-        if self.receipts.call_ids:
-            named = self.receipts.call_ids[:_MOST_CALL_IDS]
+    def _with_call_ids(self, headers: Headers) -> Headers:
+        if self.logged.call_ids:
+            named = self.logged.call_ids[:_MAX_CALL_IDS]
             headers.append((b"x-call-id", ",".join(named).encode()))
-        if self.receipts.pending:
+        if self.logged.pending:
             headers.append((b"x-call-logged", b"pending"))
         return headers
 

@@ -11,14 +11,14 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from gateway.backends.runs.messages import failure
 from gateway.config import environment
 from gateway.config.models import Http
+from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject
 from gateway.protocol.envelope import RequestId, error_message, id_of, skim
 from gateway.protocol.errors import Reason, Refusal, quoted
-from gateway.runs.messages import failure
 from gateway.runtime import Runtime
-from gateway.services.visit import Visit
 from gateway.web import plain
 from gateway.web.callers import address_of, parse_address, without_port
 from gateway.web.exchange import Exchange
@@ -84,14 +84,14 @@ class Guard:
 
 async def _refuse(exchange: Exchange, problem: str) -> None:
     runtime: Runtime = exchange.scope["state"]["runtime"]
-    visit = Visit(
+    context = RequestContext(
         "http",
         None,
         address=address_of(exchange.scope, runtime.settings.http.trusted_proxies),
-        receipts=exchange.receipts,
+        logged=exchange.logged,
         client=exchange.headers.get("user-agent"),
     )
-    await runtime.pipeline.refuse(visit, Refusal(Reason.FOREIGN_SITE, problem))
+    await runtime.pipeline.refuse(context, Refusal(Reason.FOREIGN_SITE, problem))
     request_id = id_of(skim(await exchange.start_of_body()))
     await exchange.respond(403, turned_away(exchange.scope, 403, problem, request_id))
 

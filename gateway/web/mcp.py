@@ -2,16 +2,16 @@
 
 from starlette.types import Scope
 
-from gateway.dispatch.endpoint import CategoryEndpoint, Endpoint
+from gateway.core.context import RequestContext
 from gateway.jsontext import as_object
 from gateway.protocol import revisions
 from gateway.runtime import Runtime
-from gateway.services.visit import Visit
-from gateway.web.door import Door, read_json
+from gateway.server.endpoint import CategoryEndpoint, Endpoint
 from gateway.web.exchange import Exchange, Headers
+from gateway.web.route import AuthenticatedRoute, read_json
 
 
-class McpDoor(Door):
+class McpRoute(AuthenticatedRoute):
     """POST /mcp/<category>"""
 
     entrance = "mcp"
@@ -19,19 +19,21 @@ class McpDoor(Door):
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
         return str(scope["path_params"]["category"])
 
-    def endpoint(self, runtime: Runtime, visit: Visit) -> Endpoint:
-        return CategoryEndpoint(runtime.pipeline, visit.category or "")
+    def endpoint(self, runtime: Runtime, context: RequestContext) -> Endpoint:
+        return CategoryEndpoint(runtime.pipeline, context.category or "")
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
-        payload = await read_json(runtime, exchange, visit)
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+        payload = await read_json(runtime, exchange, context)
         token = exchange.headers.get("mcp-session-id")
-        is_stateless = visit.revision == revisions.MODERN
+        is_stateless = context.revision == revisions.MODERN
         if token and not is_stateless and as_object(payload).get("method") != "initialize":
-            visit.session = runtime.sessions.resume(visit, token)
-        visit.channel = exchange
-        answered = await runtime.dispatcher.dispatch(visit, self.endpoint(runtime, visit), payload)
+            context.session = runtime.sessions.resume(context, token)
+        context.channel = exchange
+        answered = await runtime.dispatcher.dispatch(
+            context, self.endpoint(runtime, context), payload
+        )
         headers: Headers = []
         if answered.session is not None:
-            token = runtime.sessions.token_for(visit, answered.session)
+            token = runtime.sessions.token_for(context, answered.session)
             headers.append((b"mcp-session-id", token.encode()))
         await exchange.respond(answered.status, answered.body, headers, answered.retry_after)

@@ -5,40 +5,40 @@ import asyncio
 from starlette.requests import Request
 
 from gateway import background
-from gateway.dispatch.dispatcher import server_info
+from gateway.core.backend import Backend, Tool, ToolFailure
+from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject
 from gateway.protocol import revisions
 from gateway.protocol.errors import Reason, Refusal, RemoteError, quoted
 from gateway.runtime import Runtime
-from gateway.services.service import Service, Tool, ToolFailure
-from gateway.services.visit import Visit
+from gateway.server.dispatcher import server_info
 from gateway.web.callers import public_url
-from gateway.web.door import Door
 from gateway.web.exchange import Exchange
+from gateway.web.route import AuthenticatedRoute
 
 _PAGE_SECONDS = 10
 _INDEX_SECONDS = 3
 
 
-class CategoryMetadata(Door):
+class CategoryMetadata(AuthenticatedRoute):
     """GET /mcp/<category>"""
 
     entrance = "metadata"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         name = exchange.scope["path_params"]["category"]
-        service = runtime.catalog.services.get(name)
-        if service is not None and not service.listed and visit.identity.agent is not None:
-            runtime.pipeline.admission.enter(visit, name)
-        elif service is None or not service.listed:
+        backend = runtime.catalog.backends.get(name)
+        if backend is not None and not backend.listed and context.principal.agent is not None:
+            runtime.pipeline.admission.enter(context, name)
+        elif backend is None or not backend.listed:
             raise Refusal(Reason.UNKNOWN_CATEGORY, f"Unknown MCP category: {quoted(name)}")
         tools = [
             {
                 "name": tool.name,
                 "description": tool.definition.get("description", ""),
-                "access": "public" if service.public and not tool.private else "private",
+                "access": "public" if backend.public and not tool.private else "private",
             }
-            for tool in await _tools_of(service, _PAGE_SECONDS)
+            for tool in await _tools_of(backend, _PAGE_SECONDS)
         ]
         server = {
             "protocolVersion": revisions.OLDEST,
@@ -48,33 +48,33 @@ class CategoryMetadata(Door):
         await exchange.respond(200, {"server": server, "tools_count": len(tools), "tools": tools})
 
 
-class CategoryIndex(Door):
+class CategoryIndex(AuthenticatedRoute):
     """GET /mcp"""
 
     entrance = "metadata"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         base = public_url(Request(exchange.scope)) + exchange.scope.get("root_path", "")
-        listed = [service for service in runtime.catalog.services.values() if service.listed]
-        entries = await asyncio.gather(*(_entry(service, base) for service in listed))
+        listed = [backend for backend in runtime.catalog.backends.values() if backend.listed]
+        entries = await asyncio.gather(*(_entry(backend, base) for backend in listed))
         await exchange.respond(200, {"categories": entries})
 
 
-async def _entry(service: Service, base: str) -> JsonObject:
-    tools = await _tools_of(service, _INDEX_SECONDS)
+async def _entry(backend: Backend, base: str) -> JsonObject:
+    tools = await _tools_of(backend, _INDEX_SECONDS)
     return {
-        "name": service.name,
-        "description": service.description,
-        "public": service.public,
+        "name": backend.name,
+        "description": backend.description,
+        "public": backend.public,
         "tools_count": len(tools),
-        "url": f"{base}/mcp/{service.name}",
+        "url": f"{base}/mcp/{backend.name}",
     }
 
 
-async def _tools_of(service: Service, seconds: float) -> list[Tool]:
+async def _tools_of(backend: Backend, seconds: float) -> list[Tool]:
     """An upstream that is down or slow is shown as it was last seen."""
     try:
-        tools = await background.join(background.share(service.tools(None), "metadata"), seconds)
+        tools = await background.join(background.share(backend.tools(None), "metadata"), seconds)
     except (ToolFailure, RemoteError, Refusal, TimeoutError):
-        tools = await service.known_tools() or {}
+        tools = await backend.known_tools() or {}
     return list(tools.values())

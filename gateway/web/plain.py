@@ -4,23 +4,23 @@ from typing import Any
 
 from starlette.types import Scope
 
-from gateway.dispatch.endpoint import CategoryEndpoint
+from gateway.backends.python.backend import PythonBackend
+from gateway.core import results
+from gateway.core.backend import ToolFailure
+from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject, as_object
 from gateway.locales import Locale
 from gateway.protocol.errors import INVALID_PARAMS, Reason, Refusal, RemoteError, quoted
 from gateway.runtime import Runtime
-from gateway.services import results
-from gateway.services.python_service import PythonService
-from gateway.services.service import ToolFailure
-from gateway.services.visit import Visit
-from gateway.web.door import Door, read_json
+from gateway.server.endpoint import CategoryEndpoint
 from gateway.web.exchange import Exchange
+from gateway.web.route import AuthenticatedRoute, read_json
 
 # Where a caller is told something other than the outcome that is logged.
 _CODES = {Reason.UNAUTHENTICATED: "not_permitted", Reason.INVALID_PARAMS: "invalid_arguments"}
 
 
-class PlainDoor(Door):
+class PlainRoute(AuthenticatedRoute):
     entrance = "plain"
     method: str
 
@@ -28,45 +28,50 @@ class PlainDoor(Door):
         return str(scope["path_params"].get("category", runtime.settings.default_category))
 
     async def refuse(
-        self, runtime: Runtime, exchange: Exchange, visit: Visit, refusal: Refusal, payload: Any
+        self,
+        runtime: Runtime,
+        exchange: Exchange,
+        context: RequestContext,
+        refusal: Refusal,
+        payload: Any,
     ) -> None:
         params, reason = as_object(payload), refusal.reason
-        await runtime.pipeline.refuse(visit, refusal, self.method, params)
+        await runtime.pipeline.refuse(context, refusal, self.method, params)
         name = params.get("name")
         tool = quoted(name) if isinstance(name, str) else ""
-        body = refused(_CODES.get(reason, reason.outcome), refusal.message, tool, visit.locale)
+        body = refused(_CODES.get(reason, reason.outcome), refusal.message, tool, context.locale)
         await exchange.respond(reason.plain_status, body, retry_after=refusal.retry_after)
 
 
-class PlainList(PlainDoor):
+class PlainList(PlainRoute):
     """POST /tools/list"""
 
     method = "tools/list"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
-        visit.revision = None
-        endpoint = CategoryEndpoint(runtime.pipeline, visit.category or "")
-        await exchange.respond(200, await endpoint.list_tools(visit))
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+        context.revision = None
+        endpoint = CategoryEndpoint(runtime.pipeline, context.category or "")
+        await exchange.respond(200, await endpoint.list_tools(context))
 
 
-class PlainCall(PlainDoor):
+class PlainCall(PlainRoute):
     """POST /tools/call"""
 
     method = "tools/call"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
-        visit.revision = None  # whatever a header says, this caller is no MCP client
-        params, category = await read_json(runtime, exchange, visit), visit.category or ""
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+        context.revision = None  # whatever a header says, this caller is no MCP client
+        params, category = await read_json(runtime, exchange, context), context.category or ""
         if not isinstance(as_object(params).get("name"), str):
             message = 'Send an object with the tool\'s "name" and its "arguments".'
             raise Refusal(Reason.INVALID_PARAMS, message)
-        service = runtime.pipeline.admission.enter(visit, category)
+        backend = runtime.pipeline.admission.enter(context, category)
         try:
-            answer = await runtime.pipeline.call_tool(visit, category, params)
+            answer = await runtime.pipeline.call_tool(context, category, params)
         except RemoteError as remote:
             await exchange.respond(*upstream_error(params["name"], remote))
             return
-        is_own = isinstance(service, PythonService)
+        is_own = isinstance(backend, PythonBackend)
         body = _own(answer.result) if is_own else answer.result
         await exchange.respond(422 if answer.outcome == "invalid_arguments" else 200, body)
 

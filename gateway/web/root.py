@@ -2,28 +2,28 @@
 
 from starlette.types import Scope
 
-from gateway.dispatch.endpoint import CategoryEndpoint, Endpoint
+from gateway.core.context import RequestContext
 from gateway.runtime import Runtime
-from gateway.services.visit import Visit
-from gateway.web.door import Door
+from gateway.server.endpoint import CategoryEndpoint, Endpoint
 from gateway.web.exchange import Exchange
-from gateway.web.mcp import McpDoor
+from gateway.web.mcp import McpRoute
+from gateway.web.route import AuthenticatedRoute
 
 
-class RootStatus(Door):
+class RootStatus(AuthenticatedRoute):
     """GET /"""
 
     entrance = "metadata"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         await exchange.respond(200, {"status": "ok", "server": runtime.settings.name})
 
 
-class RootMcp(McpDoor):
+class RootMcp(McpRoute):
     """POST /"""
 
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
         return runtime.settings.default_category
 
-    def endpoint(self, runtime: Runtime, visit: Visit) -> Endpoint:
-        return CategoryEndpoint(runtime.pipeline, visit.category or "", runtime.settings.name)
+    def endpoint(self, runtime: Runtime, context: RequestContext) -> Endpoint:
+        return CategoryEndpoint(runtime.pipeline, context.category or "", runtime.settings.name)

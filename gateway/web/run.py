@@ -4,50 +4,55 @@ from typing import Any
 
 from starlette.types import Scope
 
+from gateway.backends.runs import messages
+from gateway.backends.runs.backend import RUN
+from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import Reason, Refusal, quoted
-from gateway.runs import messages
-from gateway.runs.service import RUN
 from gateway.runtime import Runtime
-from gateway.services.visit import Visit
-from gateway.web.door import Door, read_json
 from gateway.web.exchange import Exchange
+from gateway.web.route import AuthenticatedRoute, read_json
 
 _EXAMPLE = '{"context": {"triggered_by": "me", "agent_name": "ceo_agent", "payload": {}}}'
 
 
-class _FourFieldDoor(Door):
+class _RunRouteBase(AuthenticatedRoute):
     entrance = RUN
 
     async def refuse(
-        self, runtime: Runtime, exchange: Exchange, visit: Visit, refusal: Refusal, payload: Any
+        self,
+        runtime: Runtime,
+        exchange: Exchange,
+        context: RequestContext,
+        refusal: Refusal,
+        payload: Any,
     ) -> None:
-        await runtime.pipeline.refuse(visit, refusal, "tools/call", _as_call(payload))
+        await runtime.pipeline.refuse(context, refusal, "tools/call", _as_call(payload))
         reason = refusal.reason
         body = messages.failure(reason.outcome, _in_words_of_runs(refusal, payload))
         status = 422 if reason.plain_status == 400 else reason.plain_status
         await exchange.respond(status, body, retry_after=refusal.retry_after)
 
 
-class RunDoor(_FourFieldDoor):
+class RunRoute(_RunRouteBase):
     """POST /run"""
 
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
         return RUN
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
-        body = await read_json(runtime, exchange, visit)
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+        body = await read_json(runtime, exchange, context)
         if messages.agent_name_in(body) is None:
             raise messages.invalid_request(f"'context.agent_name' must be a string: {_EXAMPLE}")
-        answer = (await runtime.pipeline.call_tool(visit, RUN, _as_call(body))).result
-        is_repeat = "run_id" in answer and answer["run_id"] not in visit.receipts.call_ids
+        answer = (await runtime.pipeline.call_tool(context, RUN, _as_call(body))).result
+        is_repeat = "run_id" in answer and answer["run_id"] not in context.logged.call_ids
         await exchange.respond(200, answer, [(b"idempotent-replayed", b"true")] * is_repeat)
 
 
-class RunIndex(_FourFieldDoor):
+class RunIndex(_RunRouteBase):
     """GET /run"""
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         agents = await runtime.catalog.runs.tools(None)
         await exchange.respond(200, {"agents": [agent.definition for agent in agents.values()]})
 

@@ -2,20 +2,20 @@
 
 from starlette.types import Receive, Scope, Send
 
+from gateway.core.context import RequestContext
 from gateway.protocol import envelope, revisions
 from gateway.runtime import Runtime
-from gateway.services.visit import Visit
-from gateway.web.door import Door
 from gateway.web.exchange import Exchange
-from gateway.web.mcp import McpDoor
+from gateway.web.mcp import McpRoute
+from gateway.web.route import AuthenticatedRoute
 
 
-class SessionDoor(Door):
+class SessionRoute(AuthenticatedRoute):
     """Stands beside an MCP door. A GET that wants no stream goes to `page`."""
 
     entrance = "mcp"
 
-    def __init__(self, mcp: McpDoor, page: Door) -> None:
+    def __init__(self, mcp: McpRoute, page: AuthenticatedRoute) -> None:
         self._mcp = mcp
         self._page = page
 
@@ -32,22 +32,24 @@ class SessionDoor(Door):
         else:
             await _only_post(Exchange(scope, receive, send))
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, visit: Visit) -> None:
-        session = visit.session = runtime.sessions.resume(visit, exchange.headers["mcp-session-id"])
-        endpoint = self._mcp.endpoint(runtime, visit)
-        services = endpoint.services(visit)
+    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+        session = context.session = runtime.sessions.resume(
+            context, exchange.headers["mcp-session-id"]
+        )
+        endpoint = self._mcp.endpoint(runtime, context)
+        backends = endpoint.backends(context)
         if exchange.scope["method"] == "DELETE":
             runtime.sessions.end(session)
-            await runtime.dispatcher.standing.end_session(visit, session)
-            for service in services:
-                service.end_session(session.id)
-            if any(service.speaks_unasked for service in services):
+            await runtime.dispatcher.standing.end_session(context, session)
+            for backend in backends:
+                backend.end_session(session.id)
+            if any(backend.sends_notifications for backend in backends):
                 await runtime.dispatcher.streams.end_session(session)
             await exchange.respond(204, None)
-        elif any(service.speaks_unasked for service in services):
-            visit.channel = exchange
-            runtime.dispatcher.resume_session(visit)
-            await runtime.dispatcher.streams.serve_session(visit, endpoint, exchange.open_stream)
+        elif any(backend.sends_notifications for backend in backends):
+            context.channel = exchange
+            runtime.dispatcher.resume_session(context)
+            await runtime.dispatcher.streams.serve_session(context, endpoint, exchange.open_stream)
             await exchange.respond(200, None)
         else:
             await _only_post(exchange)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import jsonschema
 import pytest
 
-from gateway.access.agents import create_agent
+from gateway.auth.agents import create_agent
 from tests.support import UNLIMITED, eventually
 
 PUBLIC = ["list_events", "get_event", "list_proposals", "get_proposal", "create_proposal"]

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from gateway.access.admin_passes import create_link
-from gateway.access.grants import add_grant
-from gateway.access.identity import Grant
-from gateway.access.patterns import parse_pattern
+from gateway.auth.admin_sessions import create_link
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Grant
+from gateway.policy.grants import add_grant
 from tests.support.admins import MARKUP, new_admin
 from tests.support.browser import CHROMIUM, chromium, sign_in
 from tests.support.workshop import WORKSHOP, echo, post_call, row_of

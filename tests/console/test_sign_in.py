@@ -7,9 +7,9 @@ import httpx2
 import pytest
 from sqlalchemy import update
 
-from gateway.access import tokens
-from gateway.access.admin_passes import create_link
-from gateway.access.admins import create_admin, revoke_admin
+from gateway.auth import tokens
+from gateway.auth.admin_sessions import create_link
+from gateway.auth.admins import create_admin, revoke_admin
 from gateway.clock import utc_now
 from gateway.storage.tables import admin_passes
 from tests.support.admins import PAGE, bearer, new_admin, signed_in

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from gateway.access.limits import set_limit
+from gateway.limits.store import set_limit
 from tests.faults.servers import nginx, pgbouncer
 from tests.support import Gateway
 from tests.support.postgres import Postgres

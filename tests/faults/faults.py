@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from gateway.access.keys import revoke_key
+from gateway.auth.keys import revoke_key
 from tests.faults.record import Span
 from tests.faults.servers import frozen
 from tests.support import eventually, scripted

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gateway.access.admins import revoke_admin
-from gateway.calls.counts import OTHER, CallCounts
+from gateway.audit.counts import OTHER, CallCounts
+from gateway.auth.admins import revoke_admin
 from tests.support import UNLIMITED, eventually
 from tests.support.admins import bearer, new_admin
 from tests.support.metrics import scrape

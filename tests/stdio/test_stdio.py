@@ -11,8 +11,8 @@ import psutil
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
-from gateway.access.keys import revoke_key
-from gateway.stdio.server import MOST_RUNNING
+from gateway.auth.keys import revoke_key
+from gateway.stdio.server import MAX_RUNNING
 from tests.support import MODERN, REVISIONS
 from tests.support.messages import build_request
 
@@ -140,16 +140,16 @@ def test_only_the_protocol_has_the_streams(gateway, stdio):
 def test_requests_run_together_up_to_a_bound_and_can_be_cancelled(gateway, stdio):
     agent = gateway.agent()
     child = stdio("unruly", agent.key)
-    child.send(*(call("wait", number) for number in range(MOST_RUNNING + 1)))
-    begun = {child.receive()["params"]["progressToken"] for _ in range(MOST_RUNNING)}
-    assert begun == set(range(MOST_RUNNING))
+    child.send(*(call("wait", number) for number in range(MAX_RUNNING + 1)))
+    begun = {child.receive()["params"]["progressToken"] for _ in range(MAX_RUNNING)}
+    assert begun == set(range(MAX_RUNNING))
     # This is answered as it is read, so the last request would have begun by now if it could.
     assert "result" in child.ask(request("initialize", {}, "hello"))
     child.send(cancel("2"), cancel(True), cancel(0))
-    assert child.receive()["params"]["progressToken"] == MOST_RUNNING
+    assert child.receive()["params"]["progressToken"] == MAX_RUNNING
     child.send(cancel(3), call("release", "release"))
     answered = {answer["id"] for answer in child.finish()}
-    assert answered == {*range(MOST_RUNNING + 1), "release"} - {0, 3}
+    assert answered == {*range(MAX_RUNNING + 1), "release"} - {0, 3}
     assert log_of(gateway, agent, "outcome").count(("cancelled",)) == 2
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select
 
-from gateway.catalog.python_categories import all_category_tables
+from gateway.backends.python.loader import all_category_tables
 from gateway.config import Settings
 from gateway.storage import tables
 from gateway.version import __version__

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import select
 
-from gateway.catalog.python_categories import all_category_tables
+from gateway.backends.python.loader import all_category_tables
 from gateway.config import Settings
 from gateway.storage import tables
 from gateway.storage.migrate import VERSION_TABLE

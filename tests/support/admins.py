@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from gateway.access.admins import create_admin
+from gateway.auth.admins import create_admin
 
 PAGE = {"accept": "text/html"}
 MARKUP = "\"'></textarea></pre><img id=injected src=x onerror=alert(1)>"

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.access import approvals
-from gateway.access.grants import insert_grant
-from gateway.access.identity import Grant
-from gateway.access.limits import set_limit
-from gateway.access.patterns import parse_pattern
+from gateway.approvals import decisions as approvals
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Grant
+from gateway.limits.store import set_limit
+from gateway.policy.grants import insert_grant
 from tests.support.system import eventually
 
 

@@ -22,9 +22,9 @@ PRELOADED = (
     "categories.office",
     "gateway.cli.main",
     "gateway.cli.serve",
-    "gateway.upstreams.child",
-    "gateway.upstreams.service",
-    "gateway.upstreams.http.streamable",
+    "gateway.backends.mcp.transports.stdio",
+    "gateway.backends.mcp.backend",
+    "gateway.backends.mcp.transports.streamable_http",
     "sqlalchemy.dialects.sqlite.aiosqlite",
 )
 

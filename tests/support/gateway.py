@@ -177,7 +177,7 @@ class Gateway:
 
     def agent(self, *patterns, name=None):
         """A new agent that is allowed these patterns."""
-        from gateway.access.agents import create_agent
+        from gateway.auth.agents import create_agent
 
         name = name or f"agent-{secrets.token_hex(4)}"
         issued = self.with_database(lambda db: create_agent(db, name, patterns, actor="test"))

@@ -2,10 +2,10 @@
 
 from hypothesis import strategies as st
 
-from gateway.access.changes import changing_access
-from gateway.access.grants import insert_grant
-from gateway.access.identity import Grant
-from gateway.access.patterns import parse_pattern
+from gateway.audit.changes import changing_access
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Grant
+from gateway.policy.grants import insert_grant
 from gateway.storage import tables
 
 EFFECTS = {"!": "deny", "?": "approval"}

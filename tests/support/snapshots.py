@@ -9,13 +9,13 @@ from pathlib import Path
 
 import asyncpg
 
-from gateway.calls.usage.fold import fold
-from gateway.dispatch.combined.links import Links
-from gateway.pipeline.continuations import Continuations
-from gateway.services.visit import Visit
+from gateway.audit.usage.fold import fold
+from gateway.backends.mcp.tasks import TaskOwners
+from gateway.core.context import RequestContext
+from gateway.pipeline.request_state import RequestStates
+from gateway.server.aggregate.resource_links import ResourceLinks
 from gateway.signing import Signer
 from gateway.storage.mailbox import Mailbox
-from gateway.upstreams.tasks import TaskOwners
 from gateway.version import __version__
 from tests.support.gateway import Agent, Gateway
 from tests.support.postgres import Postgres, find_binaries, fresh_database
@@ -123,12 +123,12 @@ def _use_everything(gateway):
 
 async def _leave_passing_rows(database):
     """Those that a server keeps only for a while, through the code that it writes them with."""
-    visit = Visit("mcp", "remote")
+    context = RequestContext("mcp", "remote")
     await fold(database)
     await Mailbox(database).post("nobody", {"text": "hello"})
-    await Links(database).note(visit, "remote", ["file:///notes"])
-    await TaskOwners("remote", database).note(visit, {"task": {"taskId": "first"}})
-    await Continuations(Signer(await database.signing_secret()), database).spend("first")
+    await ResourceLinks(database).note(context, "remote", ["file:///notes"])
+    await TaskOwners("remote", database).note(context, {"task": {"taskId": "first"}})
+    await RequestStates(Signer(await database.signing_secret()), database).spend("first")
 
 
 def _dump_sqlite(path):

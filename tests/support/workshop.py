@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from gateway.calls.search import CallFilter, get_call, list_calls
+from gateway.audit.search import CallFilter, get_call, list_calls
 from tests.support.messages import build_request
 from tests.support.system import ROOT
 

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from gateway.access.tokens import AGENT_KEY_PREFIX, new_token
+from gateway.auth.tokens import AGENT_KEY_PREFIX, new_token
 from tests.support import MODERN, UNLIMITED
 from tests.support.workshop import WORKSHOP, message, post_call
 

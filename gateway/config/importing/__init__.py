@@ -15,7 +15,7 @@ from gateway.config.importing.entries import Upstream, convert
 from gateway.config.importing.file import editing, replace_file, with_upstream
 from gateway.config.importing.variables import Skip
 from gateway.config.load import parse_toml, read_text, settings_from
-from gateway.config.models import LONGEST_CATEGORY_NAME
+from gateway.config.models import MAX_CATEGORY_NAME_LENGTH
 from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject, as_object
 
@@ -109,7 +109,7 @@ def _names_for(server: ClientServer) -> Iterator[str]:
     name = _valid_name(server.name) or "server"
     yield name
     for number in itertools.count(2):
-        yield f"{name[: LONGEST_CATEGORY_NAME - len(str(number)) - 1].rstrip('-_')}-{number}"
+        yield f"{name[: MAX_CATEGORY_NAME_LENGTH - len(str(number)) - 1].rstrip('-_')}-{number}"
 
 
 def _valid_name(name: str) -> str:
@@ -117,4 +117,4 @@ def _valid_name(name: str) -> str:
     joined = re.sub(
         r"[^A-Za-z0-9]+", lambda gap: gap[0] if re.fullmatch("_|-+", gap[0]) else "-", plain
     )
-    return joined.strip("-_")[:LONGEST_CATEGORY_NAME].rstrip("-_")
+    return joined.strip("-_")[:MAX_CATEGORY_NAME_LENGTH].rstrip("-_")

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.access import agents, keys
-from gateway.access.agents import AgentDetails, StoredAgent
-from gateway.access.identity import Grant
-from gateway.access.keys import IssuedKey, StoredKey
-from gateway.access.patterns import parse_pattern
-from gateway.catalog.advice import grant_warnings
+from gateway.admin.grant_warnings import grant_warnings
+from gateway.auth import agents, keys
+from gateway.auth.agents import AgentDetails, StoredAgent
+from gateway.auth.keys import IssuedKey, StoredKey
 from gateway.clock import parse_duration
 from gateway.console.api.operation import Context, Cursor, Duration, Given, Page, Paged, Word
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Grant
 
 
 class AgentsWanted(Paged):

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gateway.access import approvals
-from gateway.access.approvals import Approval
+from gateway.approvals import decisions as approvals
+from gateway.approvals.decisions import Approval
 from gateway.console.api.operation import Context, Cursor, OneById, Page, Paged, Word
 
 

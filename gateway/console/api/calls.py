@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal, TypedDict, cast
 
-from gateway.calls import export, search
+from gateway.audit import export, search
+from gateway.backends.runs import search as runs
 from gateway.console.api.operation import (
     Context,
     Cursor,
@@ -16,7 +17,6 @@ from gateway.console.api.operation import (
     Word,
     ago,
 )
-from gateway.runs import search as runs
 
 MEDIA_TYPES = {"jsonl": "application/x-ndjson", "json": "application/json", "csv": "text/csv"}
 

@@ -13,7 +13,7 @@ from gateway.console.api.operation import Context, Download, Given, Operation
 from gateway.errors import Conflict, NotFound, OperatorError, did_you_mean
 from gateway.jsontext import JsonObject
 
-_MOST_BODY_BYTES = 256 * 1024
+_MAX_BODY_BYTES = 256 * 1024
 _NESTING = 8
 _CHUNK_CHARACTERS = 64 * 1024
 
@@ -63,8 +63,8 @@ class Endpoint:
 
 
 def _fields_in_body(body: bytes) -> JsonObject:
-    if len(body) > _MOST_BODY_BYTES:
-        raise HTTPException(413, f"The body is larger than {_MOST_BODY_BYTES} bytes.")
+    if len(body) > _MAX_BODY_BYTES:
+        raise HTTPException(413, f"The body is larger than {_MAX_BODY_BYTES} bytes.")
     try:
         fields = jsontext.decode(body or b"{}", _NESTING)
     except jsontext.NotJson as problem:

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.access import grants
-from gateway.access.grants import StoredGrant
-from gateway.access.identity import Effect, Grant
-from gateway.access.patterns import parse_pattern
-from gateway.access.rules import check_rule
-from gateway.catalog.advice import grant_warnings
+from gateway.admin.dry_run import DryRun, dry_run_add, dry_run_remove
+from gateway.admin.grant_warnings import grant_warnings
 from gateway.console.api.operation import Context, Given, Page, PagedByNumber, Word
-from gateway.oversight.dry_run import DryRun, dry_run_add, dry_run_remove
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Effect, Grant
+from gateway.policy import grants
+from gateway.policy.grants import StoredGrant
+from gateway.policy.rules import check_rule
 
 Rule = Annotated[str, Meta(description="A CEL rule over args, agent and now.")]
 

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.access import limits
-from gateway.access.limits import StoredLimit
-from gateway.catalog.advice import limit_warnings
+from gateway.admin.grant_warnings import limit_warnings
 from gateway.console.api.operation import Context, Given, Page, PagedByNumber, Word
+from gateway.limits import store as limits
+from gateway.limits.store import StoredLimit
 
 
 class NewLimit(Given):

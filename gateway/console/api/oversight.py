@@ -4,8 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gateway.access import changes
-from gateway.access.changes import Change
+from gateway.admin import replay, review
+from gateway.admin.explain import Explanation, explain, read_arguments
+from gateway.audit import changes
+from gateway.audit.changes import Change
 from gateway.console.api.operation import (
     Context,
     Duration,
@@ -17,8 +19,6 @@ from gateway.console.api.operation import (
     ago,
 )
 from gateway.errors import Conflict
-from gateway.oversight import replay, review
-from gateway.oversight.explain import Explanation, explain, read_arguments
 
 
 class Question(Given):

@@ -6,11 +6,11 @@ from typing import Annotated, Literal, TypedDict, cast
 
 from msgspec import Meta, Struct
 
+from gateway.admin.upstreams import last_seen
+from gateway.backends.mcp.pins.review import Difference, accept_differences, read_differences
 from gateway.config.upstream import UpstreamSection
 from gateway.console.api.operation import Context, Cursor, Given, Page, Paged, Word
 from gateway.errors import NotFound, did_you_mean
-from gateway.upstreams.pins.review import Difference, accept_differences, read_differences
-from gateway.upstreams.survey import last_seen
 
 
 class UpstreamsWanted(Paged):

@@ -7,18 +7,20 @@ from urllib.parse import quote
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.access import grants, keys, limits
-from gateway.access.agents import set_enabled, show_agent
-from gateway.access.identity import PERIOD_SECONDS, Effect, Grant
-from gateway.access.patterns import parse_pattern
-from gateway.access.rules import check_rule
-from gateway.calls.search import CallFilter, list_calls
-from gateway.catalog import snippets
-from gateway.catalog.advice import grant_warnings, limit_warnings
+from gateway.admin import snippets
+from gateway.admin.grant_warnings import grant_warnings, limit_warnings
+from gateway.admin.review import review_agent
+from gateway.audit.search import CallFilter, list_calls
+from gateway.auth import keys
+from gateway.auth.agents import set_enabled, show_agent
 from gateway.clock import parse_duration, utc_now
 from gateway.console.pages.page import Handler, Page, get, post
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import PERIOD_SECONDS, Effect, Grant
 from gateway.errors import NotFound, OperatorError
-from gateway.oversight.review import review_agent
+from gateway.limits import store as limits
+from gateway.policy import grants
+from gateway.policy.rules import check_rule
 from gateway.web.callers import public_url
 
 _RECENT_CALLS = 8

@@ -5,16 +5,16 @@ from operator import attrgetter
 
 from starlette.responses import Response
 
-from gateway.access.agents import StoredAgent, create_agent, list_agents
-from gateway.access.decision import decide
-from gateway.access.grants import grants_by_agent
-from gateway.access.identity import Grant
-from gateway.access.patterns import parse_pattern
-from gateway.catalog.advice import grant_warnings
+from gateway.admin.grant_warnings import grant_warnings
+from gateway.auth.agents import StoredAgent, create_agent, list_agents
 from gateway.console.pages.agent import show_key
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
+from gateway.core.backend import Backend, Tool
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Grant
 from gateway.errors import OperatorError
-from gateway.services.service import Service, Tool
+from gateway.policy.decision import decide
+from gateway.policy.grants import grants_by_agent
 
 
 async def agents(page: Page) -> Response:
@@ -25,18 +25,18 @@ async def agents(page: Page) -> Response:
 
 async def matrix(page: Page) -> Response:
     found, grants = await _page_of_agents(page)
-    services = page.catalog.grantable
-    tools = {name: await service.known_tools() for name, service in services.items()}
+    backends = page.catalog.grantable
+    tools = {name: await backend.known_tools() for name, backend in backends.items()}
     cells = {
-        agent: [_reach(held, service, tools[name]) for name, service in services.items()]
+        agent: [_reach(held, backend, tools[name]) for name, backend in backends.items()]
         for agent, held in grants.items()
     }
     paged = page.paged(found, "after", attrgetter("agent"))
-    return await page.show("matrix.html", categories=list(services), cells=cells, **paged)
+    return await page.show("matrix.html", categories=list(backends), cells=cells, **paged)
 
 
 async def new_agent(page: Page) -> Response:
-    return await page.show("new_agent.html", services=page.catalog.services)
+    return await page.show("new_agent.html", backends=page.catalog.backends)
 
 
 async def create(page: Page) -> Response:
@@ -46,7 +46,7 @@ async def create(page: Page) -> Response:
         warnings = [text for g in grants for text in await grant_warnings(page.catalog, g, grants)]
         issued = await create_agent(page.database, page.field("name"), patterns, actor=page.actor)
     except OperatorError as error:
-        return await page.show("new_agent.html", problem=error, services=page.catalog.services)
+        return await page.show("new_agent.html", problem=error, backends=page.catalog.backends)
     return await show_key(page, issued, grants, warnings)
 
 
@@ -59,16 +59,16 @@ async def _page_of_agents(page: Page) -> tuple[list[StoredAgent], dict[str, list
 
 
 def _reach(
-    held: Sequence[Grant], service: Service, tools: Mapping[str, Tool] | None
+    held: Sequence[Grant], backend: Backend, tools: Mapping[str, Tool] | None
 ) -> tuple[str, str]:
     """How much of a category the grants open: a tone, and a few words."""
-    grants = [grant for grant in held if grant.pattern.reaches(service.name)]
+    grants = [grant for grant in held if grant.pattern.reaches(backend.name)]
     if not grants:
-        return ("plain", "Public") if service.public else ("", "")
+        return ("plain", "Public") if backend.public else ("", "")
     if not tools:
         return "plain", "Tools not seen"
     decisions = [
-        decide(grants, service.name, name, service.public and not tool.private)
+        decide(grants, backend.name, name, backend.public and not tool.private)
         for name, tool in tools.items()
     ]
     open_ = [decision for decision in decisions if not decision.denied]

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from starlette.responses import Response
 
-from gateway.access import approvals
+from gateway.approvals import decisions as approvals
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.console.pages.upstreams import changed_tools
 from gateway.errors import OperatorError
@@ -28,8 +28,8 @@ async def listing(page: Page) -> Response:
 
 async def approval(page: Page, problem: Exception | None = None) -> Response:
     found = await approvals.get_approval(page.database, page.path["id"])
-    service = page.catalog.grantable.get(found.category)
-    tools = await service.known_tools() if service else None
+    backend = page.catalog.grantable.get(found.category)
+    tools = await backend.known_tools() if backend else None
     tool = (tools or {}).get(found.tool)
     description = tool and tool.definition.get("description")
     return await page.show("approval.html", problem=problem, one=found, description=description)

@@ -4,13 +4,13 @@ from operator import itemgetter
 
 from starlette.responses import Response
 
-from gateway.calls.rows import OUTCOMES
-from gateway.calls.search import CallFilter, get_call, list_calls
+from gateway.admin.replay import NeedsConfirmation, replay_call
+from gateway.audit.rows import OUTCOMES
+from gateway.audit.search import CallFilter, get_call, list_calls
+from gateway.backends.runs.search import run_of_call
 from gateway.clock import parse_duration, utc_now
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.errors import OperatorError
-from gateway.oversight.replay import NeedsConfirmation, replay_call
-from gateway.runs.search import run_of_call
 
 
 async def calls(page: Page) -> Response:

@@ -7,17 +7,17 @@ import msgspec
 from starlette.responses import Response
 
 from gateway import jsontext
-from gateway.access.agents import list_agents, show_agent
-from gateway.calls.bodies import stored_body
-from gateway.calls.masking import Masker
+from gateway.audit.bodies import stored_body
+from gateway.audit.masking import Masker
+from gateway.auth.agents import list_agents, show_agent
 from gateway.console.credentials import address_in
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.console.pages.upstreams import statuses
+from gateway.core.backend import Backend, Tool
+from gateway.core.context import RequestContext
 from gateway.errors import NotFound, OperatorError
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Refusal, RemoteError
-from gateway.services.service import Service, Tool
-from gateway.services.visit import Visit
 
 _BLANKS = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 _SHOWN_BYTES = 256 * 1024
@@ -32,34 +32,34 @@ class Parameter:
 
 
 async def catalogue(page: Page) -> Response:
-    services = page.catalog.services
-    tools = {name: await service.known_tools() for name, service in services.items()}
+    backends = page.catalog.backends
+    tools = {name: await backend.known_tools() for name, backend in backends.items()}
     upstreams = await statuses(page)
-    return await page.show("catalogue.html", services=services, tools=tools, upstreams=upstreams)
+    return await page.show("catalogue.html", backends=backends, tools=tools, upstreams=upstreams)
 
 
 async def category(page: Page) -> Response:
-    service, after = _service(page), page.query.get("after", "")
-    known = await service.known_tools()
+    backend, after = _service(page), page.query.get("after", "")
+    known = await backend.known_tools()
     tools = [tool for name, tool in sorted((known or {}).items()) if name > after]
     return await page.show(
         "category.html",
-        service=service,
+        backend=backend,
         is_known=known is not None,
-        upstream=(await statuses(page)).get(service.name),
+        upstream=(await statuses(page)).get(backend.name),
         **page.paged(tools, "after", lambda tool: tool.name),
     )
 
 
 async def playground(page: Page, problem: Exception | None = None, **values: object) -> Response:
-    service = _service(page)
-    tool = await _tool(page, service)
+    backend = _service(page)
+    tool = await _tool(page, backend)
     parameters = _parameters(tool)
     blank = {one.name: _BLANKS.get(one.type, "") for one in parameters if one.required}
     return await page.show(
         "playground.html",
         problem=problem,
-        service=service,
+        backend=backend,
         tool=tool,
         parameters=parameters,
         blank=msgspec.json.format(jsontext.encode_text(blank)),
@@ -69,17 +69,17 @@ async def playground(page: Page, problem: Exception | None = None, **values: obj
 
 
 async def call(page: Page) -> Response:
-    service, agent = _service(page), page.field("agent") or None
-    tool = await _tool(page, service)
+    backend, agent = _service(page), page.field("agent") or None
+    tool = await _tool(page, backend)
     try:
         params = {"name": tool.name, "arguments": _arguments(page)}
         if agent is not None:
             await show_agent(page.database, agent)
     except OperatorError as error:
         return await playground(page, error)
-    visit = Visit(
+    context = RequestContext(
         "playground",
-        service.name,
+        backend.name,
         acting_as=agent,
         actor=page.actor,
         address=address_in(page.request),
@@ -87,7 +87,7 @@ async def call(page: Page) -> Response:
         request_began=-math.inf,  # a held call answers at once: its approver is the one waiting
     )
     try:
-        answer = await page.runtime.pipeline.call_tool(visit, service.name, params)
+        answer = await page.runtime.pipeline.call_tool(context, backend.name, params)
         outcome, result = answer.outcome, answer.result
     except Refusal as refusal:
         outcome, result = refusal.reason.outcome, refusal.as_error()
@@ -95,7 +95,7 @@ async def call(page: Page) -> Response:
         outcome, result = "upstream_error", remote.error
     text, is_masked, is_cut = stored_body(result, _SHOWN_BYTES, Masker())
     done = {
-        "id": next(iter(visit.receipts.call_ids), None),
+        "id": next(iter(context.logged.call_ids), None),
         "outcome": outcome,
         "result": text if is_cut or text is None else jsontext.decode(text),
         "result_masked": is_masked,
@@ -111,16 +111,16 @@ def _arguments(page: Page) -> object:
         raise OperatorError(f"The arguments are not JSON: {error}.") from None
 
 
-def _service(page: Page) -> Service:
-    if (name := page.path["category"]) not in page.catalog.services:
+def _service(page: Page) -> Backend:
+    if (name := page.path["category"]) not in page.catalog.backends:
         raise NotFound(f"There is no category named {name[:80]!r}.")
-    return page.catalog.services[name]
+    return page.catalog.backends[name]
 
 
-async def _tool(page: Page, service: Service) -> Tool:
+async def _tool(page: Page, backend: Backend) -> Tool:
     name = page.request.query_params.get("tool", "")
-    if (tool := (await service.known_tools() or {}).get(name)) is None:
-        raise NotFound(f"{service.name} has no tool named {name[:80]!r}.")
+    if (tool := (await backend.known_tools() or {}).get(name)) is None:
+        raise NotFound(f"{backend.name} has no tool named {name[:80]!r}.")
     return tool
 
 

@@ -4,11 +4,11 @@ from functools import lru_cache
 
 from starlette.responses import Response
 
-from gateway.access.agents import list_agents
-from gateway.access.approvals import list_approvals
+from gateway.approvals.decisions import list_approvals
+from gateway.audit.usage.figures import Overview
+from gateway.audit.usage.reports import Usage
+from gateway.auth.agents import list_agents
 from gateway.authoring.results import ToolError
-from gateway.calls.usage.figures import Overview
-from gateway.calls.usage.reports import Usage
 from gateway.console.charts import Chart
 from gateway.console.pages.page import Page, get
 from gateway.console.pages.upstreams import changed_tools, statuses
@@ -16,7 +16,7 @@ from gateway.errors import OperatorError
 
 _PERIODS = {"1h": "1 hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
 _TOP = 6
-_MOST_WAITING = 3
+_MAX_WAITING = 3
 
 _usage = lru_cache(maxsize=1)(Usage)  # kept, since it bounds how many read at once
 
@@ -35,7 +35,7 @@ async def overview(page: Page) -> Response:
         figures=figures,
         charts=_charts(figures),
         has_agents=bool(await list_agents(page.database, limit=1)),
-        approvals=await list_approvals(page.database, limit=_MOST_WAITING),
+        approvals=await list_approvals(page.database, limit=_MAX_WAITING),
         changed=await changed_tools(page),
         upstreams=await statuses(page),
     )

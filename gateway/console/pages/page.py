@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from gateway.access.approvals import count_pending
+from gateway.approvals.decisions import count_pending
 from gateway.catalog import Catalog
 from gateway.console.forms import Form, read_form
 from gateway.console.rendering import render
@@ -20,8 +20,8 @@ T = TypeVar("T")
 PAGE_SIZE = 50
 
 _NOTICE_COOKIE = "gateway_notice"
-_MOST_WARNINGS = 3  # with their length, what fits in a cookie
-_LONGEST_NOTICE = 240
+_MAX_WARNINGS = 3  # with their length, what fits in a cookie
+_MAX_NOTICE_LENGTH = 240
 
 
 class Page:
@@ -61,7 +61,7 @@ class Page:
         return response
 
     def done(self, address: str, notice: str, warnings: Sequence[str] = ()) -> Response:
-        notices = [text[:_LONGEST_NOTICE] for text in (notice, *warnings[:_MOST_WARNINGS])]
+        notices = [text[:_MAX_NOTICE_LENGTH] for text in (notice, *warnings[:_MAX_WARNINGS])]
         signed = self.runtime.signer.sign("notice", notices)
         response = RedirectResponse(address, 303)
         response.set_cookie(_NOTICE_COOKIE, signed, max_age=30, path="/admin", httponly=True)

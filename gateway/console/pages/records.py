@@ -4,12 +4,12 @@ from operator import attrgetter, itemgetter
 
 from starlette.responses import Response
 
-from gateway.access.changes import list_changes
+from gateway.audit.changes import list_changes
+from gateway.backends.runs.search import DECISIONS, get_run, list_runs
 from gateway.console.pages.page import PAGE_SIZE, Page, get
 from gateway.errors import OperatorError
-from gateway.runs.search import DECISIONS, get_run, list_runs
 
-_MOST_DIGITS = 18
+_MAX_DIGITS = 18
 
 
 async def runs(page: Page) -> Response:
@@ -33,7 +33,7 @@ async def run(page: Page) -> Response:
 
 async def changes(page: Page) -> Response:
     before = page.query.get("before")
-    if before and not (before.isdecimal() and len(before) <= _MOST_DIGITS):
+    if before and not (before.isdecimal() and len(before) <= _MAX_DIGITS):
         raise OperatorError("`before` must be the number of a change.")
     found = await list_changes(
         page.database,

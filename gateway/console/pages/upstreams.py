@@ -2,10 +2,10 @@
 
 from starlette.responses import Response
 
+from gateway.backends.mcp.health import UpstreamStatus, stored_statuses
+from gateway.backends.mcp.pins.review import accept_differences, read_differences
 from gateway.console.pages.page import Page, get, post
 from gateway.errors import Conflict, NotFound
-from gateway.upstreams.health import UpstreamStatus, stored_statuses
-from gateway.upstreams.pins.review import accept_differences, read_differences
 
 
 async def statuses(page: Page) -> dict[str, UpstreamStatus]:
@@ -51,10 +51,10 @@ async def accept(page: Page) -> Response:
 
 
 async def check(page: Page) -> Response:
-    from gateway.upstreams.survey import look_afresh  # late: it loads the HTTP client
+    from gateway.admin.upstreams import look_afresh
 
     name = _named(page)
-    trouble = await look_afresh(page.catalog.services.get(name))
+    trouble = await look_afresh(page.catalog.backends.get(name))
     warnings = [f"{name} {trouble}"] if trouble else []
     return page.done(f"/admin/catalogue/{name}", f"Asked {name} for its tools.", warnings)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from categories.context.files import Unreadable, read_text
 from categories.context.index import Term
 from categories.context.snippets import snippet
-from categories.context.splitting import LONGEST_PASSAGE, split_passages
+from categories.context.splitting import MAX_PASSAGE_LENGTH, split_passages
 from categories.context.words import words_of
 
 TEXT = "Reunião: “preço” de 5 €.\n"
@@ -21,7 +21,7 @@ PIECES = st.sampled_from(["\n", "\n\n", "\n# Title\n", "A sentence. " * 30, "x" 
 def test_passages_are_short_and_lose_nothing(text):
     passages = split_passages(text)
     assert "".join(passages) == text
-    assert all(0 < len(passage) <= LONGEST_PASSAGE for passage in passages)
+    assert all(0 < len(passage) <= MAX_PASSAGE_LENGTH for passage in passages)
 
 
 def test_passages_start_at_headings_and_end_with_paragraphs():

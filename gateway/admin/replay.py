@@ -1,0 +1,111 @@
+"""Running a logged call again, as the same agent and through the same pipeline."""
+
+import difflib
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from gateway import jsontext
+from gateway.audit.bodies import stored_body
+from gateway.audit.masking import Masker
+from gateway.audit.search import get_call, why_not_whole
+from gateway.backends.runs.backend import RUN
+from gateway.core.backend import ToolFailure
+from gateway.core.context import RequestContext
+from gateway.errors import Conflict, OperatorError
+from gateway.jsontext import JsonObject
+from gateway.pipeline.admission import REPLAY
+from gateway.protocol.errors import Refusal, RemoteError
+from gateway.runtime import Runtime
+
+_LOSSES = {
+    "masked": "a secret in its arguments was masked",
+    "cut": "its arguments were too long to be stored whole",
+    "absent": "its arguments were not stored (log.bodies)",
+}
+
+
+class NeedsConfirmation(OperatorError):
+    """The tool may change something. Nothing has run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    id: str | None  # of the new row; None for a refusal that was only counted
+    parent_id: str
+    outcome: str
+    outcome_before: str
+    same: bool | None  # None: a result is not stored whole, so they cannot be compared
+    diff: list[str]
+    result: Any  # masked and cut as in the log
+
+
+async def replay_call(
+    runtime: Runtime, call_id: str, *, actor: str, confirmed: bool = False
+) -> Replay:
+    """Raises NeedsConfirmation unless the tool is read-only or the replay is `confirmed`."""
+    call = await get_call(runtime.database, call_id)
+    if obstacle := _obstacle(call):
+        raise Conflict(f"Call {call['id']} cannot be replayed: {obstacle}.")
+    if not confirmed and not await _is_read_only(runtime, call):
+        who = call["agent"] or "a caller with no key"
+        raise NeedsConfirmation(
+            f"{call['category']}/{call['tool']} is not known to be read-only, "
+            f"and would run again as {who}."
+        )
+    context = RequestContext(
+        REPLAY,
+        call["category"],
+        acting_as=call["agent"],
+        locale=runtime.settings.locale,
+        parent_id=call["id"],
+        actor=actor,
+        read_only=not confirmed,  # in case the tool has changed since it was looked up
+        revision=call["revision"],
+    )
+    params = {"name": call["tool"], "arguments": call["arguments"]}
+    try:
+        answer = await runtime.pipeline.call_tool(context, call["category"], params)
+        outcome, result = answer.outcome, answer.result
+    except Refusal as refusal:
+        outcome, result = refusal.reason.outcome, refusal.as_error()
+    except RemoteError as remote:
+        outcome, result = "upstream_error", remote.error
+    text, _, is_cut = stored_body(result, runtime.settings.log.body_bytes, Masker())
+    shown = text if is_cut or text is None else jsontext.decode(text)
+    can_compare = not (is_cut or call["result_cut"] or call["result"] is None)
+    diff = _diff(call, shown) if can_compare else []
+    same = outcome == call["outcome"] and (not diff if can_compare else None)
+    new_id = next(iter(context.logged.call_ids), None)
+    return Replay(new_id, call["id"], outcome, call["outcome"], same, diff, shown)
+
+
+def _obstacle(call: JsonObject) -> str | None:
+    if call["method"] != "tools/call" or not call["tool"] or not call["category"]:
+        return "it is not a call of a tool"
+    if call["outcome"] == "unauthenticated":
+        return "its caller was not admitted"  # it may be a thief's, with a revoked key
+    if call["category"] == RUN and call["entrance"] not in (RUN, REPLAY):
+        return "it did not come through /run"
+    loss = why_not_whole(call)
+    return loss and _LOSSES[loss]
+
+
+async def _is_read_only(runtime: Runtime, call: JsonObject) -> bool:
+    backend = runtime.catalog.grantable.get(call["category"])
+    try:
+        tool = (await backend.tools(None)).get(call["tool"]) if backend else None
+    except (ToolFailure, RemoteError, Refusal):
+        return False
+    return tool is not None and tool.read_only
+
+
+def _diff(call: JsonObject, result: Any) -> list[str]:
+    def lines(value: Any) -> list[str]:
+        if call["category"] == RUN and isinstance(value, dict):  # each run has its own id
+            value = {name: member for name, member in value.items() if name != "run_id"}
+        return msgspec.json.format(jsontext.canonical(value)).decode().split("\n")
+
+    before, after = lines(call["result"]), lines(result)
+    return list(difflib.unified_diff(before, after, "logged", "replayed", lineterm=""))

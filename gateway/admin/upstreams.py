@@ -1,0 +1,74 @@
+"""Finding out how every configured upstream is doing now."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+
+from gateway.backends.mcp.backend import McpBackend
+from gateway.backends.mcp.health import UpstreamStatus, stored_statuses
+from gateway.config import Settings
+from gateway.core.backend import Backend, ToolFailure
+from gateway.core.context import RequestContext
+from gateway.jsontext import JsonObject
+from gateway.protocol import revisions
+from gateway.protocol.errors import Refusal, RemoteError
+from gateway.storage import Database
+
+_TIMEOUT_SECONDS = 20
+
+
+async def survey(
+    settings: Settings, backends: Mapping[str, Backend], database: Database
+) -> list[JsonObject]:
+    """The last error may be one that a running server met earlier."""
+    upstreams = [backend for backend in backends.values() if isinstance(backend, McpBackend)]
+    await asyncio.gather(*map(_probe, upstreams))
+    answered_on = {backend.name: backend.server.pool.transport for backend in upstreams}
+    return await last_seen(settings, database, answered_on)
+
+
+async def last_seen(
+    settings: Settings, database: Database, answered_on: Mapping[str, str | None] = {}
+) -> list[JsonObject]:
+    """Each upstream as any worker last found it. This connects to none."""
+    statuses = await stored_statuses(database)
+    return [
+        asdict(statuses.get(name) or UpstreamStatus(name))
+        | {"transport": "stdio" if section.command else section.transport or "http"}
+        | ({"transport": found} if (found := answered_on.get(name)) else {})
+        | ({} if section.enabled else {"state": "disabled"})
+        for name, section in settings.upstreams.items()
+    ]
+
+
+async def look_afresh(backend: Backend | None) -> str | None:
+    """List an upstream's tools in both eras, so that its pins are current. Gives any trouble."""
+    if not isinstance(backend, McpBackend):
+        return "is disabled"
+    for revision in (revisions.NEWEST_LEGACY, revisions.MODERN):
+        await _probe(backend, revision)
+        await backend.pins.saved()
+        if backend.server.health.status.state == "down":
+            return backend.server.health.status.last_error
+    return None
+
+
+async def look_if_unseen(backend: Backend | None) -> None:
+    """List the tools of an upstream that nobody has listed yet."""
+    if isinstance(backend, McpBackend) and await backend.known_tools() is None:
+        await _probe(backend, revisions.NEWEST_LEGACY)
+        await backend.pins.saved()
+
+
+async def _probe(backend: McpBackend, revision: str = revisions.MODERN) -> None:
+    health = backend.server.health
+    try:
+        with suppress(ToolFailure, Refusal):  # already noted, or the database's trouble
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                await backend.tools(RequestContext("cli", backend.name, revision=revision))
+    except TimeoutError:
+        health.failed(f"did not answer in {_TIMEOUT_SECONDS} s")
+    except RemoteError as remote:
+        health.failed(f"answered tools/list with error {str(remote.code)[:10]}")
+    await health.close()

@@ -1,0 +1,147 @@
+"""Reading approvals and deciding them: what a person does."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Row, func, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway import jsontext
+from gateway.audit.changes import record_change, require_agent
+from gateway.errors import Conflict, NotFound, OperatorError
+from gateway.logs import CREDENTIAL
+from gateway.storage import Database
+from gateway.storage.locks import database_time, lock_agent
+from gateway.storage.portable import storable
+from gateway.storage.tables import approvals
+
+Status = Literal["pending", "approved", "rejected", "used", "expired"]
+
+_MAX_REASON_LENGTH = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    id: str
+    agent: str
+    category: str
+    tool: str
+    arguments: jsontext.JsonObject | None  # kept only while it is pending
+    status: Status
+    created_at: datetime
+    expires_at: datetime
+    decided_at: datetime | None
+    decided_by: str | None
+    reason: str | None
+    asked_by_call: str
+    used_by_call: str | None
+
+
+async def list_approvals(
+    database: Database,
+    *,
+    agent: str | None = None,
+    pending_only: bool = True,
+    before: str | None = None,
+    limit: int = 100,
+) -> list[Approval]:
+    """Newest first. `before` is the id of the last approval of the previous page."""
+    where = _is_pending(database) if pending_only else []
+    async with database.engine.connect() as connection:
+        if agent is not None:
+            await require_agent(connection, agent)
+            where.append(approvals.c.agent == agent)
+        if before is not None:
+            last = select(approvals.c.seq).filter_by(id=storable(before)).scalar_subquery()
+            where.append(approvals.c.seq < last)
+        return await _read(database, connection, limit, *where)
+
+
+async def count_pending(database: Database) -> int:
+    async with database.engine.connect() as connection:
+        return await connection.scalar(select(func.count()).where(*_is_pending(database))) or 0
+
+
+async def get_approval(database: Database, approval_id: str) -> Approval:
+    async with database.engine.connect() as connection:
+        return await _find(database, connection, approval_id)
+
+
+async def approve(database: Database, approval_id: str, *, actor: str) -> Approval:
+    return await _decide(database, approval_id, "approved", None, actor)
+
+
+async def reject(
+    database: Database, approval_id: str, reason: str | None = None, *, actor: str
+) -> Approval:
+    """It also withdraws an approval that has not been used. The agent is told the reason."""
+    if reason is not None and len(reason) > _MAX_REASON_LENGTH:
+        raise OperatorError(f"A reason may have {_MAX_REASON_LENGTH} characters.")
+    reason = CREDENTIAL.sub("[masked]", storable(reason or "")).strip() or None
+    return await _decide(database, approval_id, "rejected", reason, actor)
+
+
+def status_at(row: Row[*tuple[Any, ...]], now: datetime) -> Status:
+    is_open = row.status in ("pending", "approved")
+    return "expired" if is_open and row.expires_at <= now else row.status
+
+
+def _is_pending(database: Database) -> list[ColumnElement[bool]]:
+    return [approvals.c.status == "pending", approvals.c.expires_at > database_time(database)]
+
+
+async def _decide(
+    database: Database, approval_id: str, status: Status, reason: str | None, actor: str
+) -> Approval:
+    agent = (await get_approval(database, approval_id)).agent
+    async with lock_agent(database, agent) as (connection, now):
+        found = await _find(database, connection, approval_id)
+        if found.status != "pending" and (found.status, status) != ("approved", "rejected"):
+            raise Conflict(f"{found.id} {_what_became_of(found)}.")
+        # Its lifetime starts again, so that a late decision still reaches the agent.
+        lifetime = found.expires_at - (found.decided_at or found.created_at)
+        decision: dict[str, Any] = {
+            "status": status,
+            "reason": reason,
+            "decided_by": storable(actor),
+            "decided_at": now,
+            "expires_at": now + lifetime,
+        }
+        await connection.execute(
+            update(approvals).filter_by(id=found.id).values(arguments=None, **decision)
+        )
+        action = "approval.approve" if status == "approved" else "approval.reject"
+        detail = {"id": found.id, "tool": f"{found.category}/{found.tool}", "reason": reason}
+        await record_change(connection, actor, action, agent, **detail)
+    return replace(found, **decision)
+
+
+def _what_became_of(approval: Approval) -> str:
+    if approval.status == "expired":
+        return "has expired. The agent must make the call again"
+    if approval.status == "used":
+        return f"was approved by {approval.decided_by}, and used by call {approval.used_by_call}"
+    return f"was already {approval.status} by {approval.decided_by}"
+
+
+async def _find(database: Database, connection: AsyncConnection, approval_id: str) -> Approval:
+    found = await _read(database, connection, 1, approvals.c.id == storable(approval_id))
+    if not found:
+        raise NotFound(f"There is no approval {approval_id[:40]!r}. See: gateway approval list")
+    return found[0]
+
+
+async def _read(
+    database: Database, connection: AsyncConnection, limit: int, *where: ColumnElement[bool]
+) -> list[Approval]:
+    query = select(approvals, database_time(database).label("now")).where(*where)
+    rows = await connection.execute(query.order_by(approvals.c.seq.desc()).limit(limit))
+    return [_stored(row) for row in rows]
+
+
+def _stored(row: Row[Any]) -> Approval:
+    status = status_at(row, row.now)
+    arguments = jsontext.decode(row.arguments) if status == "pending" and row.arguments else None
+    fields = {name: getattr(row, name) for name in Approval.__dataclass_fields__}
+    return replace(Approval(**fields), status=status, arguments=arguments)

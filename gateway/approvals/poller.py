@@ -1,0 +1,43 @@
+"""Waiting for people's decisions. One poll serves all of a worker's waiting calls."""
+
+import asyncio
+from contextlib import suppress
+
+from gateway import background
+from gateway.approvals.store import ApprovalState, ApprovalStore
+from gateway.storage import DATABASE_ERRORS
+
+_POLL_SECONDS = 0.2
+
+
+class ApprovalPoller:
+    def __init__(self, store: ApprovalStore) -> None:
+        self._store = store
+        self._waiters: dict[asyncio.Future[ApprovalState], str] = {}
+        self._polling: asyncio.Task[None] | None = None
+
+    async def decided(self, approval: ApprovalState) -> ApprovalState:
+        """The ticket, once it is no longer pending."""
+        waiter: asyncio.Future[ApprovalState] = asyncio.Future()
+        self._waiters[waiter] = approval.id
+        if self._polling is None or self._polling.done():
+            self._polling = background.spawn(self._poll(), "approval poll")
+        try:
+            return await waiter
+        finally:
+            del self._waiters[waiter]
+
+    async def close(self) -> None:
+        await background.stop(self._polling)
+
+    async def _poll(self) -> None:
+        while self._waiters:
+            with suppress(*DATABASE_ERRORS):
+                found = await self._store.look_at(set(self._waiters.values()))
+                decided = {
+                    approval.id: approval for approval in found if approval.status != "pending"
+                }
+                for waiter, awaited in self._waiters.items():
+                    if awaited in decided and not waiter.done():
+                        waiter.set_result(decided[awaited])
+            await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,83 @@
+"""Announcing a new approval, in the Standard Webhooks format. No call waits for this."""
+
+import asyncio
+import base64
+import hmac
+import importlib
+import logging
+import time
+
+from gateway import background, jsontext
+from gateway.approvals.store import ApprovalRequest, ApprovalState
+from gateway.clock import utc_now
+from gateway.config.models import Approvals
+
+logger = logging.getLogger("gateway.approvals")
+
+_ATTEMPT_SECONDS = 5
+_PAUSES = (0, 1, 10)  # before each attempt
+_MAX_UNDELIVERED = 100
+_CLOSING_SECONDS = 2
+
+
+class Webhook:
+    def __init__(self) -> None:
+        self._deliveries: set[asyncio.Task[None]] = set()
+
+    def announce(
+        self, settings: Approvals, approval: ApprovalState, request: ApprovalRequest
+    ) -> None:
+        if settings.webhook_url is None:
+            return
+        if len(self._deliveries) >= _MAX_UNDELIVERED:
+            logger.warning("%s was not announced: the webhook is too far behind", approval.id)
+            return
+        # Not the arguments: they may hold secrets, and the receiver is often a chat room.
+        about = {"agent": request.agent, "category": request.category, "tool": request.tool}
+        data = {"id": approval.id, **about, "expires_at": approval.expires_at}
+        body = jsontext.encode({"type": "approval.requested", "timestamp": utc_now(), "data": data})
+        delivery = background.spawn(_deliver(settings, approval.id, body), "webhook")
+        self._deliveries.add(delivery)
+        delivery.add_done_callback(self._deliveries.discard)
+
+    async def close(self) -> None:
+        if self._deliveries:
+            await asyncio.wait(self._deliveries, timeout=_CLOSING_SECONDS)
+        await background.stop(*self._deliveries)
+
+
+def signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
+    signed = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    return f"v1,{base64.b64encode(signed).decode()}"
+
+
+async def _deliver(settings: Approvals, message_id: str, body: bytes) -> None:
+    await asyncio.to_thread(importlib.import_module, "aiohttp")  # slow enough to stall calls
+    for number, pause in enumerate(_PAUSES, start=1):
+        await asyncio.sleep(pause)
+        if (problem := await _attempt(settings, message_id, body)) is None:
+            return
+        attempt = f"attempt {number} of {len(_PAUSES)}"
+        logger.warning("%s was not announced (%s): the webhook %s", message_id, attempt, problem)
+
+
+async def _attempt(settings: Approvals, message_id: str, body: bytes) -> str | None:
+    import aiohttp
+
+    timestamp = str(int(time.time()))
+    headers = {
+        "content-type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": signature(settings.webhook_key, message_id, timestamp, body),
+    }
+    url = str(settings.webhook_url)
+    try:
+        async with (
+            asyncio.timeout(_ATTEMPT_SECONDS),
+            aiohttp.ClientSession() as http,
+            http.post(url, data=body, headers=headers, allow_redirects=False) as response,
+        ):
+            return None if 200 <= response.status < 300 else f"answered {response.status}"
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        return f"failed with {type(error).__name__}"  # its words may repeat the URL

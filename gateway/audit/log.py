@@ -1,0 +1,90 @@
+"""The call log of one worker: writing rows, counting floods, and letting old rows go."""
+
+import asyncio
+import time
+from collections import Counter
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from gateway import background
+from gateway.audit.counts import CallCounts
+from gateway.audit.rows import CallIds, Row
+from gateway.audit.usage.fold import fold
+from gateway.audit.writer import Writer
+from gateway.clock import utc_now
+from gateway.config.models import Log
+from gateway.core.throttle import Throttle
+from gateway.storage import Database
+from gateway.storage.maintenance import delete_gradually, repeat
+from gateway.storage.tables import calls
+
+_KEYLESS_REFUSALS_A_MINUTE = 60  # stored one by one; the rest are counted
+_COUNTING_SECONDS = 2
+_PRUNING_SECONDS = 60
+
+# agent, key id, category, outcome, entrance
+Tally = tuple[str | None, str | None, str | None, str, str]
+
+
+class CallLog:
+    def __init__(self, database: Database, settings: Log) -> None:
+        self.settings = settings
+        self.ids = CallIds()
+        self.counts = CallCounts()
+        self.writer = Writer(database)
+        self._database = database
+        self._keyless_refusals = Throttle()
+        self._counted: Counter[Tally] = Counter()
+        self._anonymous_since_pruning = 0
+        self._prune_now = asyncio.Event()
+        self._tasks = [
+            background.spawn(repeat(self._store_counts, _COUNTING_SECONDS), "refusal counts"),
+            background.spawn(
+                repeat(self._prune, _PRUNING_SECONDS, sooner=self._prune_now), "log retention"
+            ),
+        ]
+
+    def write(self, row: Row) -> asyncio.Future[bool]:
+        if row.agent is None:
+            self._anonymous_since_pruning += 1
+            if self._anonymous_since_pruning * 10 > self.settings.anonymous_rows:
+                self._prune_now.set()
+        return self.writer.write(row)
+
+    def has_room_for_keyless_refusal(self) -> bool:
+        return not self._keyless_refusals.take("all", _KEYLESS_REFUSALS_A_MINUTE, 60)
+
+    def count(self, tally: Tally) -> None:
+        """Note a refusal without a row of its own. No part of a tally is the caller's choice."""
+        self._counted[tally] += 1
+
+    async def close(self) -> None:
+        await background.stop(*self._tasks)
+        self._write_counts()
+        await self.writer.close()
+
+    async def _store_counts(self) -> None:
+        if not self.writer.stalled:
+            self._write_counts()
+
+    def _write_counts(self) -> None:
+        counted, self._counted = self._counted, Counter()
+        for (agent, key_id, category, outcome, entrance), total in counted.items():
+            who = self.ids.mint(), time.time(), agent, key_id
+            reason = "Counted together, not stored one by one."
+            self.write(Row(*who, category, None, None, outcome, reason, 0, entrance, count=total))
+
+    async def _prune(self) -> None:
+        self._anonymous_since_pruning = 0
+        oldest = utc_now() - timedelta(days=self.settings.retention_days)
+        await delete_gradually(self._database, calls.c.seq, calls.c.time < oldest)
+        anonymous = calls.c.agent.is_(None)
+        newest_first = select(calls.c.time).where(anonymous).order_by(calls.c.time.desc())
+        async with self._database.engine.connect() as connection:
+            over = await connection.scalar(
+                newest_first.offset(self.settings.anonymous_rows).limit(1)
+            )
+        if over is not None:
+            await fold(self._database)  # so that they still count in statistics
+            await delete_gradually(self._database, calls.c.seq, anonymous, calls.c.time <= over)

@@ -1,0 +1,93 @@
+"""Committing a batch of rows in one statement. Repeating a batch never doubles a row."""
+
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+import asyncpg
+from msgspec.structs import asdict, astuple, replace
+from sqlalchemy.dialects import sqlite
+
+from gateway import jsontext
+from gateway.audit.rows import COLUMNS, Row
+from gateway.storage import Database
+from gateway.storage.postgres import DirectConnection, Postgres
+from gateway.storage.tables import calls
+
+_STATEMENT_SECONDS = 10
+
+
+class Sink(Protocol):
+    async def commit(self, rows: list[Row]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def sink_for(database: Database) -> Sink:
+    return _PostgresSink(database.postgres) if database.postgres else _SqliteSink(database)
+
+
+def _insert_statement() -> str:
+    """The batch travels as one JSON text, which costs the worker far less than arrays do."""
+    casts = {str: "{}", bool: "({})::bool", int: "({})::int", float: "({})::float8"}
+    forms = [
+        "to_timestamp(({})::float8)" if name == "time" else casts[calls.c[name].type.python_type]
+        for name in COLUMNS
+    ]
+    values = [form.format(f"item->>{position}") for position, form in enumerate(forms)]
+    return (
+        f"INSERT INTO {calls.name} ({', '.join(COLUMNS)}) SELECT {', '.join(values)} "
+        "FROM jsonb_array_elements($1::text::jsonb) AS item ON CONFLICT (id) DO NOTHING"
+    )
+
+
+class _PostgresSink:
+    def __init__(self, postgres: Postgres) -> None:
+        self._connection = DirectConnection(postgres)
+        self._statement = _insert_statement()
+
+    async def commit(self, rows: list[Row]) -> None:
+        try:
+            await self._insert(rows)
+        except (asyncpg.DataError, asyncpg.ProgramLimitExceededError, UnicodeError):
+            # Some text is beyond this server, as in a database that is not UTF-8.
+            if len(rows) == 1:
+                await self._insert([_in_ascii(rows[0])])
+            else:
+                await self.commit(rows[: len(rows) // 2])
+                await self.commit(rows[len(rows) // 2 :])
+
+    async def _insert(self, rows: list[Row]) -> None:
+        batch = jsontext.encode_text(rows)
+        await self._connection.value(self._statement, batch, timeout=_STATEMENT_SECONDS)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _in_ascii(row: Row) -> Row:
+    values: list[Any] = [
+        value.replace("\0", "?").encode("ascii", "replace").decode()
+        if isinstance(value, str)
+        else value
+        for value in astuple(row)
+    ]
+    plain = Row(*values)
+    return replace(
+        plain,
+        arguments_masked=row.arguments_masked or plain.arguments != row.arguments,
+        result_masked=row.result_masked or plain.result != row.result,
+    )
+
+
+class _SqliteSink:
+    def __init__(self, database: Database) -> None:
+        self._engine = database.engine
+        self._statement = sqlite.insert(calls).on_conflict_do_nothing()
+
+    async def commit(self, rows: list[Row]) -> None:
+        values = [asdict(row) | {"time": datetime.fromtimestamp(row.time, UTC)} for row in rows]
+        async with self._engine.begin() as connection:
+            await connection.execute(self._statement, values)
+
+    def close(self) -> None:
+        """The engine owns the connections."""

@@ -1,0 +1,87 @@
+"""Reading a period at one instant: stored totals, plus the rows of the log that they lack."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Select, select, union_all
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from gateway.audit.usage.facts import FACETS, facts, sums, unix_seconds
+from gateway.audit.usage.figures import Rows
+from gateway.audit.usage.fold import tune_planner
+from gateway.audit.usage.periods import DAY, Period
+from gateway.storage.portable import storable
+from gateway.storage.tables import calls, usage, usage_mark
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    connection: AsyncConnection
+    period: Period
+    mark: int  # the last row of the log that is in the totals
+
+    async def totals(
+        self,
+        by: Sequence[str],
+        only: Mapping[str, str | set[str] | None],
+        *,
+        span: int | None = None,
+    ) -> Rows:
+        """Rows of the columns `by`, then `calls`, `total_ms` and `slowest_ms`.
+
+        With a `span`, each begins with the `start` of its bucket. `only` gives a column's value,
+        a set of them, or None for any.
+        """
+        wanted = {
+            name: [storable(value)] if isinstance(value, str) else sorted(value)
+            for name, value in only.items()
+            if value is not None
+        }
+        facet = next(name for name, has in FACETS.items() if {*by, *wanted} <= set(has))
+        names = ("start", *FACETS[facet], "calls", "total_ms", "slowest_ms")
+        parts = [
+            source.with_only_columns(*(source.selected_columns[name] for name in names))
+            for source in self._sources(facet, span or DAY)
+        ]
+        rows = union_all(*parts).subquery()
+        bucket = [(rows.c.start // span * span).label("start")] if span else []
+        keys = [*bucket, *(rows.c[name] for name in by)]
+        matching = [rows.c[name].in_(values) for name, values in wanted.items()]
+        query = select(*keys, *sums(rows)).where(*matching).group_by(*keys)
+        return (await self.connection.execute(query)).all()
+
+    def _sources(self, facet: str, longest: int) -> list[Select[*tuple[Any, ...]]]:
+        dialect = self.connection.dialect.name
+        logged, since, end = facts(dialect), self.period.since, self.period.end
+        stretches = self.period.stretches(longest)
+        if not stretches:
+            return [logged.where(calls.c.time >= since, calls.c.time < end)]
+        first, last = stretches[0].start, stretches[-1].end
+        stored = select(usage).where(usage.c.facet == facet)
+        # Not by the time column itself, whose index would lead through the whole period.
+        is_covered = unix_seconds(dialect).between(first, last - 1)
+        return [
+            *(
+                stored.where(usage.c.span == span, usage.c.start >= start, usage.c.start < stop)
+                for span, start, stop in stretches
+            ),
+            logged.where(calls.c.seq > self.mark, is_covered),
+            logged.where(calls.c.time >= since, calls.c.time < datetime.fromtimestamp(first, UTC)),
+            logged.where(calls.c.time >= datetime.fromtimestamp(last, UTC), calls.c.time < end),
+        ]
+
+
+@asynccontextmanager
+async def take_snapshot(engine: AsyncEngine, period: Period) -> AsyncIterator[Snapshot]:
+    """A fold that commits meanwhile is not seen, so no call is counted twice."""
+    async with engine.connect() as connection:
+        if connection.dialect.name == "sqlite":
+            await connection.exec_driver_sql("BEGIN")
+        else:
+            await connection.execution_options(isolation_level="REPEATABLE READ")
+        await tune_planner(connection)
+        mark = (await connection.execute(select(usage_mark.c.seq))).scalar_one()
+        yield Snapshot(connection, period, mark)

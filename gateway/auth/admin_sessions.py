@@ -1,0 +1,75 @@
+"""What stands in for an admin's token in a browser: a single-use link, then a session."""
+
+from datetime import timedelta
+
+from sqlalchemy import delete, insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.audit.changes import record_change
+from gateway.auth import tokens
+from gateway.auth.admins import ACTIVE_ADMINS, Admin, find_admin
+from gateway.clock import utc_now
+from gateway.errors import OperatorError
+from gateway.storage import Database
+from gateway.storage.tables import admin_passes, admins
+
+LINK_MINUTES = 15
+SESSION_LIFETIME = timedelta(hours=12)
+
+
+async def create_link(database: Database, name: str, base_url: str, *, actor: str) -> str:
+    """The secret is the fragment, which a browser sends to no server and in no Referer."""
+    async with database.engine.begin() as connection:
+        if (await find_admin(connection, name)).revoked_at:
+            raise OperatorError(f"The admin {name} is revoked. Run: gateway admin create {name}")
+        lifetime = timedelta(minutes=LINK_MINUTES)
+        secret = await _issue(connection, name, tokens.SIGN_IN_LINK_PREFIX, lifetime)
+        await record_change(connection, actor, "admin.link", None, admin=name)
+    return f"{base_url}/admin/sign-in#{secret}"
+
+
+async def use_link(database: Database, digest: str) -> Admin | None:
+    admin = await admin_of_session(database, digest)
+    return admin if admin and await end_session(database, digest) else None
+
+
+async def open_session(database: Database, admin: Admin, address: str) -> str:
+    async with database.engine.begin() as connection:
+        await record_change(connection, admin.actor, "admin.sign_in", None, address=address)
+        return await _issue(connection, admin.admin, tokens.SESSION_PREFIX, SESSION_LIFETIME)
+
+
+async def admin_of_session(database: Database, digest: str) -> Admin | None:
+    query = ACTIVE_ADMINS.join(admin_passes).where(
+        admin_passes.c.digest == digest, admin_passes.c.expires_at > utc_now()
+    )
+    async with database.engine.connect() as connection:
+        row = (await connection.execute(query)).first()
+    return None if row is None else Admin(*row)
+
+
+async def end_session(database: Database, digest: str) -> bool:
+    """True for only one of those who end it at once."""
+    async with database.engine.begin() as connection:
+        ended = await connection.execute(
+            delete(admin_passes).where(admin_passes.c.digest == digest)
+        )
+    return ended.rowcount == 1
+
+
+async def known_digests(database: Database) -> set[str]:
+    """Of every token, link and session that might still be good."""
+    query = select(admins.c.digest).where(admins.c.revoked_at.is_(None))
+    async with database.engine.connect() as connection:
+        return set(await connection.scalars(query.union_all(select(admin_passes.c.digest))))
+
+
+async def _issue(connection: AsyncConnection, name: str, prefix: str, lifetime: timedelta) -> str:
+    now, secret = utc_now(), tokens.new_token(prefix)
+    await connection.execute(delete(admin_passes).where(admin_passes.c.expires_at <= now))
+    await connection.execute(
+        insert(admin_passes).values(
+            digest=tokens.digest_of(secret, prefix), admin=name, expires_at=now + lifetime
+        )
+    )
+    return secret

@@ -1,0 +1,110 @@
+"""Admins: the people and scripts that operate the gateway. They are no agents, and hold no grants.
+
+Each request looks its admin up, so a revocation needs no lease to take effect.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from sqlalchemy import delete, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.audit.changes import record_change
+from gateway.auth import tokens
+from gateway.auth.agents import check_name
+from gateway.clock import utc_now
+from gateway.errors import NotFound, OperatorError, did_you_mean
+from gateway.storage import Database
+from gateway.storage.portable import storable, upsert
+from gateway.storage.tables import admin_passes, admins
+
+
+@dataclass(frozen=True, slots=True)
+class Admin:
+    admin: str
+    read_only: bool
+    created_at: datetime
+    revoked_at: datetime | None
+
+    @property
+    def actor(self) -> str:
+        """Who the record of changes and the call log name."""
+        return f"admin:{self.admin}"
+
+
+@dataclass(frozen=True, slots=True)
+class IssuedToken:
+    """The only time that the token itself is known."""
+
+    admin: str
+    read_only: bool
+    token: str = field(repr=False)
+
+
+ALL_ADMINS = select(admins.c.name, admins.c.read_only, admins.c.created_at, admins.c.revoked_at)
+ACTIVE_ADMINS = ALL_ADMINS.where(admins.c.revoked_at.is_(None))
+
+
+async def create_admin(
+    database: Database, name: str, *, read_only: bool = False, actor: str
+) -> IssuedToken:
+    """A revoked admin's name may be used again, which is how a token is replaced."""
+    check_name(name)
+    token = tokens.new_token(tokens.ADMIN_TOKEN_PREFIX)
+    values = {
+        "digest": tokens.digest_of(token, tokens.ADMIN_TOKEN_PREFIX),
+        "read_only": read_only,
+        "created_at": utc_now(),
+        "revoked_at": None,
+    }
+    async with database.engine.begin() as connection:
+        create = (
+            upsert(connection, admins)
+            .values(name=name, **values)
+            .on_conflict_do_update(
+                index_elements=["name"], set_=values, where=admins.c.revoked_at.is_not(None)
+            )
+        )
+        if await connection.scalar(create.returning(admins.c.name)) is None:
+            raise OperatorError(
+                f"The admin {name} already exists. To sign in, run: gateway admin link {name}"
+            )
+        await connection.execute(delete(admin_passes).where(admin_passes.c.admin == name))
+        await record_change(
+            connection, actor, "admin.create", None, admin=name, read_only=read_only
+        )
+    return IssuedToken(name, read_only, token)
+
+
+async def revoke_admin(database: Database, name: str, *, actor: str) -> Admin:
+    """End an admin's token, links and sessions."""
+    revoke = update(admins).where(admins.c.name == storable(name), admins.c.revoked_at.is_(None))
+    async with database.engine.begin() as connection:
+        if (await connection.execute(revoke.values(revoked_at=utc_now()))).rowcount:
+            await record_change(connection, actor, "admin.revoke", None, admin=name)
+        return await find_admin(connection, name)
+
+
+async def list_admins(database: Database) -> list[Admin]:
+    async with database.engine.connect() as connection:
+        rows = await connection.execute(ALL_ADMINS.order_by(admins.c.name))
+    return [Admin(*row) for row in rows]
+
+
+async def find_admin(connection: AsyncConnection, name: str) -> Admin:
+    row = (await connection.execute(ALL_ADMINS.where(admins.c.name == storable(name)))).first()
+    if row is None:
+        hint = did_you_mean(name, await connection.scalars(select(admins.c.name)))
+        raise NotFound(f"There is no admin named {name[:80]!r}.{hint}")
+    return Admin(*row)
+
+
+async def has_admins(database: Database) -> bool:
+    async with database.engine.connect() as connection:
+        return await connection.scalar(ACTIVE_ADMINS.limit(1)) is not None
+
+
+async def admin_of_token(database: Database, digest: str) -> Admin | None:
+    async with database.engine.connect() as connection:
+        row = (await connection.execute(ACTIVE_ADMINS.where(admins.c.digest == digest))).first()
+    return None if row is None else Admin(*row)

@@ -1,0 +1,91 @@
+"""Creating, listing and switching agents."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import insert, select, update
+
+from gateway.audit.changes import changing_access, record_change, require_agent
+from gateway.auth.keys import IssuedKey, StoredKey, insert_key, list_keys
+from gateway.clock import utc_now
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Grant
+from gateway.errors import Conflict, OperatorError
+from gateway.policy.grants import StoredGrant, insert_grant, list_grants
+from gateway.storage import Database
+from gateway.storage.portable import storable
+from gateway.storage.tables import agents
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
+
+
+@dataclass(frozen=True, slots=True)
+class StoredAgent:
+    agent: str
+    enabled: bool
+    created_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class AgentDetails(StoredAgent):
+    keys: list[StoredKey]
+    grants: list[StoredGrant]
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise OperatorError(
+            f"{name[:80]!r} cannot be a name. Use up to 64 letters, digits and _ . @ -, "
+            "starting with a letter or a digit."
+        )
+
+
+async def create_agent(
+    database: Database, name: str, patterns: Iterable[str] = (), *, actor: str
+) -> IssuedKey:
+    """Make an agent with its first key, allowed what the patterns match."""
+    check_name(name)
+    allowed = [Grant(parse_pattern(pattern)) for pattern in patterns]
+    async with changing_access(database, wait=False) as connection:
+        if await connection.scalar(select(agents.c.name).where(agents.c.name == name)):
+            raise Conflict(
+                f"The agent {name} already exists. For another key, run: gateway key create {name}"
+            )
+        await connection.execute(insert(agents).values(name=name, created_at=utc_now()))
+        await record_change(connection, actor, "agent.create", name)
+        for grant in allowed:
+            await insert_grant(connection, name, grant, actor)
+        return await insert_key(connection, name, None, actor)
+
+
+async def set_enabled(database: Database, name: str, enabled: bool, *, actor: str) -> None:
+    async with changing_access(database) as connection:
+        await require_agent(connection, name)
+        disabled_at = None if enabled else utc_now()
+        await connection.execute(
+            update(agents).where(agents.c.name == name).values(disabled_at=disabled_at)
+        )
+        await record_change(connection, actor, "agent.enable" if enabled else "agent.disable", name)
+
+
+async def list_agents(
+    database: Database, *, after: str | None = None, containing: str = "", limit: int | None = None
+) -> list[StoredAgent]:
+    query = select(agents).order_by(agents.c.name).limit(limit)
+    if containing:
+        query = query.where(agents.c.name.icontains(storable(containing), autoescape=True))
+    if after is not None:
+        query = query.where(agents.c.name > storable(after))
+    async with database.engine.connect() as connection:
+        rows = await connection.execute(query)
+    return [StoredAgent(row.name, row.disabled_at is None, row.created_at) for row in rows]
+
+
+async def show_agent(database: Database, name: str) -> AgentDetails:
+    async with database.engine.connect() as connection:
+        await require_agent(connection, name)
+        row = (await connection.execute(select(agents).where(agents.c.name == name))).one()
+    keys, grants = await list_keys(database, name), await list_grants(database, name)
+    return AgentDetails(row.name, row.disabled_at is None, row.created_at, keys, grants)

@@ -1,0 +1,97 @@
+"""Turning a key, or an agent's name, into an identity: loaded on demand, kept under the lease."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from functools import partial
+
+from gateway import background
+from gateway.auth import tokens
+from gateway.auth.principal_loader import BY_DIGEST, BY_NAME, Found, PrincipalLoader
+from gateway.core.principal import Principal
+from gateway.core.throttle import Throttle
+from gateway.protocol.errors import Reason, Refusal, database_unavailable
+from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.lease import TIMEOUT_SECONDS, Lease
+from gateway.storage.portable import storable
+
+_MAX_CACHED = 200_000  # about half a kilobyte each
+_MISSES_PER_SECOND = 20
+
+
+class IdentityCache:
+    def __init__(self, database: Database) -> None:
+        self.lease = Lease(database)
+        # Only what exists is cached, so no caller can grow this by guessing.
+        self._keys: OrderedDict[str, Principal] = OrderedDict()
+        self._names: OrderedDict[str, Principal] = OrderedDict()
+        self._key_loader = PrincipalLoader(
+            database, self.lease, BY_DIGEST, partial(_keep, self._keys)
+        )
+        self._name_loader = PrincipalLoader(
+            database, self.lease, BY_NAME, partial(_keep, self._names)
+        )
+        self._misses = Throttle()
+
+    def is_current(self, principal: Principal) -> bool:
+        """Whether an identity that was admitted earlier still stands, without waiting."""
+        return (
+            self.lease.holds()
+            and principal.version == self.lease.version
+            and (principal.expires_at is None or time.time() < principal.expires_at)
+        )
+
+    async def outlived(self, principal: Principal) -> None:
+        """Return when an identity needs to be looked up again."""
+        lifetime = principal.expires_at and principal.expires_at - time.time()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(lifetime):
+                await self.lease.outlived(principal.version or self.lease.version)
+
+    def cached(self, key: str) -> Principal | None:
+        """What `by_key` would find, if that is certain without waiting."""
+        principal = self._of_this_version(self._keys, tokens.digest(key))
+        return principal if principal and self.lease.holds() else None
+
+    async def by_key(self, key: str, address: str | None) -> Principal | None:
+        digest = tokens.digest_of(key, tokens.AGENT_KEY_PREFIX)
+        if digest is None:
+            return None
+        if principal := await self._recall(self._keys, digest):
+            return principal
+        # Anyone can compute a checksum, so keys that cost a query and fail are rationed.
+        if address and digest not in self._keys and self._misses.is_spent(address):
+            message = "Too many unknown keys from this address."
+            raise Refusal(Reason.RATE_LIMITED, message, retry_after=1)
+        principal = await _load(self._key_loader, digest)
+        if principal is None and address:
+            self._misses.take(address, _MISSES_PER_SECOND, 1)
+        return principal
+
+    async def by_name(self, agent: str) -> Principal | None:
+        """An agent acting with no key: a runnable agent, a replay, or the playground."""
+        agent = storable(agent)  # a name that the database refuses would fail others' loads
+        return await self._recall(self._names, agent) or await _load(self._name_loader, agent)
+
+    async def _recall(self, cached: Found, entry: str) -> Principal | None:
+        if not self.lease.holds():
+            await self.lease.acquire()
+        return self._of_this_version(cached, entry)
+
+    def _of_this_version(self, cached: Found, entry: str) -> Principal | None:
+        principal = cached.get(entry)
+        return principal if principal and principal.version == self.lease.version else None
+
+
+async def _load(loader: PrincipalLoader, entry: str) -> Principal | None:
+    try:
+        return (await background.join(loader.load(entry), TIMEOUT_SECONDS)).get(entry)
+    except DATABASE_ERRORS:
+        raise database_unavailable() from None
+
+
+def _keep(cached: OrderedDict[str, Principal], found: Found) -> None:
+    cached.update(found)
+    while len(cached) > _MAX_CACHED:
+        cached.popitem(last=False)

@@ -1,0 +1,1 @@
+"""The kinds of backend that serve categories. `registry` lists them."""

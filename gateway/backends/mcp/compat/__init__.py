@@ -1,0 +1,1 @@
+"""Translation between the protocol revisions of a client and an upstream."""

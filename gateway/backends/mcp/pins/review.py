@@ -1,0 +1,183 @@
+"""Showing an operator how an upstream's tools have changed, and accepting what was shown."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from sqlalchemy import select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway import jsontext
+from gateway.audit.changes import changing_access, record_change
+from gateway.backends.mcp.pins import store
+from gateway.backends.mcp.pins.store import PinRow
+from gateway.clock import utc_now
+from gateway.errors import Conflict, NotFound, did_you_mean
+from gateway.jsontext import JsonObject
+from gateway.storage import Database
+from gateway.storage.portable import storable
+from gateway.storage.tables import pin_baselines, pins
+from gateway.terminal import visible
+
+_MAX_COMPARED_LINES = 2000  # comparing more can take minutes
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    tool: str
+    change: Literal["new", "changed", "removed"]
+    digest: str  # of `after`, or of `before` for a removed tool
+    before: JsonObject | None
+    after: JsonObject | None
+    first_seen_at: datetime | None
+    offered_to: list[str]
+
+    def lines(self) -> list[str]:
+        """A unified diff in which no character is invisible."""
+        before, after = _as_lines(self.before), _as_lines(self.after)
+        if len(before) + len(after) > _MAX_COMPARED_LINES:
+            return [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
+        return list(difflib.unified_diff(before, after, lineterm=""))[2:]
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    differences: list[Difference]
+    left_out: int  # definitions that there was no room to store
+
+
+@dataclass(frozen=True, slots=True)
+class Acceptance:
+    accepted: list[Difference]
+    unseen: list[str]  # tools with a change that was not shown, and so was not taken
+
+
+async def read_differences(database: Database, upstream: str, tool: str | None = None) -> Review:
+    """What is on offer and not accepted, for a reader who will accept by digest."""
+    async with database.engine.connect() as connection:
+        return await _review(connection, upstream, tool)
+
+
+async def show_differences(
+    database: Database, upstream: str, tool: str | None = None, *, actor: str
+) -> Review:
+    """What is on offer and not accepted. It is noted as shown to the actor."""
+    async with database.engine.begin() as connection:
+        await store.lock(connection, upstream)
+        review = await _review(connection, upstream, tool)
+        await _mark(connection, upstream, review.differences, shown_to=storable(actor))
+        if review.differences:
+            await _set_review(connection, upstream, utc_now())
+    return review
+
+
+async def accept_differences(
+    database: Database,
+    upstream: str,
+    tool: str | None = None,
+    *,
+    actor: str,
+    digests: Collection[str] | None = None,
+) -> Acceptance:
+    """Accept these digests, or what was shown to the actor, or else all. Workers then obey."""
+    async with changing_access(database) as connection:
+        await store.lock(connection, upstream)
+        rows = await store.read_pins(connection, upstream)
+        lists = await store.read_lists(connection, upstream)
+        differences = _differences(rows, lists, tool)
+        if digests is None and await _is_under_review(connection, upstream):
+            digests = {row.digest for row in rows if row.shown_to == storable(actor)}
+        elif digests is None:  # no review is under way, as when a script accepts
+            digests = {one.digest for one in differences}
+        taken = [one for one in differences if one.digest in digests]
+        unseen = sorted({one.tool for one in differences if one.digest not in digests})
+        if unseen and not taken:
+            raise Conflict(
+                f"Nothing was accepted: you have not been shown how {unseen[0]} is now. "
+                f"Run: gateway upstream diff {upstream}"
+            )
+        if not unseen and tool is None:
+            await _set_review(connection, upstream, None)
+        if taken:
+            names, offered = {one.tool for one in taken}, store.offered_in(lists)
+            await _mark(connection, upstream, taken, accepted_at=utc_now(), shown_to=None)
+            outdated = {row.digest for row in rows if row.tool in names} - offered
+            await store.forget(connection, upstream, outdated)
+            record = [
+                {"tool": one.tool, "change": one.change, "digest": one.digest} for one in taken
+            ]
+            await record_change(
+                connection, actor, "upstream.accept", None, upstream=upstream, tools=record
+            )
+    return Acceptance(taken, unseen)
+
+
+async def _review(connection: AsyncConnection, upstream: str, tool: str | None) -> Review:
+    rows = await store.read_pins(connection, upstream)
+    lists = await store.read_lists(connection, upstream)
+    return Review(_differences(rows, lists, tool), max((one.left_out for one in lists), default=0))
+
+
+def _differences(
+    rows: Sequence[PinRow], lists: list[store.StoredList], only: str | None
+) -> list[Difference]:
+    by_tool = defaultdict(list)
+    for row in rows:
+        by_tool[row.tool].append(row)
+    if only is not None and only not in by_tool:
+        raise NotFound(f"No tool named {only!r} has been seen.{did_you_mean(only, by_tool)}")
+    offered = store.offered_in(lists)
+    found = []
+    for tool in sorted(by_tool) if only is None else [only]:
+        accepted = [row for row in by_tool[tool] if row.accepted_at]
+        # Best, the one that was replaced; else the newest.
+        base = max(accepted, key=lambda r: (r.digest not in offered, r.accepted_at), default=None)
+        before = jsontext.decode(base.definition) if base else None
+        if base and not any(row.digest in offered for row in by_tool[tool]):
+            found.append(Difference(tool, "removed", base.digest, before, None, None, []))
+        found += [
+            Difference(
+                tool,
+                "changed" if base else "new",
+                row.digest,
+                before,
+                jsontext.decode(row.definition),
+                row.first_seen_at,
+                sorted({_caller(one) for one in lists if row.digest in one.digests}),
+            )
+            for row in by_tool[tool]
+            if not row.accepted_at
+        ]
+    return found
+
+
+async def _mark(
+    connection: AsyncConnection, upstream: str, differences: list[Difference], **values: object
+) -> None:
+    these = pins.c.upstream == upstream, pins.c.digest.in_([one.digest for one in differences])
+    await connection.execute(update(pins).where(*these).values(**values))
+
+
+async def _is_under_review(connection: AsyncConnection, upstream: str) -> bool:
+    began = select(pin_baselines.c.review_began_at).where(pin_baselines.c.upstream == upstream)
+    return await connection.scalar(began) is not None
+
+
+async def _set_review(connection: AsyncConnection, upstream: str, began: datetime | None) -> None:
+    baseline = update(pin_baselines).where(pin_baselines.c.upstream == upstream)
+    await connection.execute(baseline.values(review_began_at=began))
+
+
+def _caller(stored: store.StoredList) -> str:
+    return f"{stored.agent or 'no agent'} on {stored.revision}"
+
+
+def _as_lines(definition: JsonObject | None) -> list[str]:
+    if definition is None:
+        return []
+    text = msgspec.json.format(jsontext.canonical(definition)).decode()
+    return visible(text).split("\n")

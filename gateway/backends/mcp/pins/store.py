@@ -1,0 +1,203 @@
+"""The stored definitions and lists. However an upstream behaves, their size is bounded."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import Row, delete, func, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway import jsontext
+from gateway.audit.changes import record_change
+from gateway.backends.mcp.tool import UpstreamTool
+from gateway.clock import utc_now
+from gateway.jsontext import JsonObject
+from gateway.storage import Database
+from gateway.storage.portable import storable, upsert
+from gateway.storage.tables import changes, pin_baselines, pin_lists, pins
+
+PinRow = Row[*tuple[Any, ...]]
+
+# For each upstream.
+MAX_DEFINITIONS = 5000
+MAX_BYTES = 16 * 1024 * 1024
+MAX_LISTS = 64
+MAX_CHANGES_A_DAY = 20
+_MAX_NAMES = 20  # in the record of one change
+
+
+class Caller(NamedTuple):
+    """All that a server knows of who is asking."""
+
+    agent: str | None
+    revision: str
+    capabilities: bytes
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(repr(tuple(self)).encode()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class StoredList:
+    id: str
+    agent: str | None
+    revision: str
+    digests: frozenset[str]
+    left_out: int
+
+
+async def record_list(
+    database: Database, upstream: str, caller: Caller, tools: Sequence[UpstreamTool]
+) -> None:
+    """The first list ever recorded is accepted as it is."""
+    async with database.engine.begin() as connection:
+        claim = upsert(connection, pin_baselines).values(upstream=upstream, time=utc_now())
+        claim = claim.on_conflict_do_nothing()
+        is_first = await connection.scalar(claim.returning(pin_baselines.c.upstream)) is not None
+        await lock(connection, upstream)
+        lists = await read_lists(connection, upstream)
+        earlier = next((one.digests for one in lists if one.id == caller.id), frozenset())
+        others = await _make_room(connection, upstream, [o for o in lists if o.id != caller.id])
+        columns = pins.c.digest, pins.c.tool, pins.c.size, pins.c.accepted_at
+        rows = (await connection.execute(select(*columns).where(pins.c.upstream == upstream))).all()
+
+        digests = {tool.digest for tool in tools}
+        offered = digests.union(*(one.digests for one in others))
+        gone = _outdated(rows, digests, earlier) - offered
+        await forget(connection, upstream, gone)
+        kept = [row for row in rows if row.digest not in gone]
+        new = _rows_that_fit(upstream, tools, kept, is_accepted=is_first)
+        if new:
+            await connection.execute(insert(pins), new)
+        stored = digests & {*(row.digest for row in kept), *(row["digest"] for row in new)}
+        await _save_list(connection, upstream, caller, stored, len(digests) - len(stored))
+
+        removed = {row.tool for row in rows if row.digest in earlier} - set(map(label, tools))
+        if not is_first and (changed := removed | {row["tool"] for row in new}):
+            await _note_change(connection, upstream, sorted(changed))
+
+
+async def accepted_digests(database: Database, upstream: str) -> frozenset[str]:
+    query = select(pins.c.digest).where(
+        pins.c.upstream == upstream, pins.c.accepted_at.is_not(None)
+    )
+    async with database.engine.connect() as connection:
+        return frozenset(await connection.scalars(query))
+
+
+async def stored_definitions(
+    database: Database, upstream: str, *, accepted_only: bool
+) -> list[JsonObject] | None:
+    """Those that some caller was last offered, oldest first. None if no list was ever seen."""
+    async with database.engine.connect() as connection:
+        lists = await read_lists(connection, upstream)
+        if not lists:
+            return None
+        rows = await read_pins(connection, upstream)
+    offered = offered_in(lists)
+    return [
+        jsontext.decode(row.definition)
+        for row in rows
+        if row.digest in offered and (row.accepted_at or not accepted_only)
+    ]
+
+
+async def lock(connection: AsyncConnection, upstream: str) -> None:
+    """Put whatever writes one upstream's pins in a line."""
+    own = pin_baselines.c.upstream == upstream
+    await connection.execute(update(pin_baselines).where(own).values(time=pin_baselines.c.time))
+
+
+async def read_pins(connection: AsyncConnection, upstream: str) -> Sequence[PinRow]:
+    query = select(pins).where(pins.c.upstream == upstream)
+    return (await connection.execute(query.order_by(pins.c.first_seen_at, pins.c.tool))).all()
+
+
+async def read_lists(connection: AsyncConnection, upstream: str) -> list[StoredList]:
+    """Oldest first."""
+    query = select(pin_lists).where(pin_lists.c.upstream == upstream).order_by(pin_lists.c.time)
+    return [
+        StoredList(row.id, row.agent, row.revision, frozenset(row.digests.split()), row.left_out)
+        for row in await connection.execute(query)
+    ]
+
+
+async def forget(connection: AsyncConnection, upstream: str, digests: set[str]) -> None:
+    if digests:
+        these = pins.c.upstream == upstream, pins.c.digest.in_(digests)
+        await connection.execute(delete(pins).where(*these))
+
+
+def offered_in(lists: Iterable[StoredList]) -> set[str]:
+    return {digest for one in lists for digest in one.digests}
+
+
+def label(tool: UpstreamTool) -> str:
+    return storable(tool.name[:200])
+
+
+async def _make_room(
+    connection: AsyncConnection, upstream: str, lists: list[StoredList]
+) -> list[StoredList]:
+    """Anonymous callers' lists go first: anyone can make more of those."""
+    if len(lists) < MAX_LISTS:
+        return lists
+    oldest = min(lists, key=lambda one: one.agent is not None)
+    this = pin_lists.c.upstream == upstream, pin_lists.c.id == oldest.id
+    await connection.execute(delete(pin_lists).where(*this))
+    return [one for one in lists if one is not oldest]
+
+
+def _outdated(rows: Sequence[PinRow], listed: set[str], earlier: frozenset[str]) -> set[str]:
+    """What is kept only while it is on offer: all but the accepted that nothing has replaced."""
+    latest = {row.tool: row.accepted_at for row in rows if row.digest in listed and row.accepted_at}
+    return {
+        row.digest
+        for row in rows
+        if not row.accepted_at
+        or (row.digest in earlier and row.accepted_at < latest.get(row.tool, row.accepted_at))
+    }
+
+
+def _rows_that_fit(
+    upstream: str, tools: Sequence[UpstreamTool], kept: list[PinRow], *, is_accepted: bool
+) -> list[JsonObject]:
+    known, room = {row.digest for row in kept}, MAX_BYTES - sum(row.size for row in kept)
+    now = utc_now()
+    common = {
+        "upstream": upstream,
+        "first_seen_at": now,
+        "accepted_at": now if is_accepted else None,
+    }
+    rows: list[JsonObject] = []
+    for tool in tools:
+        if len(kept) + len(rows) >= MAX_DEFINITIONS:
+            break
+        if tool.digest not in known and len(text := jsontext.encode(tool.definition)) <= room:
+            room -= len(text)
+            own = {"digest": tool.digest, "tool": label(tool), "size": len(text)}
+            rows.append(common | own | {"definition": text.decode()})
+    return rows
+
+
+async def _save_list(
+    connection: AsyncConnection, upstream: str, caller: Caller, digests: set[str], left_out: int
+) -> None:
+    latest = {"digests": " ".join(digests), "left_out": left_out, "time": utc_now()}
+    row = upsert(connection, pin_lists).values(
+        upstream=upstream, id=caller.id, agent=caller.agent, revision=caller.revision, **latest
+    )
+    await connection.execute(
+        row.on_conflict_do_update(index_elements=["upstream", "id"], set_=latest)
+    )
+
+
+async def _note_change(connection: AsyncConnection, upstream: str, tools: list[str]) -> None:
+    actor = f"upstream:{upstream}"
+    recent = changes.c.actor == actor, changes.c.time > utc_now() - timedelta(days=1)
+    if (await connection.scalar(select(func.count()).where(*recent)) or 0) < MAX_CHANGES_A_DAY:
+        detail = {"upstream": upstream, "tools": tools[:_MAX_NAMES], "count": len(tools)}
+        await record_change(connection, actor, "upstream.change", None, **detail)

@@ -1,0 +1,230 @@
+"""One upstream's links: one for each owner and set of client capabilities, kept between calls."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway import background
+from gateway.backends.mcp.compat import translate
+from gateway.backends.mcp.errors import Rejected, Unreachable, UpstreamError
+from gateway.backends.mcp.sessions.backoff import Backoff
+from gateway.backends.mcp.sessions.connector import Connector, Route
+from gateway.backends.mcp.sessions.session import UpstreamSession
+from gateway.backends.mcp.sessions.subscriptions import Subscriptions
+from gateway.backends.mcp.tool_cache import ToolCache
+from gateway.config.upstream import UpstreamSection
+from gateway.core.context import RequestContext
+from gateway.jsontext import JsonObject, canonical
+from gateway.protocol import revisions
+
+
+class Owner(Struct, frozen=True):
+    kind: Literal["agent", "all agents", "session", "anonymous"]
+    name: str | None = None
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.kind in ("session", "anonymous")
+
+
+Key = tuple[Owner, Route, bytes]
+
+
+@dataclass(slots=True, eq=False)
+class PoolEntry:
+    """A link with all that is kept about it."""
+
+    link: UpstreamSession
+    tools: ToolCache
+    subscriptions: Subscriptions
+    opening: asyncio.Task[None]
+    is_open: bool = False
+    users: int = 0  # calls on it, even those that wait for a person between two requests
+
+    @property
+    def is_calling(self) -> bool:
+        is_asking = len(self.link.router.pending_requests) > self.subscriptions.pending_requests
+        return not self.is_open or self.users > 0 or is_asking
+
+
+class PoolFull(UpstreamError):
+    """The gateway's own limit, which says nothing of the server's health."""
+
+
+class Pool:
+    def __init__(
+        self,
+        section: UpstreamSection,
+        dialer: Connector,
+        opening_seconds: float,
+        equip: Callable[[UpstreamSession, str | None], tuple[ToolCache, Subscriptions]],
+    ) -> None:
+        self.idle_seconds = section.idle_seconds
+        self.lines: dict[Key, PoolEntry] = {}
+        self.reachability = Backoff()
+        self._section = section
+        self._dialer = dialer
+        self._opening_seconds = opening_seconds
+        self._equip = equip
+        self._routes: dict[bool, Route] = {}  # what has worked for a client of each era
+        # Apart for each set of capabilities: one that a server chokes on must not bar the rest.
+        self._backoff: Callable[[bytes], Backoff] = lru_cache(256)(lambda _: Backoff())
+        self._ending: set[asyncio.Task[None]] = set()
+        self._reaping: asyncio.Task[None] | None = None
+
+    @property
+    def transport(self) -> str | None:
+        return next((route.transport for route in self._routes.values()), None)
+
+    def open_line(self, context: RequestContext | None) -> PoolEntry | None:
+        """The visit's line, if it is there to be used at once."""
+        route = self._routes.get(_is_modern(context))
+        line = route and self.lines.get(self._key(context, route)[0])
+        if not line or not line.is_open or line.link.fault is not None:
+            return None
+        line.link.used_at = time.monotonic()
+        return line
+
+    async def line_for(self, context: RequestContext | None) -> PoolEntry:
+        """With no visit, the line of anonymous callers, which is where metadata comes from."""
+        self.reachability.check()
+        if line := self.open_line(context):
+            return line
+        is_modern = _is_modern(context)
+        backoff = self._backoff(canonical(context and context.capabilities))
+        backoff.check()
+        try:
+            self._routes[is_modern], line = await self._first_that_opens(context)
+        except PoolFull:
+            raise
+        except UpstreamError as fault:
+            backoff.fail(fault)
+            raise
+        backoff.reset()
+        return line
+
+    def end_session(self, session_id: str) -> None:
+        for key in [key for key in self.lines if key[0] == Owner("session", session_id)]:
+            self._end(key)
+
+    async def close(self) -> None:
+        await background.stop(self._reaping)
+        for key in list(self.lines):
+            self._end(key)
+        if self._ending:
+            await asyncio.wait(self._ending)
+        await self._dialer.close()
+
+    async def _first_that_opens(self, context: RequestContext | None) -> tuple[Route, PoolEntry]:
+        known = self._routes.get(_is_modern(context))
+        routes = self._dialer.routes(modern_first=_is_modern(context))
+        faults = []
+        for route in sorted(routes, key=lambda route: route != known):
+            try:
+                return route, await self._line_on(route, context)
+            except UpstreamError as fault:
+                # Some older servers die of a request that they do not know.
+                may_be_era = (
+                    route == Route("stdio", is_modern=True) and type(fault) is UpstreamError
+                )
+                if not (isinstance(fault, Rejected) or may_be_era):
+                    raise
+                faults.append(fault)
+        raise faults[0]
+
+    async def _line_on(self, route: Route, context: RequestContext | None) -> PoolEntry:
+        key, capabilities = self._key(context, route)
+        line = self.lines.get(key)
+        if line is not None and line.link.fault is not None:
+            self._end(key)
+        if key not in self.lines or line is None:
+            owner = key[0]
+            self._make_room(owner)
+            agent = owner.name if owner.kind == "agent" else None
+            link = self._dialer.link(route, capabilities, agent, is_shared=owner.name is None)
+            opening = background.share(self._open(link), "link opening")
+            line = self.lines[key] = PoolEntry(link, *self._equip(link, agent), opening)
+            opening.add_done_callback(lambda _: setattr(line, "is_open", True))
+            if self._reaping is None or self._reaping.done():
+                self._reaping = background.spawn(self._reap(), "idle links")
+        await background.join(line.opening, None)
+        return line
+
+    async def _open(self, link: UpstreamSession) -> None:
+        try:
+            async with asyncio.timeout(self._opening_seconds):
+                await link.open()
+        except BaseException as error:
+            link.lose(
+                error
+                if isinstance(error, UpstreamError)
+                else UpstreamError("did not finish its handshake")
+            )
+            if isinstance(error, TimeoutError):
+                raise Unreachable("did not finish its handshake in time") from None
+            raise
+
+    def _key(self, context: RequestContext | None, route: Route) -> tuple[Key, JsonObject]:
+        owner = self._owner(context)
+        if context is None or not context.capabilities:
+            return (owner, route, b"{}"), {}
+        capabilities = translate.client_capabilities(
+            context.capabilities,
+            # A session that strangers share would keep the roots of whoever came first.
+            roots=self._section.roots and (route.is_modern or owner.name is not None),
+            same_era=route.is_modern == _is_modern(context),
+        )
+        return (owner, route, canonical(capabilities)), capabilities
+
+    def _owner(self, context: RequestContext | None) -> Owner:
+        is_shared = self._section.isolation == "shared"
+        if context is not None and context.principal.agent is not None:
+            return Owner("all agents") if is_shared else Owner("agent", context.principal.agent)
+        if context is not None and context.session is not None and not is_shared:
+            return Owner("session", context.session.id)
+        return Owner("anonymous")
+
+    def _make_room(self, owner: Owner) -> None:
+        """Anonymous callers get half of the places at most, and never take an agent's."""
+        for key in [key for key, line in self.lines.items() if line.link.fault is not None]:
+            self._end(key)
+        most = self._section.most_sessions
+        anonymous = [key for key in self.lines if key[0].is_anonymous]
+        if len(self.lines) < most and not (owner.is_anonymous and len(anonymous) * 2 >= most):
+            return
+        rivals = anonymous if owner.is_anonymous else list(self.lines)
+        quiet = [key for key in rivals if not self.lines[key].is_calling]
+        if not quiet:
+            raise PoolFull("has as many sessions as it may have (max_sessions)")
+        self._end(min(quiet, key=self._worth))
+
+    def _worth(self, key: Key) -> tuple[bool, bool, float]:
+        line = self.lines[key]
+        return not key[0].is_anonymous, bool(line.subscriptions.streams), line.link.used_at
+
+    def _end(self, key: Key) -> None:
+        line = self.lines.pop(key)
+        if line.link.fault is None:  # else those who wait for it are about to be told why
+            line.opening.cancel()
+        line.subscriptions.close()
+        ending = background.spawn(line.link.close(), "link end")
+        self._ending.add(ending)
+        ending.add_done_callback(self._ending.discard)
+
+    async def _reap(self) -> None:
+        while self.lines:
+            await asyncio.sleep(min(self.idle_seconds / 2, 1))
+            idle_since = time.monotonic() - self.idle_seconds
+            for key, line in list(self.lines.items()):
+                is_used = line.is_calling or line.subscriptions.streams
+                if line.link.fault is not None or (not is_used and line.link.used_at < idle_since):
+                    self._end(key)
+
+
+def _is_modern(context: RequestContext | None) -> bool:
+    return context is not None and context.revision == revisions.MODERN

@@ -1,0 +1,74 @@
+"""Which tasks belong to whom. A server cannot know: it sees only the gateway."""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from gateway.clock import utc_now
+from gateway.core.context import RequestContext
+from gateway.jsontext import JsonObject, as_object
+from gateway.protocol.errors import Reason, Refusal
+from gateway.storage import Database
+from gateway.storage.maintenance import delete_gradually
+from gateway.storage.portable import upsert
+from gateway.storage.tables import tasks
+
+_LIFETIME = timedelta(days=30)
+_ANONYMOUS_LIFETIME = timedelta(hours=1)
+
+
+class TaskOwners:
+    def __init__(self, category: str, database: Database) -> None:
+        self._category = category
+        self._database = database
+
+    async def note(self, context: RequestContext, result: JsonObject) -> None:
+        """Remember the task that a result announces, if it announces one."""
+        task = result if result.get("resultType") == "task" else as_object(result.get("task"))
+        if not isinstance(task_id := task.get("taskId"), str):
+            return
+        lifetime = _LIFETIME if context.principal.agent else _ANONYMOUS_LIFETIME
+        row = {"category": self._category, "owner": _owner(context), "id": _stored(task_id)}
+        async with self._database.engine.begin() as connection:
+            note = upsert(connection, tasks).values(**row, expires_at=utc_now() + lifetime)
+            await connection.execute(note.on_conflict_do_nothing())
+
+    async def require(self, context: RequestContext, task_id: object) -> None:
+        if not await self.owned(context, [task_id]):
+            raise Refusal(Reason.INVALID_PARAMS, "Invalid params: there is no such task.")
+
+    async def owned(self, context: RequestContext, task_ids: Iterable[object]) -> list[str]:
+        asked = [task_id for task_id in task_ids if isinstance(task_id, str)][:10_000]
+        query = select(tasks.c.id).where(
+            tasks.c.category == self._category,
+            tasks.c.owner == _owner(context),
+            tasks.c.id.in_(list(map(_stored, asked))),
+        )
+        async with self._database.engine.connect() as connection:
+            found = set(await connection.scalars(query))
+        return [task_id for task_id in asked if _stored(task_id) in found]
+
+    async def own_part(self, context: RequestContext, listed: JsonObject) -> JsonObject:
+        # Callers with neither a key nor a session cannot be told apart: the id is their proof.
+        is_known = context.principal.agent is not None or context.session is not None
+        ids = [as_object(task).get("taskId") for task in listed["tasks"]]
+        own = await self.owned(context, ids) if is_known else []
+        return listed | {
+            "tasks": [t for t, i in zip(listed["tasks"], ids, strict=True) if i in own]
+        }
+
+
+async def forget_expired_tasks(database: Database) -> None:
+    await delete_gradually(database, tasks.c.seq, tasks.c.expires_at < utc_now())
+
+
+def _owner(context: RequestContext) -> str:
+    if context.principal.agent is not None:
+        return f"agent:{context.principal.agent}"
+    return f"session:{context.session.id}" if context.session else "anonymous"
+
+
+def _stored(task_id: str) -> str:
+    return hashlib.sha256(task_id.encode()).hexdigest()

@@ -1,0 +1,86 @@
+"""One of a server's tools: its definition as received, and the check of its arguments."""
+
+import hashlib
+import logging
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from gateway.backends.mcp import schema_cost
+from gateway.backends.mcp.schema_defaults import Defaults
+from gateway.core import argument_errors as problems
+from gateway.core.backend import Tool
+from gateway.core.context import RequestContext
+from gateway.jsontext import JsonObject, as_object, canonical
+from gateway.protocol import param_headers, revisions
+from gateway.protocol.errors import quoted
+
+logger = logging.getLogger("gateway.upstreams")
+
+
+class UpstreamTool(Tool):
+    def __init__(self, definition: JsonObject) -> None:
+        self.name = definition["name"]
+        self.definition = definition
+        hints = as_object(definition.get("annotations"))
+        self.read_only = hints.get("readOnlyHint") is True
+        self.writes = hints.get("readOnlyHint") is False or hints.get("destructiveHint") is True
+        self._schema = as_object(definition.get("inputSchema"))
+        self.mirrors = param_headers.read_mirrors(self._schema)
+        self._has_references = schema_cost.has_references(self._schema)
+        self._defaults = Defaults(self._schema)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(canonical(self.definition)).hexdigest()
+
+    @cached_property
+    def _validator(self) -> Any:
+        try:
+            return jsonschema_rs.validator_for(
+                self._schema, validate_formats=False, offline=True, mask="the value"
+            )
+        except (ValueError, jsonschema_rs.ReferencingError):
+            logger.warning(
+                "The schema of %r does not compile, so only its server checks it", self.name
+            )
+            return None
+
+    def check(self, arguments: JsonObject, context: RequestContext) -> JsonObject:
+        if self.mirrors and context.revision == revisions.MODERN and context.headers is not None:
+            param_headers.check_headers(self.mirrors, arguments, context.headers)
+        if self._has_references and not schema_cost.is_affordable(self._schema, arguments):
+            return arguments  # as with a schema that does not compile, its server checks them
+        try:
+            if self._validator is None or self._validator.is_valid(arguments):
+                return arguments
+            errors = list(islice(self._validator.iter_errors(arguments), 5))
+        except ValueError:
+            raise problems.invalid_arguments(self.name, ["they are nested too deeply."]) from None
+        raise problems.invalid_arguments(self.name, map(self._explain, errors))
+
+    def values(self, checked: JsonObject) -> JsonObject:
+        """The server fills in its own defaults; rules must see them too."""
+        return self._defaults.added_to(checked)
+
+    def skipped_validation(self, checked: JsonObject) -> bool:
+        if not self._has_references or schema_cost.is_affordable(self._schema, checked):
+            return False
+        return schema_cost.is_affordable(self._schema, {})  # or it is the schema's own doing
+
+    def may_lack(self, argument: str) -> bool:
+        required = self._schema.get("required")
+        is_required = isinstance(required, list) and argument in required
+        return not is_required and argument not in self.values({})
+
+    def _explain(self, error: jsonschema_rs.ValidationError) -> str:
+        path, kind, details = error.instance_path, error.kind.name, error.kind.as_dict()
+        if not path and kind == "required":
+            return problems.missing(str(details["property"]), self._schema)
+        if not path and kind == "additionalProperties":
+            return problems.unexpected(str(next(iter(details["unexpected"]))), self._schema)
+        if len(path) == 1 and kind in ("type", "enum"):
+            return problems.mistyped(str(path[0]), self._schema, error.instance)
+        return f"'{quoted('.'.join(map(str, path)) or 'arguments')}': {error.message[:300]}."

@@ -1,0 +1,76 @@
+"""The HTTP+SSE transport of 2024-11-05: one stream names where to POST, and has the answers."""
+
+import asyncio
+from collections.abc import Mapping
+
+from yarl import URL
+
+from gateway import background, jsontext
+from gateway.backends.mcp.errors import SessionExpired, UpstreamError
+from gateway.backends.mcp.sessions.pending import PendingRequest
+from gateway.backends.mcp.transports.base import Receiver
+from gateway.backends.mcp.transports.event_stream import HttpTransport
+from gateway.backends.mcp.transports.http_client import HttpClient, fault_for, is_event_stream
+from gateway.backends.mcp.transports.response import Response
+from gateway.jsontext import JsonObject
+from gateway.protocol.sse import Event, EventParser
+
+
+class OldSseTransport(HttpTransport):
+    def __init__(self, receiver: Receiver, client: HttpClient, headers: dict[str, str]) -> None:
+        super().__init__(receiver, client, headers)
+        self._endpoint: asyncio.Future[URL | UpstreamError] = asyncio.Future()
+        self._reading: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        response = await self._client.request(
+            "GET", {**self._headers, "Accept": "text/event-stream"}
+        )
+        if not is_event_stream(response):
+            response.close()
+            raise fault_for(response.status)
+        self._reading = background.spawn(self._read(response), "upstream stream")
+
+    async def send(
+        self,
+        message: JsonObject,
+        pending: PendingRequest | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> None:
+        endpoint = await background.join(self._endpoint, None)
+        if isinstance(endpoint, UpstreamError):
+            raise endpoint
+        sent = {**self._headers, "Content-Type": "application/json", **headers}
+        response = await self._client.request("POST", sent, jsontext.encode(message), endpoint)
+        response.release()
+        if response.status == 404:
+            raise SessionExpired("has forgotten the session")
+        if response.status >= 300:
+            raise fault_for(response.status)
+
+    async def renew(self) -> None:
+        await self.close()
+        self._endpoint = asyncio.Future()
+        await self.open()
+
+    async def close(self) -> None:
+        await background.stop(self._reading)
+
+    async def _read(self, response: Response) -> None:
+        fault = UpstreamError("ended its stream")
+        try:
+            await self._read_events(response, EventParser(self._client.most_bytes), None)
+        except UpstreamError as error:
+            fault = error
+        finally:
+            response.close()
+            if not self._endpoint.done():
+                self._endpoint.set_result(fault)
+        self._receiver.lose(fault)
+
+    def _take_event(self, event: Event, pending: PendingRequest | None) -> None:
+        if event.name != "endpoint":
+            super()._take_event(event, pending)
+        elif not self._endpoint.done():
+            reference = event.data.decode(errors="replace").strip()
+            self._endpoint.set_result(self._client.on_own_origin(reference, self._client.url))

@@ -1,0 +1,184 @@
+"""A server that runs as our child process and speaks on its standard streams."""
+
+import asyncio
+import logging
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from gateway import background, jsontext
+from gateway.backends.mcp.errors import Unreachable, UpstreamError, too_large
+from gateway.backends.mcp.sessions.pending import PendingRequest
+from gateway.backends.mcp.transports import processes
+from gateway.backends.mcp.transports.base import Receiver, Transport
+from gateway.backends.mcp.transports.throttle import ReadThrottle
+from gateway.config.load import substituted_values
+from gateway.config.upstream import UpstreamSection
+from gateway.jsontext import JsonObject
+from gateway.protocol.splitting import LineSplitter
+
+logger = logging.getLogger("gateway.upstreams")
+
+_INHERITED = (
+    *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"),
+    *("NODE_EXTRA_CA_CERTS", "SSL_CERT_DIR", "SSL_CERT_FILE"),  # or npx hangs behind a private CA
+    *("APPDATA", "COMSPEC", "LOCALAPPDATA", "PATHEXT", "SYSTEMROOT", "TEMP", "USERPROFILE"),
+)
+_CHUNK = 64 * 1024
+_MAX_UNREAD_INPUT = 64 * 1024 * 1024
+_LOG_LINES_PER_SECOND = 200
+_SHORTEST_SECRET = 8
+_FLAG = re.compile(r"--[a-z-]+")
+# A word, what follows an equals sign, and the password of a URL.
+_PARTS = tuple(map(re.compile, (r"\S+", r"=([^\s&;]+)", r"://[^/:@\s]*:([^@\s]+)@")))
+
+
+class ChildTransport(Transport):
+    def __init__(
+        self, receiver: Receiver, name: str, section: UpstreamSection, folder: Path, family: str
+    ) -> None:
+        super().__init__(receiver)
+        self._name = name
+        self._family = family
+        self._section = section
+        self._folder = folder / Path(section.cwd or ".").expanduser()
+        self._starting: asyncio.Task[None] | None = None
+        self._process: asyncio.subprocess.Process | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._log_throttle = ReadThrottle(_LOG_LINES_PER_SECOND)
+        self._secrets = _possible_secrets(section, self._folder)
+
+    async def open(self) -> None:
+        # Apart from the caller, so that a cancellation cannot lose a process half started.
+        self._starting = background.share(self._start(), "child start")
+        await background.join(self._starting, None)
+
+    async def _start(self) -> None:
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        environment |= {**self._section.env, processes.MARK: self._family}
+        found = self._find_program(environment.get("PATH"))
+        if found is None or not self._folder.is_dir():
+            missing = "command" if found is None else "cwd"
+            raise Unreachable(f"could not be started: its {missing} was not found")
+        _keep_descriptors_to_ourselves()
+        try:
+            process = self._process = await asyncio.create_subprocess_exec(
+                found,
+                *self._section.args,
+                env=environment,
+                cwd=self._folder,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.PIPE,
+                start_new_session=True,  # a group of its own, so that all of it can be ended
+            )
+        except OSError as error:
+            raise Unreachable(f"could not be started: {error.strerror}") from None
+        assert process.stdout is not None
+        assert process.stderr is not None
+        reading = background.spawn(self._read(process.stdout), "child output")
+        self._tasks = [
+            reading,
+            background.spawn(self._relay_log(process.stderr), "child log"),
+            background.spawn(self._watch(process, reading), "child watch"),
+        ]
+
+    def _find_program(self, search_path: str | None) -> str | None:
+        command = self._section.command or ""
+        if os.sep in command:
+            command = str(self._folder / Path(command).expanduser())
+        return shutil.which(command, path=search_path)
+
+    async def send(
+        self,
+        message: JsonObject,
+        pending: PendingRequest | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> None:
+        stdin = self._process.stdin if self._process else None
+        if stdin is None or stdin.is_closing():
+            raise UpstreamError("has exited")
+        if stdin.transport.get_write_buffer_size() > _MAX_UNREAD_INPUT:
+            raise UpstreamError("is not reading its input")
+        stdin.write(jsontext.encode(message) + b"\n")
+
+    async def close(self) -> None:
+        if self._starting is not None:
+            await asyncio.wait([self._starting])
+        if self._process is None:
+            return
+        await processes.end(self._process)
+        await asyncio.wait(self._tasks, timeout=0.2)  # its last words on stderr
+        await background.stop(*self._tasks)
+
+    async def _read(self, stdout: asyncio.StreamReader) -> None:
+        lines = LineSplitter(self._section.max_answer_bytes)
+        with suppress(ConnectionError):
+            while chunk := await stdout.read(_CHUNK):
+                for line, too_long in lines.feed(chunk):
+                    if too_long:  # whose answer it was cannot be known
+                        self._receiver.lose(too_large(self._section.max_answer_bytes))
+                        return
+                    self._take_line(line)
+                    if self._throttle.seconds_ahead:
+                        await self._throttle.rest()
+                if len(chunk) == _CHUNK:
+                    self._throttle.spend()
+                    await self._throttle.rest()
+
+    def _take_line(self, line: bytes) -> None:
+        if self._deliver(line):
+            return
+        # Text printed with no line break ends up in front of the next message.
+        start = line.find(b'{"', 1)
+        if start < 0 or not self._deliver(line[start:]):
+            self._log("stdout", line)
+
+    async def _relay_log(self, stderr: asyncio.StreamReader) -> None:
+        lines = LineSplitter(_CHUNK)
+        with suppress(ConnectionError):
+            while chunk := await stderr.read(_CHUNK):
+                for line in lines.feed(chunk)[:_LOG_LINES_PER_SECOND]:
+                    self._log("stderr", line.text)
+                await asyncio.sleep(0.01)
+        self._log("stderr", lines.take_unfinished())
+
+    def _log(self, stream: str, line: bytes) -> None:
+        if self._log_throttle.seconds_ahead or not line.strip():
+            return
+        self._log_throttle.spend()
+        text = line[:_CHUNK].decode(errors="replace").rstrip()
+        for secret in self._secrets:
+            text = text.replace(secret, "[masked]")
+        logger.info("%s %s: %s", self._name, stream, text[:2000])
+
+    async def _watch(
+        self, process: asyncio.subprocess.Process, reading: asyncio.Task[None]
+    ) -> None:
+        # A grandchild can keep the pipe open after the child has died.
+        while process.returncode is None and not reading.done():
+            await asyncio.wait([reading], timeout=0.25)
+        await asyncio.wait([reading], timeout=0.25)
+        await processes.exits(process, 0.25)  # its output may close before its status is known
+        status = "" if process.returncode is None else f" with status {process.returncode}"
+        self._receiver.lose(UpstreamError(f"exited{status}"))
+
+
+def _keep_descriptors_to_ourselves() -> None:
+    """A worker is handed the listening socket, and uvloop would pass it on to a child."""
+    for entry in Path("/dev/fd").glob("*"):
+        with suppress(OSError):
+            if int(entry.name) > 2:
+                os.set_inheritable(int(entry.name), False)
+
+
+def _possible_secrets(section: UpstreamSection, folder: Path) -> list[str]:
+    """What a child was given, whole and in parts, longest first. A file's path is no secret."""
+    given = [*section.env.values(), *substituted_values]
+    given += [arg for arg in section.args if not os.access(folder / arg, os.F_OK)]
+    parts = {part for text in given for found in _PARTS for part in found.findall(text)}
+    kept = [text for text in {*given, *parts} if len(text) >= _SHORTEST_SECRET]
+    return sorted((text for text in kept if not _FLAG.fullmatch(text)), key=len, reverse=True)

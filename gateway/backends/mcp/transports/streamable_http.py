@@ -1,0 +1,148 @@
+"""Streamable HTTP: each request is a POST, answered with JSON or with a stream of its own."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from gateway import background, jsontext
+from gateway.backends.mcp.errors import SessionExpired, UpstreamError
+from gateway.backends.mcp.sessions.pending import PendingRequest
+from gateway.backends.mcp.transports.base import Receiver
+from gateway.backends.mcp.transports.decoding import messages_in
+from gateway.backends.mcp.transports.event_stream import HttpTransport
+from gateway.backends.mcp.transports.http_client import (
+    HttpClient,
+    broken,
+    fault_for,
+    is_event_stream,
+)
+from gateway.backends.mcp.transports.response import Response
+from gateway.jsontext import JsonObject
+from gateway.protocol import envelope
+from gateway.protocol.sse import EventParser
+
+_POST_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "application/json, text/event-stream",
+}
+_SESSION = "Mcp-Session-Id"
+_VERSION = "MCP-Protocol-Version"
+_LONGEST_PAUSE = 30
+
+
+class StreamableTransport(HttpTransport):
+    def __init__(self, receiver: Receiver, client: HttpClient, headers: dict[str, str]) -> None:
+        super().__init__(receiver, client, headers)
+        self._standing: asyncio.Task[None] | None = None
+
+    def agree_on(self, revision: str) -> None:
+        self._headers[_VERSION] = revision
+
+    async def send(
+        self,
+        message: JsonObject,
+        pending: PendingRequest | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> None:
+        sent = {**self._headers, **_POST_HEADERS, **headers}
+        begins_session = message.get("method") == "initialize"
+        if begins_session:
+            sent = {name: value for name, value in sent.items() if name not in (_SESSION, _VERSION)}
+        response = await self._client.request("POST", sent, jsontext.encode(message))
+        try:
+            if begins_session and (session := response.header(b"mcp-session-id")):
+                self._headers[_SESSION] = session
+            if pending is not None and is_event_stream(response):
+                await self._follow(response, pending)
+            elif pending is not None or response.status >= 300:
+                body = await self._client.read(response)
+                if _SESSION in sent and await self._has_expired(response.status, body, sent):
+                    raise SessionExpired("has forgotten the session")
+                self._take_body(response.status, body, pending)
+        except ConnectionError:
+            raise broken() from None
+        finally:
+            if pending is None or pending.answer.done():
+                response.release()
+            else:
+                response.close()
+
+    async def _has_expired(self, status: int, body: bytes, sent: Mapping[str, str]) -> bool:
+        # The specification says 404. Many servers say 400, and name the session.
+        if not (status == 404 or (status == 400 and b"session" in body[:500].lower())):
+            return False
+        if status == 404 and not any(type(one.get("id")) is int for one in messages_in(body)):
+            return True
+        # It could be the error of a tool that has run, unless a ping fares the same.
+        ping = jsontext.encode(envelope.request_message(secrets.token_hex(8), "ping", {}))
+        response = await self._client.request("POST", sent, ping)
+        response.release()
+        return response.status == status
+
+    def _take_body(self, status: int, body: bytes, pending: PendingRequest | None) -> None:
+        if pending is not None and status not in (401, 403):
+            self._deliver(body, pending)
+        if pending is None or not pending.answer.done():
+            raise fault_for(status)
+
+    async def _follow(self, response: Response, pending: PendingRequest) -> None:
+        parser = EventParser(self._client.most_bytes)
+        await self._read_events(response, parser, pending)
+        # A server may end a stream early and have it picked up again, which repeats no call.
+        while not pending.answer.done():
+            if parser.last_id is None:
+                raise UpstreamError("ended its stream before it answered")
+            await asyncio.sleep(max(parser.retry_seconds or 0, 0.05))
+            parser = parser.resumed()
+            resumed = await self._get(parser)
+            try:
+                if not is_event_stream(resumed):
+                    raise UpstreamError("ended its stream before it answered")
+                await self._read_events(resumed, parser, pending)
+            finally:
+                resumed.close()
+
+    async def _get(self, parser: EventParser) -> Response:
+        headers = {**self._headers, "Accept": "text/event-stream"}
+        if parser.last_id:
+            headers["Last-Event-ID"] = parser.last_id
+        return await self._client.request("GET", headers)
+
+    async def listen(self, on_expiry: Callable[[], None]) -> None:
+        await background.stop(self._standing)
+        tried = asyncio.Event()
+        self._standing = background.spawn(self._stand(tried, on_expiry), "upstream stream")
+        # What the first request sets off must find the stream open. Some servers hold back
+        # the headers until they have something to say.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.5):
+                await tried.wait()
+
+    async def _stand(self, tried: asyncio.Event, on_expiry: Callable[[], None]) -> None:
+        parser, pause = EventParser(self._client.most_bytes), 0.25
+        has_stood = False
+        while True:
+            with suppress(UpstreamError):
+                response = await self._get(parser)
+                tried.set()
+                try:
+                    if is_event_stream(response):
+                        await self._read_events(response, parser, None)
+                        pause, has_stood = 0.5, True
+                    elif response.status < 500 and response.status not in (409, 429):
+                        if has_stood and response.status in (400, 404):
+                            on_expiry()  # or those who only listen would hear no more
+                        return
+                finally:
+                    response.close()
+            tried.set()
+            parser, pause = parser.resumed(), min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(pause)
+
+    async def close(self) -> None:
+        await background.stop(self._standing)
+        if _SESSION in self._headers:
+            with suppress(UpstreamError, TimeoutError):
+                async with asyncio.timeout(1):
+                    (await self._client.request("DELETE", self._headers)).release()

@@ -1,0 +1,1 @@
+"""Categories that are written in Python."""

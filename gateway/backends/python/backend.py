@@ -1,0 +1,232 @@
+"""Serving a category that is written in Python. Whatever a tool does, only its own call fails."""
+
+import asyncio
+import logging
+import time
+import traceback
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import event
+
+from gateway import background
+from gateway.audit.masking import Masker
+from gateway.audit.usage.reports import Usage
+from gateway.authoring.category import Category, Resource
+from gateway.authoring.context import BlockingTransaction, Caller, Progress, Transaction
+from gateway.authoring.results import ToolError
+from gateway.backends.python.progress import ProgressReporter
+from gateway.backends.python.threads import Threads
+from gateway.backends.python.tool import PythonTool
+from gateway.config.models import CategorySection
+from gateway.core import results
+from gateway.core.backend import Answer, Backend, Call, Tool, ToolFailure
+from gateway.core.context import RequestContext
+from gateway.deadlines import Deadline
+from gateway.errors import OperatorError
+from gateway.jsontext import JsonObject
+from gateway.protocol.errors import database_unavailable
+from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.portable import storable
+
+logger = logging.getLogger("gateway.tools")
+
+# SQLite has one write lock, and the call log needs it before any answer can leave.
+_SQLITE_WRITE_SECONDS = 3
+_LOST = "The database was lost while the tool ran. Nothing was saved."
+_TRANSACTIONS_PER_TOOL = 5  # half of the pool, so that one tool that hangs leaves the rest room
+
+
+class PythonBackend(Backend):
+    def __init__(
+        self,
+        name: str,
+        category: Category,
+        section: CategorySection,
+        own_settings: BaseModel | None,
+        timeout: float,
+        database: Database,
+        usage: Usage,
+    ) -> None:
+        self.name = name
+        self.description = category.description
+        self.public = category.public if section.public is None else section.public
+        self.listed = section.listed
+        self.tables = category.tables
+        self.built_from = category, section, timeout
+        self._own_settings = own_settings
+        self._timeout = timeout
+        self._database = database
+        self._usage = usage
+        self._resource_type = category.resource
+        self._resource: Resource | None = None
+        self._running = 0
+        self._is_retired = False
+        self._tools = _read_tools(name, category)
+        self._threads = {tool: Threads(f"{name}/{tool}") for tool in self._tools}
+        self._turns = {tool: asyncio.Semaphore(_TRANSACTIONS_PER_TOOL) for tool in self._tools}
+
+    async def tools(self, context: RequestContext | None) -> Mapping[str, Tool]:
+        return self._tools
+
+    def cached_tool(self, context: RequestContext, name: str) -> Tool | None:
+        return self._tools.get(name)
+
+    def failure(self, context: RequestContext, tool: str, failure: ToolFailure) -> JsonObject:
+        return results.structured_failure(tool, failure, context.locale)
+
+    async def execute(self, call: Call, tool: Tool) -> Answer:
+        assert isinstance(tool, PythonTool)
+        deadline = Deadline(self._timeout)
+        self._running += 1
+        try:
+            with deadline:
+                if not tool.uses_database:
+                    return await self._invoke(call, tool, None)
+                async with self._turns[tool.name], self._transaction(tool, deadline) as transaction:
+                    return await self._invoke(call, tool, transaction)
+        except ToolError as error:
+            raise ToolFailure(error.code, storable(str(error.message))) from None
+        except _NoDatabase as outage:
+            raise database_unavailable(*outage.args) from None
+        except BaseException as error:  # a tool may raise SystemExit, or even CancelledError
+            task = asyncio.current_task()
+            if isinstance(error, GeneratorExit) or (task is not None and task.cancelling()):
+                raise
+            raise self._failure_from(call, tool, error, deadline.expired) from None
+        finally:
+            self._running -= 1
+            if self._is_retired and not self._running:
+                # A call that chose this service and then waited may have made a new resource.
+                background.spawn(self.close(), "late resource close")
+
+    async def retire(self) -> None:
+        while self._running:  # noqa: ASYNC110 - rare, and no call should pay for an event
+            await asyncio.sleep(0.1)
+        self._is_retired = True
+
+    async def close(self) -> None:
+        resource, self._resource = self._resource, None
+        if resource is not None:
+            try:
+                await resource.close()
+            except Exception:  # the other categories, and the call log, must still be closed
+                logger.exception("The resource of %s could not be closed", self.name)
+
+    async def _invoke(
+        self, call: Call, tool: PythonTool, transaction: Transaction | None
+    ) -> Answer:
+        keywords = call.checked.copy()
+        reporter = None
+        for name, kind in tool.injected.items():
+            if kind is Progress:
+                keywords[name] = reporter = reporter or ProgressReporter(call)
+            else:
+                keywords[name] = self._provide(kind, call, transaction)
+        try:
+            if tool.is_async:
+                returned = await tool.function(**keywords)
+            else:
+                returned = await self._threads[tool.name].run(partial(tool.function, **keywords))
+            if reporter:
+                await reporter.flush()
+        finally:
+            if reporter:
+                reporter.close()
+        return Answer(tool.present(returned))
+
+    def _provide(self, kind: type, call: Call, transaction: Transaction | None) -> Any:
+        if kind is Caller:
+            return Caller(call.context.principal.agent, call.context.locale, call.id)
+        if kind is self._resource_type:
+            if self._resource is None:
+                self._resource = kind(*([] if self._own_settings is None else [self._own_settings]))
+            return self._resource
+        if kind is Usage:
+            return self._usage
+        if kind is BlockingTransaction and transaction is not None:
+            return BlockingTransaction(transaction)
+        return transaction if kind is Transaction else self._own_settings
+
+    @asynccontextmanager
+    async def _transaction(
+        self, tool: PythonTool, deadline: Deadline
+    ) -> AsyncIterator[Transaction]:
+        try:
+            connection = await self._database.tool_engine.connect()
+        except DATABASE_ERRORS:
+            raise _NoDatabase from None
+        driver: Any = (await connection.get_raw_connection()).driver_connection
+        is_committing = False
+        try:
+            if self._database.postgres is None:
+                _shorten_once_writing(connection, deadline)
+            async with connection.begin():
+                yield connection
+                is_committing = self._database.postgres is not None and not driver.is_closed()
+        except Exception:
+            if self._database.postgres is None or deadline.expired or not driver.is_closed():
+                raise
+            if is_committing and tool.writes:
+                raise _CommitInDoubt from None
+            raise _NoDatabase(_LOST) from None
+        finally:
+            await connection.close()
+
+    def _failure_from(
+        self, call: Call, tool: PythonTool, error: BaseException, timed_out: bool
+    ) -> Exception:
+        if timed_out:
+            return ToolFailure("timeout", "It did not finish in the time allowed.")
+        if Usage in tool.injected.values() and isinstance(error, DATABASE_ERRORS):
+            return database_unavailable(_LOST)
+        if isinstance(error, _CommitInDoubt):  # no 503, which would invite a second write
+            message = "The database connection was lost. The change may not have been saved."
+            return ToolFailure("tool_unavailable", message)
+        return internal_failure(call, error)
+
+
+def internal_failure(call: Call, error: BaseException) -> ToolFailure:
+    """Log an unexpected exception, and tell the caller only where to look."""
+    # An exception's words often repeat the arguments.
+    masker = Masker()
+    masker.mask(call.params.get("arguments"))
+    trace = masker.mask_text("".join(traceback.format_exception(error)))
+    logger.error(
+        "%s/%s failed in call %s", call.category, call.target, call.id, extra={"trace": trace}
+    )
+    return ToolFailure("internal_error", f"Internal error. The call's id is {call.id}.")
+
+
+class _NoDatabase(Exception):
+    """Nothing was saved. It has an argument if the tool had begun."""
+
+
+class _CommitInDoubt(Exception):
+    """The connection ended after COMMIT was sent."""
+
+
+def _shorten_once_writing(connection: Transaction, deadline: Deadline) -> None:
+    def after_statement(sync_connection: Any, *_: object) -> None:
+        if sync_connection.connection.driver_connection.in_transaction:
+            deadline.at = min(deadline.at, time.monotonic() + _SQLITE_WRITE_SECONDS)
+
+    event.listen(connection.sync_connection, "after_cursor_execute", after_statement)
+
+
+def _read_tools(name: str, category: Category) -> dict[str, PythonTool]:
+    injectable: list[type] = [Caller, Progress, Transaction, BlockingTransaction, Usage]
+    injectable += [own for own in (category.settings, category.resource) if own is not None]
+    tools = {}
+    for declared in category.tools.values():
+        try:
+            tools[declared.name] = PythonTool(declared, injectable)
+        except (TypeError, NameError, ValueError, RuntimeError) as error:
+            problem = str(error).partition("\n")[0].rstrip(".")
+            raise OperatorError(
+                f"The tool {name}/{declared.name} is not usable: {problem}."
+            ) from None
+    return tools

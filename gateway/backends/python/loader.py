@@ -1,0 +1,92 @@
+"""Building the service of each enabled Python category, built in or plugged in."""
+
+from pydantic import BaseModel
+from sqlalchemy import MetaData
+
+from gateway.audit.usage.reports import Usage
+from gateway.authoring.category import Category
+from gateway.backends.plugins import installed, load_plugin
+from gateway.backends.python.backend import PythonBackend
+from gateway.config.load import check_section, setting_error, unknown_key
+from gateway.config.models import CategorySection, Settings, check_category_name
+from gateway.errors import OperatorError, did_you_mean
+from gateway.storage import Database
+
+ENTRY_POINT_GROUP = "gateway.categories"
+
+
+def python_services(settings: Settings, database: Database) -> dict[str, PythonBackend]:
+    backends = {}
+    usage = Usage(database, settings.log.retention_days)
+    for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.categories}):
+        section = settings.categories.get(name) or CategorySection()
+        _check_known(name, section, settings)  # even if disabled: a misspelt name disables nothing
+        if section.enabled:
+            category = _find_category(name, section, settings)
+            own_settings = _own_settings(name, category, section, settings)
+            timeout = section.timeout or settings.limits.call_seconds
+            backends[name] = PythonBackend(
+                name, category, section, own_settings, timeout, database, usage
+            )
+    return backends
+
+
+def all_category_tables(settings: Settings) -> list[MetaData]:
+    """Those of disabled categories too, as far as their code still loads."""
+    found = []
+    for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.categories}):
+        section = settings.categories.get(name) or CategorySection()
+        try:
+            _check_known(name, section, settings)
+            found.append(_find_category(name, section, settings).tables)
+        except OperatorError:
+            if section.enabled:
+                raise
+    return [metadata for metadata in found if metadata is not None]
+
+
+def _check_known(name: str, section: CategorySection, settings: Settings) -> None:
+    if not (section.module or section.path or name in installed(ENTRY_POINT_GROUP)):
+        hint = did_you_mean(name, installed(ENTRY_POINT_GROUP))
+        problem = f"no such category is installed; give its module or path.{hint}"
+        raise setting_error(settings.file, ("categories", name), problem)
+
+
+def _find_category(name: str, section: CategorySection, settings: Settings) -> Category:
+    try:
+        check_category_name(name)
+        loaded = load_plugin(
+            ENTRY_POINT_GROUP,
+            name,
+            module=section.module,
+            path=section.path,
+            folder=settings.file.parent,
+        )
+        return _pick(name, loaded)
+    except (OperatorError, ValueError) as error:
+        raise setting_error(settings.file, ("categories", name), str(error)) from None
+
+
+def _pick(name: str, loaded: object) -> Category:
+    if isinstance(loaded, Category):
+        return loaded
+    members = getattr(loaded, "__dict__", {}).values()
+    found = {member.name: member for member in members if isinstance(member, Category)}
+    if name not in found and len(found) != 1:
+        raise OperatorError(f"its code must define one Category, or one named {name!r}.")
+    return found.get(name) or found.popitem()[1]
+
+
+def _own_settings(
+    name: str, category: Category, section: CategorySection, settings: Settings
+) -> BaseModel | None:
+    given = section.model_extra or {}
+    fields = category.settings.model_fields if category.settings else {}
+    known = [field.alias or key for key, field in fields.items()]
+    for key in given:
+        if key not in known:
+            at = ("categories", name, key)
+            raise unknown_key(settings.file, at, [*known, *CategorySection.model_fields])
+    if category.settings is None:
+        return None
+    return check_section(category.settings, given, settings.file, ("categories", name))

@@ -1,0 +1,41 @@
+"""The agent that a Python agent's tool calls are made as.
+
+Its name has a colon, which no ordinary agent's can have, so neither ever gets the other's grants.
+It is given its declared grants when it is made and never again, so an operator's changes last.
+"""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from gateway.audit.changes import changing_access, record_change
+from gateway.clock import utc_now
+from gateway.core.principal import RUNNABLE_PREFIX, Grant
+from gateway.policy.grants import insert_grant
+from gateway.protocol.errors import Reason, Refusal
+from gateway.storage import Database
+from gateway.storage.portable import upsert
+from gateway.storage.tables import agents
+
+
+class RunnableAccount:
+    def __init__(self, agent: str, grants: Sequence[Grant], database: Database) -> None:
+        self.name = RUNNABLE_PREFIX + agent
+        self._grants = grants
+        self._database = database
+
+    async def require_enabled(self) -> None:
+        async with self._database.engine.connect() as connection:
+            row = (await connection.execute(select(agents).filter_by(name=self.name))).first()
+        if row is None:
+            await self._create()
+        elif row.disabled_at is not None:
+            raise Refusal(Reason.TOOL_FORBIDDEN, f"The agent {self.name} is disabled.")
+
+    async def _create(self) -> None:
+        async with changing_access(self._database, wait=False) as connection:
+            new = upsert(connection, agents).values(name=self.name, created_at=utc_now())
+            if await connection.scalar(new.on_conflict_do_nothing().returning(agents.c.name)):
+                await record_change(connection, "gateway", "agent.create", self.name)
+                for grant in self._grants:
+                    await insert_grant(connection, self.name, grant, "gateway")

@@ -1,0 +1,71 @@
+"""The service named `run`, whose tools are the runnable agents. No MCP route leads to it."""
+
+import asyncio
+from collections.abc import Mapping
+
+from gateway.backends.python.backend import internal_failure
+from gateway.backends.runs import messages
+from gateway.backends.runs.record import RunRecord
+from gateway.backends.runs.runnable import Runnable
+from gateway.config.models import Log
+from gateway.core.backend import Answer, Backend, Call, Tool, ToolFailure
+from gateway.core.context import RequestContext
+from gateway.jsontext import JsonObject
+from gateway.storage import Database
+
+RUN = "run"  # the service, and the entrance that it is served at
+
+
+class RunBackend(Backend):
+    name = RUN
+    description = "Agents that can be run."
+    listed = False
+
+    def __init__(self, agents: Mapping[str, Runnable], log: Log, database: Database) -> None:
+        self.public = not all(agent.private for agent in agents.values())
+        self._agents = agents
+        self._log = log
+        self._database = database
+
+    async def tools(self, context: RequestContext | None) -> Mapping[str, Tool]:
+        return self._agents
+
+    def failure(self, context: RequestContext, tool: str, failure: ToolFailure) -> JsonObject:
+        return {**failure.details, **messages.failure(failure.code, failure.message)}
+
+    async def execute(self, call: Call, tool: Tool) -> Answer:
+        assert isinstance(tool, Runnable)
+        record = RunRecord(self._database, self._log, call, call.checked)
+        await tool.prepare()
+        answer = await record.begin(tool)
+        if answer is None:
+            answer = await self._perform(call, tool) | {"run_id": call.id}
+            await record.finish(answer)
+        return _answered(call, answer)
+
+    async def earlier_answer(self, call: Call) -> Answer | None:
+        first = await RunRecord(self._database, self._log, call, call.checked).first_answer()
+        return None if first is None else _answered(call, first)
+
+    async def _perform(self, call: Call, agent: Runnable) -> JsonObject:
+        deadline = asyncio.timeout(agent.timeout)
+        try:
+            async with deadline:
+                answer = await agent.perform(call, call.checked)
+        except ToolFailure as failure:
+            return self.failure(call.context, agent.name, failure)
+        except BaseException as error:  # an agent may raise SystemExit, or even CancelledError
+            task = asyncio.current_task()
+            if isinstance(error, GeneratorExit) or (task is not None and task.cancelling()):
+                raise
+            if not deadline.expired():
+                return self.failure(call.context, agent.name, internal_failure(call, error))
+            late = f"It did not finish in {agent.timeout:g} s, and may have done part of its work."
+            return messages.failure("timeout", late)
+        return answer if answer["success"] else answer | {"code": "tool_error"}
+
+
+def _answered(call: Call, answer: JsonObject) -> Answer:
+    if answer["run_id"] != call.id:
+        call.reason = f"A repeat of run {answer['run_id']}."
+    return Answer(answer, "ok" if answer["success"] else answer["code"])

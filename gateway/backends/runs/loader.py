@@ -1,0 +1,56 @@
+"""Building the service of the runnable agents: built in, plugged in, or at a URL."""
+
+from gateway.authoring.agent import Agent
+from gateway.backends.plugins import installed, load_plugin
+from gateway.backends.runs.backend import RunBackend
+from gateway.backends.runs.python_agent import AgentClass, PythonAgent
+from gateway.backends.runs.remote_agent import RemoteAgent
+from gateway.backends.runs.runnable import Runnable
+from gateway.config.load import setting_error
+from gateway.config.models import AgentSection, Settings, check_agent_name
+from gateway.errors import OperatorError, did_you_mean
+from gateway.storage import Database
+
+ENTRY_POINT_GROUP = "gateway.agents"
+
+
+def run_service(settings: Settings, database: Database) -> RunBackend:
+    agents = {}
+    for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.agents}):
+        section = settings.agents.get(name) or AgentSection()
+        try:
+            if section.enabled:
+                agents[name] = _runnable(check_agent_name(name), section, settings, database)
+        except (OperatorError, ValueError) as error:
+            raise setting_error(settings.file, ("agents", name), str(error)) from None
+    return RunBackend(agents, settings.log, database)
+
+
+def _runnable(name: str, section: AgentSection, settings: Settings, database: Database) -> Runnable:
+    timeout = section.timeout or settings.limits.call_seconds
+    if section.url is not None:
+        return RemoteAgent(name, section, timeout, settings.limits)
+    if not (section.module or section.path or name in installed(ENTRY_POINT_GROUP)):
+        hint = did_you_mean(name, installed(ENTRY_POINT_GROUP))
+        raise OperatorError(f"no such agent is installed; give its module, path or url.{hint}")
+    folder = settings.file.parent
+    loaded = load_plugin(
+        ENTRY_POINT_GROUP, name, module=section.module, path=section.path, folder=folder
+    )
+    return PythonAgent(name, _pick(name, loaded), section, timeout, database)
+
+
+def _pick(name: str, loaded: object) -> AgentClass:
+    members = [loaded] if isinstance(loaded, type) else getattr(loaded, "__dict__", {}).values()
+    kinds = {m for m in members if isinstance(m, type) and issubclass(m, Agent) and m is not Agent}
+    named = [kind for kind in kinds if _letters(kind.__name__) == _letters(name)]
+    bases = {base for kind in kinds for base in kind.__mro__[1:]}
+    found = named or [kind for kind in kinds if kind not in bases]
+    if len(found) != 1:
+        raise OperatorError("its code must define one subclass of Agent, or one of the same name.")
+    return found[0]
+
+
+def _letters(name: str) -> str:
+    """The class CeoAgent has the same name as ceo_agent."""
+    return "".join(filter(str.isalnum, name)).lower()

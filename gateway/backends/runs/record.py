@@ -1,0 +1,124 @@
+"""One run's row: written before the agent starts, and completed with its answer."""
+
+import asyncio
+import logging
+import time
+from datetime import timedelta
+
+from sqlalchemy import select, update
+
+from gateway import background
+from gateway.audit.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, stored_body
+from gateway.audit.masking import Masker
+from gateway.audit.rows import label
+from gateway.backends.runs.idempotency import idempotency_key
+from gateway.backends.runs.messages import RunRequest, failure, invalid_request
+from gateway.backends.runs.runnable import Runnable
+from gateway.backends.runs.search import INTERRUPTED
+from gateway.clock import utc_now
+from gateway.config.models import Log
+from gateway.core.backend import Call
+from gateway.jsontext import JsonObject
+from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.portable import upsert
+from gateway.storage.tables import runs
+
+logger = logging.getLogger("gateway.runs")
+
+_WRITE_SECONDS = 5  # how long an answer waits for its row, and a row for its answer
+_WRITE_ATTEMPTS = 120
+_REASONING_CHARACTERS = 1000
+
+
+class RunRecord:
+    def __init__(self, database: Database, log: Log, call: Call, request: RunRequest) -> None:
+        self._database = database
+        self._log = log
+        self._call = call
+        self._request = request
+        self._key = idempotency_key(call.context, request.body)
+        self._masker = Masker()
+        self._began = time.perf_counter()
+
+    async def begin(self, agent: Runnable) -> JsonObject | None:
+        """Claim the run. If its Idempotency-Key is taken, wait for the first answer instead."""
+        request, key = self._request, self._key
+        payload = self._body("payload", request.payload)  # first, so that its secrets are known
+        row = {
+            "id": self._call.id,
+            "agent": agent.name,
+            "version": label(agent.definition["version"]),
+            "caller": self._call.context.principal.agent,
+            "triggered_by": self._text(request.triggered_by, 200),
+            "dry_run": request.dry_run,
+            "key_digest": key and key.digest,
+            "request_digest": key and key.request_digest,
+        }
+        while True:
+            async with self._database.engine.begin() as connection:
+                now = utc_now()
+                deadline = now + timedelta(seconds=agent.timeout + _WRITE_SECONDS)
+                claim = upsert(connection, runs).values(
+                    time=now, deadline=deadline, **row, **payload
+                )
+                if await connection.scalar(claim.on_conflict_do_nothing().returning(runs.c.id)):
+                    return None
+            if first := await self.first_answer():
+                return first
+
+    async def first_answer(self) -> JsonObject | None:
+        """None if no run has this Idempotency-Key, or has it any longer."""
+        if self._key is None:
+            return None
+        columns = runs.c.id, runs.c.deadline, runs.c.request_digest, runs.c.sealed_answer
+        query = select(*columns).where(runs.c.key_digest == self._key.digest)
+        pause = 0.02
+        while True:
+            async with self._database.engine.connect() as connection:
+                first = (await connection.execute(query)).first()
+            if first is None:
+                return None
+            if first.request_digest != self._key.request_digest:
+                raise invalid_request("this Idempotency-Key was used with another body.")
+            if first.sealed_answer is not None:
+                return self._key.unseal(first.sealed_answer)
+            # Its worker died. Nobody knows how far it got, so it is never run again.
+            if utc_now() > first.deadline:
+                return failure("cancelled", INTERRUPTED) | {"run_id": first.id}
+            await asyncio.sleep(pause := min(pause * 1.5, 1))
+
+    async def finish(self, answer: JsonObject) -> None:
+        """The agent has run, so its answer goes out even if the row has to follow later."""
+        result = self._body("result", answer["result"])
+        reasoning = answer["reasoning"] if self._log.bodies else None
+        ending = result | {
+            "decision": answer["decision"],
+            "reasoning": self._text(reasoning, _REASONING_CHARACTERS),
+            "duration_ms": round((time.perf_counter() - self._began) * 1000, 3),
+            "sealed_answer": self._key and self._key.seal(answer),
+        }
+        try:
+            await background.join(background.spawn(self._write(ending), "run"), _WRITE_SECONDS)
+        except TimeoutError:
+            self._call.context.logged.pending = True
+
+    async def _write(self, ending: JsonObject) -> None:
+        for _ in range(_WRITE_ATTEMPTS):
+            try:
+                async with self._database.engine.begin() as connection:
+                    await connection.execute(update(runs).filter_by(id=self._call.id), ending)
+                return
+            except DATABASE_ERRORS:
+                await asyncio.sleep(1)
+        logger.error("The end of run %s could not be stored", self._call.id)
+
+    def _body(self, name: str, value: JsonObject) -> JsonObject:
+        most = self._log.body_bytes
+        if self._call.context.principal.agent is None:
+            most = min(most, ANONYMOUS_BODY_BYTES)
+        body = stored_body(value, most, self._masker)
+        names = name, f"{name}_masked", f"{name}_cut"
+        return dict(zip(names, body if self._log.bodies else NO_BODY, strict=True))
+
+    def _text(self, text: str | None, longest: int) -> str | None:
+        return label(text and self._masker.mask_text(text), longest)

@@ -1,0 +1,95 @@
+"""Running an agent that lives at a URL. No error names the URL or a header: both hold secrets."""
+
+from gateway import jsontext
+from gateway.audit.masking import MASK
+from gateway.backends.runs.messages import RunRequest, answer
+from gateway.backends.runs.runnable import Runnable
+from gateway.config.models import AgentSection, Limits
+from gateway.core.backend import Call, ToolFailure
+from gateway.jsontext import JsonObject, as_object
+
+_SHORTEST_SECRET = 8
+
+
+class RemoteAgent(Runnable):
+    def __init__(self, name: str, section: AgentSection, timeout: float, limits: Limits) -> None:
+        about = {"version": section.version, "description": section.description}
+        schemas = {"inputs": {"type": "object"}, "outputs": {"type": "object"}}
+        super().__init__(name, section, timeout, about | schemas)
+        self._section = section
+        self._limits = limits
+
+    async def perform(self, call: Call, request: RunRequest) -> JsonObject:
+        if request.dry_run and not self._section.supports_dry_run:
+            why = f"it might act. If it obeys dry_run, set agents.{self.name}.supports_dry_run"
+            return answer("skipped", f"Dry run: the agent was not called, since {why}.")
+        body = request.body | {"dry_run": True} if request.dry_run else request.body
+        status, content = await self._post(call, jsontext.encode(body))
+        try:
+            reply = as_object(jsontext.decode(content, self._limits.nesting))
+        except jsontext.NotJson:
+            reply = {}
+        problem = _wrong_with(reply)
+        if not problem and reply["decision"] == "failed":
+            result = reply["result"] if status < 300 else None
+            return answer("failed", self._without_secrets(reply["reasoning"]), result)
+        if status >= 300:
+            raise ToolFailure("upstream_error", f"The agent answered with HTTP status {status}.")
+        if problem:
+            raise ToolFailure("upstream_error", f"The agent's answer cannot be used: {problem}.")
+        return answer(reply["decision"], reply["reasoning"], reply["result"])
+
+    async def _post(self, call: Call, body: bytes) -> tuple[int, bytearray]:
+        import aiohttp  # late: it is slow to load, and most gateways have no remote agent
+
+        usual = {"content-type": "application/json", "accept-encoding": "identity"}
+        own = {name.lower(): value for name, value in self._section.headers.items()}
+        most, content = self._limits.body_bytes, bytearray()
+        try:
+            # A connection for each run: one that had gone stale would fail a POST that must not
+            # be tried again.
+            async with (
+                aiohttp.ClientSession(
+                    timeout=aiohttp.ClientTimeout(), auto_decompress=False
+                ) as http,
+                http.post(
+                    str(self._section.url),
+                    data=body,
+                    headers=usual | own | {"x-run-id": call.id} | (call.trace or {}),
+                    allow_redirects=False,
+                ) as response,
+            ):
+                async for chunk in response.content.iter_any():
+                    content += chunk
+                    if len(content) > most:
+                        message = f"The agent's answer is over {most} bytes (limits.body_bytes)."
+                        raise ToolFailure("upstream_error", message)
+                return response.status, content
+        except aiohttp.ClientSSLError:
+            raise ToolFailure("tool_unavailable", "TLS with the agent failed.") from None
+        except (aiohttp.ClientConnectorError, ValueError):
+            message = f"The agent cannot be reached. Check agents.{self.name}.url."
+            raise ToolFailure("tool_unavailable", message) from None
+        except (aiohttp.ClientError, OSError):
+            message = "The connection ended with no whole answer. The agent may have acted."
+            raise ToolFailure("upstream_error", message) from None
+
+    def _without_secrets(self, text: str) -> str:
+        """A server that refuses a credential often repeats it."""
+        for value in self._section.headers.values():
+            for word in value.split():
+                if len(word) >= _SHORTEST_SECRET:
+                    text = text.replace(word, MASK)
+        return text
+
+
+def _wrong_with(reply: JsonObject) -> str | None:
+    if not reply.keys() >= {"success", "result", "decision", "reasoning"}:
+        return "it must be a JSON object with success, result, decision and reasoning"
+    if reply["decision"] not in ("acted", "skipped", "failed"):
+        return "'decision' must be acted, skipped or failed"
+    if reply["success"] is not (reply["decision"] != "failed"):
+        return "'success' must be true, or false when the decision is failed"
+    if not isinstance(reply["result"], dict | None):
+        return "'result' must be an object"
+    return None if isinstance(reply["reasoning"], str) else "'reasoning' must be a string"

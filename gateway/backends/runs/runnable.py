@@ -1,0 +1,43 @@
+"""A runnable agent as the pipeline sees it: a tool whose arguments are the request's body."""
+
+from abc import abstractmethod
+
+from gateway.backends.runs.messages import RunRequest, read_request
+from gateway.config.models import AgentSection
+from gateway.core.backend import Call, Tool
+from gateway.core.context import RequestContext
+from gateway.jsontext import JsonObject, as_object
+
+
+class Runnable(Tool):
+    writes = True  # even a dry run is stored
+
+    def __init__(self, name: str, section: AgentSection, timeout: float, about: JsonObject) -> None:
+        """`about` has its version, description, inputs and outputs."""
+        self.name = name
+        self.private = not section.public
+        self.timeout = timeout
+        self.definition = {"name": name, **about, "public": section.public}
+
+    def check(self, arguments: JsonObject, context: RequestContext) -> RunRequest:
+        return read_request(arguments)
+
+    def values(self, checked: RunRequest) -> JsonObject:
+        """The whole body, since a remote agent is sent the fields that are not known here too."""
+        context = checked.body["context"] | {"payload": self.rule_arguments(checked)}
+        return checked.body | {"context": context, "dry_run": checked.dry_run}
+
+    def rule_arguments(self, checked: RunRequest) -> JsonObject:
+        if checked.inputs is None:
+            return checked.payload
+        return as_object(checked.inputs.model_dump(mode="json", by_alias=True, warnings=False))
+
+    def rule_schema(self) -> JsonObject:
+        return as_object(self.definition.get("inputs"))
+
+    async def prepare(self) -> None:
+        """Raise a Refusal if no run should begin."""
+
+    @abstractmethod
+    async def perform(self, call: Call, request: RunRequest) -> JsonObject:
+        """The answer, or a ToolFailure. It is cancelled when its time is up."""

@@ -1,0 +1,54 @@
+"""Patterns name what a grant is about: `analytics`, `github/list_*`, `run/ceo_agent` or `*`."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from gateway.errors import OperatorError
+
+_CATEGORY_GLOB = re.compile(r"[A-Za-z0-9_*?-]+")
+_MAX_LENGTH = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    category: str
+    tool: str | None  # None: the whole category, with its resources and prompts
+
+    def __str__(self) -> str:
+        return self.category if self.tool is None else f"{self.category}/{self.tool}"
+
+    def reaches(self, category: str) -> bool:
+        return fnmatchcase(category, self.category)
+
+    def matches(self, category: str, tool: str | None) -> bool:
+        """With no tool, whether it covers the category's resources and prompts."""
+        if not self.reaches(category):
+            return False
+        return self.tool is None or (tool is not None and fnmatchcase(tool, self.tool))
+
+    def covers(self, other: "Pattern") -> bool:
+        """Whether all that `other` matches, this matches too. It errs towards False."""
+        if not _glob_covers(self.category, other.category):
+            return False
+        return self.tool is None or (other.tool is not None and _glob_covers(self.tool, other.tool))
+
+
+@lru_cache(maxsize=4096)
+def parse_pattern(text: str) -> Pattern:
+    category, slash, tool = text.partition("/")
+    is_tool_sound = not slash or (tool and tool.isprintable() and tool == tool.strip())
+    if len(text) > _MAX_LENGTH or not _CATEGORY_GLOB.fullmatch(category) or not is_tool_sound:
+        raise OperatorError(
+            f"{text[:_MAX_LENGTH]!r} is not a pattern. Write a category (analytics), "
+            "some of its tools (github/list_*), or * for everything."
+        )
+    return Pattern(category, tool if slash else None)
+
+
+def _glob_covers(wide: str, narrow: str) -> bool:
+    # Only "*" can stand for another glob's wildcards.
+    if wide in (narrow, "*"):
+        return True
+    return not {"?", "["} & set(wide) and "[" not in narrow and fnmatchcase(narrow, wide)

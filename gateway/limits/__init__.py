@@ -1,0 +1,1 @@
+"""Rate limits: per agent in the database, and per address in a worker's memory."""

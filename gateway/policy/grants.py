@@ -1,0 +1,128 @@
+"""Adding, removing and reading grants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import delete, insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.audit.changes import changing_access, record_change, require_agent
+from gateway.clock import utc_now
+from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Effect, Grant
+from gateway.errors import NotFound
+from gateway.policy.rules import check_rule
+from gateway.storage import Database
+from gateway.storage.portable import one_page
+from gateway.storage.tables import grants
+
+
+@dataclass(frozen=True, slots=True)
+class StoredGrant:
+    id: int
+    agent: str
+    pattern: str
+    effect: Effect
+    created_at: datetime
+    condition: str | None
+
+    def as_grant(self) -> Grant:
+        return Grant(parse_pattern(self.pattern), self.effect, self.condition)
+
+
+async def add_grant(database: Database, agent: str, grant: Grant, *, actor: str) -> bool:
+    """False if the agent had this very grant already."""
+    if grant.condition is not None:
+        check_rule(grant.condition)
+    async with changing_access(database) as connection:
+        await require_agent(connection, agent)
+        return await insert_grant(connection, agent, grant, actor)
+
+
+async def insert_grant(connection: AsyncConnection, agent: str, grant: Grant, actor: str) -> bool:
+    if grant in await read_grants(connection, agent):
+        return False
+    values = _columns(grant)
+    await connection.execute(insert(grants).values(agent=agent, created_at=utc_now(), **values))
+    await record_change(connection, actor, "grant.add", agent, **_written(values))
+    return True
+
+
+async def remove_grants(
+    database: Database,
+    agent: str,
+    pattern: str,
+    *,
+    effect: Effect | None = None,
+    condition: str | None = None,
+    actor: str,
+) -> list[StoredGrant]:
+    """Remove the grants that `choose_grants` picks."""
+    async with changing_access(database) as connection:
+        await require_agent(connection, agent)
+        held = await read_grants(connection, agent)
+        removed = []
+        for grant in choose_grants(agent, held, pattern, effect, condition):
+            values = _columns(grant)
+            query = delete(grants).filter_by(agent=agent, **values).returning(grants)
+            removed += [StoredGrant(*row) for row in await connection.execute(query)]
+            await record_change(connection, actor, "grant.remove", agent, **_written(values))
+    return removed
+
+
+def choose_grants(
+    agent: str, held: Sequence[Grant], pattern: str, effect: Effect | None, condition: str | None
+) -> list[Grant]:
+    """Those written with exactly this pattern. An effect picks one: with this rule, or none."""
+    wanted = parse_pattern(pattern)
+    chosen = [
+        grant
+        for grant in held
+        if grant.pattern == wanted
+        and effect in (None, grant.effect)
+        and (condition == grant.condition or (effect is None and condition is None))
+    ]
+    if not chosen:
+        listed = ", ".join(map(str, held)) or "none"
+        raise NotFound(f"{agent} has no such grant for {pattern!r}. Its grants: {listed}.")
+    return chosen
+
+
+async def list_grants(
+    database: Database,
+    agent: str | None = None,
+    *,
+    after: int | None = None,
+    limit: int | None = None,
+) -> list[StoredGrant]:
+    query = select(grants).order_by(grants.c.agent, grants.c.id)
+    query = one_page(query, grants.c.id, after, limit)
+    async with database.engine.connect() as connection:
+        if agent is not None:
+            await require_agent(connection, agent)
+            query = query.where(grants.c.agent == agent)
+        return [StoredGrant(*row) for row in await connection.execute(query)]
+
+
+async def grants_by_agent(database: Database, names: Sequence[str]) -> dict[str, list[Grant]]:
+    held: dict[str, list[Grant]] = {name: [] for name in names}
+    query = select(grants).where(grants.c.agent.in_(names)).order_by(grants.c.id)
+    async with database.engine.connect() as connection:
+        for row in await connection.execute(query):
+            held[row.agent].append(StoredGrant(*row).as_grant())
+    return held
+
+
+async def read_grants(connection: AsyncConnection, agent: str) -> tuple[Grant, ...]:
+    query = select(grants).where(grants.c.agent == agent).order_by(grants.c.id)
+    rows = await connection.execute(query)
+    return tuple(StoredGrant(*row).as_grant() for row in rows)
+
+
+def _columns(grant: Grant) -> dict[str, str | None]:
+    return {"pattern": str(grant.pattern), "effect": grant.effect, "condition": grant.condition}
+
+
+def _written(columns: dict[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in columns.items() if value is not None}

@@ -1,0 +1,250 @@
+"""Answering one parsed JSON-RPC body, in whichever revision it is written."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway import jsontext
+from gateway.core.backend import Description, unknown_method
+from gateway.core.context import RequestContext, Session
+from gateway.jsontext import JsonObject, as_object
+from gateway.pipeline import Pipeline
+from gateway.pipeline.pipeline import as_refusal
+from gateway.protocol import envelope, methods, modern, revisions
+from gateway.protocol.envelope import Request, Response
+from gateway.protocol.errors import Reason, Refusal, RemoteError
+from gateway.server.cancellation import Interruptions, Withdrawn
+from gateway.server.endpoint import Endpoint
+from gateway.server.resource_subscriptions import ResourceSubscriptions
+from gateway.server.server_requests import ServerRequests
+from gateway.server.sessions import new_session
+from gateway.server.streams import Streams
+from gateway.signing import Signer
+from gateway.version import __version__
+
+
+class Dispatched(Struct):
+    body: JsonObject | list[JsonObject] | None  # None when no answer is due
+    status: int = 200
+    retry_after: int | None = None
+    session: Session | None = None  # begun by this request
+
+
+class Dispatcher:
+    def __init__(self, pipeline: Pipeline, signer: Signer, stopping: asyncio.Event) -> None:
+        mailbox = pipeline.catalog.mailbox
+        self.streams = Streams(pipeline, mailbox, stopping)
+        self.standing = ResourceSubscriptions(pipeline, stopping)
+        self._pipeline = pipeline
+        self._questions = ServerRequests(mailbox, signer, stopping)
+        self._interruptions = Interruptions(pipeline, mailbox)
+
+    def dispatch(
+        self, context: RequestContext, endpoint: Endpoint, payload: Any
+    ) -> Awaitable[Dispatched]:
+        """The visit has been admitted. Every refusal is recorded and becomes an answer."""
+        if isinstance(payload, list):
+            return self._batch(context, endpoint, payload)
+        return self._one(context, endpoint, payload)
+
+    async def refuse(self, context: RequestContext, refusal: Refusal, payload: Any) -> Dispatched:
+        """Record a refusal of a whole body, and address it to whatever ids can be found in it."""
+        most = self._pipeline.catalog.settings.limits.batch
+        messages = payload if isinstance(payload, list) and len(payload) <= most else [payload]
+        first = as_object(messages[0]) if messages else {}
+        method = first.get("method")
+        params = as_object(first.get("params"))
+        await self._pipeline.refuse(context, refusal, method if type(method) is str else "", params)
+        reason, error = refusal.reason, refusal.as_error()
+        is_modern = context.revision == revisions.MODERN
+        status = 404 if is_modern and reason is Reason.UNKNOWN_METHOD else reason.status
+        ids = [found for found in map(envelope.id_of, messages) if found is not None]
+        if messages is payload and ids and reason is not Reason.INVALID_REQUEST:
+            answers = [envelope.error_message(found, error) for found in ids]
+            return Dispatched(answers, status, refusal.retry_after)
+        answer = envelope.error_message(envelope.id_of(payload), error)
+        return Dispatched(answer, status, refusal.retry_after)
+
+    async def _batch(
+        self, context: RequestContext, endpoint: Endpoint, messages: list[Any]
+    ) -> Dispatched:
+        if refusal := self._batch_refusal(context, messages):
+            return await self.refuse(context, refusal, None)
+        answers: list[JsonObject] = []
+        session = None
+        # Twice, because a built-in tool's result holds its data twice.
+        room = 2 * self._pipeline.catalog.settings.limits.body_bytes
+        for position, message in enumerate(messages):
+            element = replace(context, channel=None, arrived=time.perf_counter())
+            if room < 0 and envelope.id_of(message) is not None and "method" in message:
+                dispatched = await self.refuse(element, _batch_is_full(), message)
+            else:
+                dispatched = await self._one(element, endpoint, message, admitted=position == 0)
+            session = session or dispatched.session
+            if isinstance(dispatched.body, dict):
+                answers.append(dispatched.body)
+                room -= len(jsontext.encode(dispatched.body))
+        return Dispatched(answers, session=session) if answers else Dispatched(None, 202)
+
+    def _batch_refusal(self, context: RequestContext, messages: list[Any]) -> Refusal | None:
+        most = self._pipeline.catalog.settings.limits.batch
+        if not messages:
+            return Refusal(Reason.INVALID_REQUEST, "Invalid request: the batch is empty.")
+        if len(messages) > most:
+            return Refusal(Reason.TOO_LARGE, f"A batch may hold {most} messages (limits.batch).")
+        metas = (as_object(as_object(as_object(m).get("params")).get("_meta")) for m in messages)
+        header = _header_version(context)
+        versions = [header, *(meta.get(revisions.META_VERSION) for meta in metas)]
+        if revisions.MODERN in versions:
+            message = f"Invalid request: revision {revisions.MODERN} has no batches."
+            return Refusal(Reason.INVALID_REQUEST, message)
+        if header is not None and header not in revisions.LEGACY:
+            return modern.unsupported_version(header)
+        return None
+
+    async def _one(
+        self, context: RequestContext, endpoint: Endpoint, message: Any, *, admitted: bool = True
+    ) -> Dispatched:
+        try:
+            request = envelope.read_message(message)
+            if not isinstance(request, Request) or request.id is None:
+                await self._take(context, endpoint, request)
+                return Dispatched(None, 202)
+            if not admitted:
+                await self._pipeline.admit(context)
+            _read_revision(context, request)
+            context.request_sender = self._questions
+            if request.method == "tools/call":
+                work = endpoint.call_tool(context, request.params)
+                result = await self._interruptions.run(context, request, work)
+            else:
+                result = await self._other_method(context, endpoint, request)
+        except Withdrawn:
+            return Dispatched(None, 202)
+        except RemoteError as remote:
+            answer = envelope.error_message(envelope.id_of(message), remote.error)
+            return Dispatched(answer, methods.status_of(remote.code, context.revision))
+        except Exception as error:  # noqa: BLE001 - a check that fails denies
+            refusal = as_refusal(error, "the gateway")
+            return await self.refuse(context, refusal, as_object(message))
+        if context.revision == revisions.MODERN:
+            result = modern.finish_result(request.method, result, server_info(endpoint.name))
+        if context.logged.pending:
+            # The header cannot always say it: a stream's left long ago, and stdio has none.
+            result = result | {"_meta": as_object(result.get("_meta")) | {"gateway/logged": False}}
+        began = context.session if request.method == "initialize" else None
+        return Dispatched(envelope.result_message(request.id, result), session=began)
+
+    async def _take(
+        self, context: RequestContext, endpoint: Endpoint, message: Request | Response
+    ) -> None:
+        """Act on a client's response or notification. Most notifications ask for nothing."""
+        if isinstance(message, Response):
+            await self._questions.take(context, message)
+        elif message.method == "notifications/cancelled":
+            await self._interruptions.cancel(context, message.params)
+        elif context.session is not None:
+            self.resume_session(context)
+            for backend in endpoint.backends(context):
+                await backend.notify(context, envelope.notification_message(message.method))
+
+    def resume_session(self, context: RequestContext) -> None:
+        """Describe the client of a visit that carries no request to read it from."""
+        assert context.session is not None
+        context.revision, context.capabilities = (
+            context.session.revision,
+            context.session.capabilities,
+        )
+        context.request_sender = self._questions
+
+    async def _other_method(
+        self, context: RequestContext, endpoint: Endpoint, request: Request
+    ) -> JsonObject:
+        method, is_modern = request.method, context.revision == revisions.MODERN
+        if method == "tools/list":
+            return await endpoint.list_tools(context)
+        if method in (methods.FORWARDED_MODERN if is_modern else methods.FORWARDED_LEGACY):
+            work = self._forward(context, endpoint, method, request.params)
+            return await self._interruptions.run(context, request, work)
+        if is_modern and method == "subscriptions/listen":
+            return await self.streams.listen(context, endpoint, request)
+        if is_modern and method == "server/discover":
+            introduction = _introduce(await endpoint.describe(context))
+            return {"supportedVersions": list(revisions.SUPPORTED), **introduction}
+        if not is_modern and method == "initialize":
+            description = await endpoint.describe(context)
+            info = description.server_info | server_info(endpoint.name)
+            return {
+                "protocolVersion": context.revision,
+                "serverInfo": info,
+                **_introduce(description),
+            }
+        if not is_modern and method == "ping":
+            return {}
+        raise unknown_method(method)
+
+    async def _forward(
+        self, context: RequestContext, endpoint: Endpoint, method: str, params: JsonObject
+    ) -> JsonObject:
+        result = await endpoint.forward(context, method, params)
+        if context.session is not None and method == "resources/subscribe":
+            await self.standing.add(context, context.session, params["uri"])
+        elif context.session is not None and method == "resources/unsubscribe":
+            await self.standing.remove(context, context.session, params["uri"])
+        return result
+
+
+def _batch_is_full() -> Refusal:
+    message = "Not run: the batch's answers have passed twice limits.body_bytes. Send it again."
+    return Refusal(Reason.TOO_LARGE, message)
+
+
+def server_info(name: str) -> JsonObject:
+    return {"name": name, "version": __version__}
+
+
+def _introduce(description: Description) -> JsonObject:
+    told: JsonObject = {"capabilities": description.capabilities}
+    return told | {"instructions": description.instructions} if description.instructions else told
+
+
+def _header_version(context: RequestContext) -> str | None:
+    return context.headers.get("mcp-protocol-version") if context.headers else None
+
+
+def _read_revision(context: RequestContext, request: Request) -> None:
+    """Settle the revision, the client's name and its capabilities for this one request."""
+    params, header = request.params, _header_version(context)
+    meta = as_object(params.get("_meta"))
+    if modern.is_modern(request, meta, header):
+        context.revision, context.session = revisions.MODERN, None
+        context.client = _client_name(meta.get(revisions.META_CLIENT)) or context.client
+        modern.check_request(request, meta, context.headers)
+        context.capabilities = meta[revisions.META_CAPABILITIES]
+        return
+    if request.method == "initialize":
+        revision = revisions.negotiate(params.get("protocolVersion"))
+        client = _client_name(params.get("clientInfo"))
+        context.session = new_session(revision, client, as_object(params.get("capabilities")))
+        header = None
+    elif header is not None and header not in revisions.LEGACY:
+        raise modern.unsupported_version(header)
+    session = context.session
+    assumed = meta.get(revisions.META_VERSION, revisions.ASSUMED)
+    context.revision = header or (session.revision if session else assumed)
+    if session:
+        context.client, context.capabilities = (
+            session.client or context.client,
+            session.capabilities,
+        )
+
+
+def _client_name(info: object) -> str | None:
+    if not isinstance(info, dict) or not isinstance(name := info.get("name"), str):
+        return None
+    version = info.get("version")
+    return (f"{name} {version}" if isinstance(version, str) else name)[:100]

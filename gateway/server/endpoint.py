@@ -1,0 +1,67 @@
+"""One MCP server as a client sees it, in terms of the pipeline."""
+
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from gateway.core.backend import Backend, Description, ToolFailure
+from gateway.core.context import RequestContext
+from gateway.core.subscription import Subscription
+from gateway.jsontext import JsonObject
+from gateway.pipeline import Pipeline
+from gateway.protocol import revisions
+from gateway.protocol.errors import Reason, Refusal
+
+
+class Endpoint(Protocol):
+    @property
+    def name(self) -> str:
+        """serverInfo.name"""
+
+    async def describe(self, context: RequestContext) -> Description: ...
+
+    async def list_tools(self, context: RequestContext) -> JsonObject: ...
+
+    async def call_tool(self, context: RequestContext, params: JsonObject) -> JsonObject: ...
+
+    async def forward(
+        self, context: RequestContext, method: str, params: JsonObject
+    ) -> JsonObject: ...
+
+    def listen(self, subscription: Subscription) -> AbstractAsyncContextManager[JsonObject]: ...
+
+    def backends(self, context: RequestContext) -> list[Backend]:
+        """Those behind the endpoint that the caller may speak to."""
+
+
+class CategoryEndpoint:
+    def __init__(self, pipeline: Pipeline, category: str, name: str | None = None) -> None:
+        self._pipeline = pipeline
+        self._category = category
+        self.name = name or f"{pipeline.catalog.settings.name}-{category}"
+
+    async def describe(self, context: RequestContext) -> Description:
+        return await self._pipeline.describe(context, self._category)
+
+    async def list_tools(self, context: RequestContext) -> JsonObject:
+        tools = await self._pipeline.list_tools(context, self._category)
+        return self._pipeline.admission.enter(context, self._category).listing(context, tools)
+
+    async def call_tool(self, context: RequestContext, params: JsonObject) -> JsonObject:
+        try:
+            return (await self._pipeline.call_tool(context, self._category, params)).result
+        except Refusal as refusal:
+            as_result = revisions.reports_bad_arguments_as_result(context.revision or "")
+            if refusal.reason is not Reason.INVALID_ARGUMENTS or not as_result:
+                raise
+            backend = self._pipeline.admission.enter(context, self._category)
+            failure = ToolFailure("invalid_arguments", refusal.message)
+            return backend.failure(context, params["name"], failure)
+
+    async def forward(self, context: RequestContext, method: str, params: JsonObject) -> JsonObject:
+        return (await self._pipeline.forward(context, self._category, method, params)).result
+
+    def listen(self, subscription: Subscription) -> AbstractAsyncContextManager[JsonObject]:
+        return self._pipeline.listen(subscription, self._category)
+
+    def backends(self, context: RequestContext) -> list[Backend]:
+        return [self._pipeline.admission.enter(context, self._category)]

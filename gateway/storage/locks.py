@@ -1,0 +1,42 @@
+"""Taking turns across workers at one agent's counts and approvals, by one clock."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, func, literal, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.clock import utc_now
+from gateway.storage import Database
+from gateway.storage.portable import UtcDateTime
+from gateway.storage.tables import agents
+
+TIMEOUT_SECONDS = 5  # how long a call waits for a turn before it gets 503
+
+# A worker that is cut off in mid-turn must not keep the others waiting.
+_END_IF_ABANDONED = func.set_config("idle_in_transaction_session_timeout", "3s", True)
+
+
+def database_time(database: Database) -> ColumnElement[datetime]:
+    """The time that all replicas agree on. SQLite serves one machine, which has one clock."""
+    if database.postgres:
+        return func.statement_timestamp(type_=UtcDateTime)
+    return literal(utc_now(), UtcDateTime)
+
+
+@asynccontextmanager
+async def lock_agent(
+    database: Database, agent: str
+) -> AsyncIterator[tuple[AsyncConnection, datetime]]:
+    """A transaction that no other turn of this agent overlaps, and the database's time."""
+    own = agents.c.name == agent
+    async with database.engine.begin() as connection:
+        if database.postgres:
+            lock = select(database_time(database), _END_IF_ABANDONED).select_from(agents).where(own)
+            now = (await connection.execute(lock.with_for_update(key_share=True))).scalar_one()
+        else:
+            unchanged = update(agents).where(own).values(created_at=agents.c.created_at)
+            await connection.execute(unchanged)  # the first write takes SQLite's lock
+            now = utc_now()
+        yield connection, now

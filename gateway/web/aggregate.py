@@ -1,0 +1,18 @@
+"""Every category that a caller may use, as one MCP server."""
+
+from starlette.types import Scope
+
+from gateway.core.context import RequestContext
+from gateway.runtime import Runtime
+from gateway.server.endpoint import Endpoint
+from gateway.web.mcp import McpRoute
+
+
+class AggregateMcp(McpRoute):
+    """POST /mcp"""
+
+    def category(self, scope: Scope, runtime: Runtime) -> str | None:
+        return None
+
+    def endpoint(self, runtime: Runtime, context: RequestContext) -> Endpoint:
+        return runtime.aggregate

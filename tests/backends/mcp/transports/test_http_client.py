@@ -1,0 +1,252 @@
+"""The HTTP client, against a socket that answers with exactly the bytes that a test chooses."""
+
+import asyncio
+import gzip
+import random
+import re
+import time
+from contextlib import asynccontextmanager, suppress
+
+import pytest
+
+from gateway.backends.mcp.errors import UpstreamError
+from gateway.backends.mcp.transports.http_client import HttpClient
+from gateway.config.upstream import UpstreamSection
+
+OK = b"HTTP/1.1 200 OK\r\n"
+HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
+HANG_UP = object()
+
+
+def zipped(body):
+    return OK + b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+
+
+class Wire:
+    """Each answer is a list of what to write in turn. An Event among them is waited for."""
+
+    def __init__(self, answers):
+        self.answers = list(answers)
+        self.requests = []  # each as its connection's number, its head and its body
+        self.ended = asyncio.Queue()
+        self._connections = 0
+
+    async def serve(self, reader, writer):
+        self._connections += 1
+        number = self._connections
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while not writer.is_closing():
+                head = (await reader.readuntil(b"\r\n\r\n")).decode()
+                length = re.search(r"Content-Length: (\d+)", head)
+                body = await reader.readexactly(int(length[1]) if length else 0)
+                self.requests.append((number, head, body))
+                await self._answer(writer, self.answers.pop(0))
+        writer.close()
+        self.ended.put_nowait(number)
+
+    async def _answer(self, writer, pieces):
+        for piece in pieces:
+            if piece is HANG_UP:
+                writer.close()
+            elif isinstance(piece, asyncio.Event):
+                await piece.wait()
+            else:
+                writer.write(piece)
+                await writer.drain()
+                await asyncio.sleep(0)
+
+    @property
+    def connections(self):
+        return [number for number, _, _ in self.requests]
+
+
+@asynccontextmanager
+async def talking_to(*answers, login="", path="/mcp", **keys):
+    wire = Wire(answers)
+    async with await asyncio.start_server(wire.serve, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        client = HttpClient(UpstreamSection(url=f"http://{login}127.0.0.1:{port}{path}", **keys))
+        try:
+            yield client, wire
+        finally:
+            client.close()
+
+
+async def post(client, headers=None, body=b"{}"):
+    response = await client.request("POST", headers or {}, body)
+    try:
+        return await client.read(response)
+    finally:
+        response.close()
+
+
+FRAMINGS = {
+    "a length": (HELLO, True),
+    "chunks": (CHUNKED + b"2;a=b\r\nhe\r\n3 \r\nllo\r\n0\r\nContent-Encoding: gzip\r\n\r\n", True),
+    "gzip": (zipped(gzip.compress(b"hello")), True),
+    "gzip in members": (zipped(b"".join(map(gzip.compress, [b"he", b"", b"llo"]))), True),
+    "identity": (HELLO.replace(OK, OK + b"Content-Encoding: Identity\r\n"), True),
+    "early hints": (b"HTTP/1.1 103 Hints\r\nContent-Encoding: gzip\r\n\r\n" + HELLO, True),
+    "bare line feeds": (HELLO.replace(b"\r", b""), True),
+    "connection: close": (HELLO.replace(OK, OK + b"Connection: close\r\n"), False),
+    "HTTP/1.0": (HELLO.replace(b"1.1", b"1.0"), False),
+}
+
+
+@pytest.mark.parametrize("bytewise", [False, True])
+@pytest.mark.parametrize("framing", FRAMINGS)
+async def test_each_framing_is_read_and_its_connection_kept_if_it_may_be(framing, bytewise):
+    answer, is_kept = FRAMINGS[framing]
+    pieces = [bytes([byte]) for byte in answer] if bytewise else [answer]
+    async with talking_to(pieces, pieces) as (client, wire):
+        assert [await post(client), await post(client)] == [b"hello", b"hello"]
+        assert wire.connections == ([1, 1] if is_kept else [1, 2])
+
+
+async def test_an_answer_with_no_length_ends_with_its_connection():
+    async with talking_to([OK + b"\r\nhel", b"lo", HANG_UP]) as (client, _):
+        assert await post(client) == b"hello"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [HELLO[:-1], CHUNKED + b"5\r\nhello\r\n", CHUNKED + b"zz\r\n", zipped(b"not gzip")],
+    ids=["short", "no last chunk", "bad chunk", "bad gzip"],
+)
+async def test_a_damaged_body_never_passes_for_a_whole_one(answer):
+    async with talking_to([answer, HANG_UP]) as (client, _):
+        with pytest.raises(ConnectionError):
+            await post(client)
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [HANG_UP],
+        [OK, HANG_UP],
+        [b"SSH-2.0-OpenSSH\r\n"],
+        [b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n"],
+        [OK + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab"],
+        [OK, *[b"A: a\r\n" * 10_000] * 100],
+        [b"HTTP/1.1 100 Continue\r\n\r\n" * 2000] * 100,
+    ],
+    ids=["nothing", "half a head", "not HTTP", "upgrade", "two lengths", "headers", "continues"],
+)
+async def test_a_request_with_no_sound_head_in_answer_fails_and_is_not_repeated(pieces):
+    async with talking_to([HELLO], pieces, [HELLO]) as (client, wire):
+        await post(client)
+        with pytest.raises(UpstreamError, match="broke the connection"):
+            await post(client)
+        assert len(wire.requests) == 2
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+async def test_an_answer_that_nobody_asked_for_never_reaches_the_next_caller(is_late):
+    answered, stray = asyncio.Event(), HELLO.replace(b"hello", b"stray")
+    first = [HELLO, answered, stray] if is_late else [HELLO + stray]
+    async with talking_to(first, [HELLO]) as (client, wire):
+        assert await post(client) == b"hello"
+        answered.set()
+        assert await wire.ended.get() == 1
+        assert await post(client) == b"hello"
+
+
+async def test_a_connection_that_the_server_closed_while_idle_is_not_used():
+    async with talking_to([HELLO, HANG_UP], [HELLO]) as (client, wire):
+        await post(client)
+        await wire.ended.get()
+        await asyncio.sleep(0)  # the loop's next poll finds the socket closed
+        await asyncio.sleep(0)
+        assert await post(client) == b"hello"
+
+
+async def test_an_idle_connection_is_closed_in_the_end():
+    async with talking_to([HELLO]) as (client, wire):
+        await post(client)
+        assert await wire.ended.get() == 1
+
+
+async def test_a_cancelled_request_closes_its_connection():
+    async with talking_to([], [HELLO]) as (client, wire):
+        asking = asyncio.create_task(post(client))
+        while not wire.requests:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        asking.cancel()
+        assert await wire.ended.get() == 1
+        assert await post(client) == b"hello"
+
+
+async def test_large_bodies_pass_both_ways_and_leave_the_connection_fit():
+    large = bytes(range(256)) * 20_000
+    answer = OK + b"Content-Length: %d\r\n\r\n%b" % (len(large), large)
+    async with talking_to([answer], [HELLO]) as (client, wire):
+        assert await post(client, body=large) == large == wire.requests[0][2]
+        assert await post(client) == b"hello"
+        assert wire.connections == [1, 1]
+
+
+@pytest.mark.parametrize("answer", [HELLO, zipped(gzip.compress(bytes(5_000_000)))], ids=len)
+async def test_the_size_limit_counts_unpacked_bytes(answer):
+    limit = 4 if answer is HELLO else len(answer)
+    async with talking_to([answer], max_answer_bytes=limit) as (client, _):
+        with pytest.raises(UpstreamError, match="max_answer_bytes"):
+            await post(client)
+
+
+async def test_a_large_gzipped_body_is_read_whole():
+    large = random.Random(0).randbytes(500_000) + bytes(5_000_000)
+    async with talking_to([zipped(gzip.compress(large, 1) * 2)]) as (client, _):
+        assert await post(client) == large * 2
+
+
+async def test_another_compression_is_named_as_the_cause():
+    async with talking_to([zipped(b"x").replace(b"gzip", b"br")]) as (client, _):
+        with pytest.raises(UpstreamError, match="other than gzip"):
+            await post(client)
+
+
+def tiny_chunks():
+    return CHUNKED + b"1\r\n \r\n" * 80_000 + b"0\r\n\r\n"
+
+
+def empty_gzip_blocks():
+    nothing = gzip.compress(b"")
+    return zipped(nothing[:10] + b"\0\0\0\xff\xff" * 8_000_000 + nothing[10:])
+
+
+@pytest.mark.parametrize("flood", [tiny_chunks, empty_gzip_blocks])
+async def test_a_flood_that_says_little_is_made_to_wait(flood):
+    async with talking_to([flood()]) as (client, _):
+        began = time.monotonic()
+        assert not (await post(client)).strip()
+        assert time.monotonic() - began > 0.8  # the least that the pace allows
+
+
+async def test_an_operator_may_ask_for_a_connection_to_each_request():
+    async with talking_to([HELLO], [HELLO], headers={"Connection": "Close"}) as (client, wire):
+        assert [await post(client), await post(client)] == [b"hello", b"hello"]
+        assert wire.connections == [1, 2]
+
+
+async def test_what_a_request_holds():
+    headers = {"X-Key": "configured", "accept": "overruled", "Content-Length": "99"}
+    headers["accept-encoding"] = "br"
+    place = {"login": "me:p%40ss@", "path": "/a b?q=1#part"}
+    async with talking_to([HELLO], headers=headers, **place) as (client, wire):
+        await post(client, {"Accept": "ours"})
+        first, host, agent, *rest = wire.requests[0][1].split("\r\n")
+    assert (first, host) == ("POST /a%20b?q=1 HTTP/1.1", f"Host: 127.0.0.1:{client.url.port}")
+    assert agent.startswith("User-Agent: mcp-category-gateway/")
+    assert rest == [
+        *("Accept-Encoding: gzip", "X-Key: configured", "Authorization: Basic bWU6cEBzcw=="),
+        *("Accept: ours", "Content-Length: 2", "", ""),
+    ]
+
+
+@pytest.mark.parametrize("value", ["a\r\nB: b", "a\nb", "a\rb", "a\0b", "a\ud800"])
+async def test_a_header_cannot_become_two(value):
+    async with talking_to() as (client, wire):
+        with pytest.raises(UpstreamError, match="not valid"):
+            await post(client, {"A": value})
+        assert not wire.requests
