@@ -1,42 +1,52 @@
-"""One worker's parts, started and stopped together."""
+"""Building one worker's parts, and starting and stopping them together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from gateway import background
+from gateway.approvals.coordinator import ApprovalCoordinator
 from gateway.audit.log import CallLog
 from gateway.audit.usage.aggregator import UsageAggregator
+from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
 from gateway.backends.mcp.tasks import forget_expired_tasks
 from gateway.backends.runs.retention import keep_pruning_runs
+from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
 from gateway.catalog.reload import follow_file
 from gateway.config import Settings, environment
+from gateway.limits.meter import Meter
 from gateway.monitoring.metrics import Metrics
 from gateway.monitoring.otlp import tracer_provider
 from gateway.monitoring.scrapers import Scrapers
 from gateway.pipeline import Pipeline
 from gateway.pipeline.controls import Controls
+from gateway.pipeline.hooks import Hook, HookChain
+from gateway.pipeline.request_state import RequestStates
 from gateway.server.aggregate.endpoint import AggregateEndpoint
 from gateway.server.aggregate.resource_links import ResourceLinks
 from gateway.server.dispatcher import Dispatcher
+from gateway.server.endpoint import CategoryEndpoint
 from gateway.server.sessions import Sessions
 from gateway.signing import Signer
 from gateway.storage import Database, open_database
+from gateway.storage.lease import Lease
 from gateway.storage.maintenance import repeat
 from gateway.storage.migrate import create_missing_tables
 
-_STRONG_SECRET = 16  # characters
+_MIN_SECRET_LENGTH = 16
 
 
 @dataclass(slots=True)
 class Runtime:
+    """The parts of one worker that entry points use."""
+
     database: Database
+    lease: Lease
     catalog: Catalog
-    identities: IdentityCache
     log: CallLog
     pipeline: Pipeline
     dispatcher: Dispatcher
@@ -51,50 +61,57 @@ class Runtime:
     def settings(self) -> Settings:
         return self.catalog.settings
 
+    def endpoint(self, category: str) -> CategoryEndpoint:
+        """Return the MCP server of one category."""
+        return CategoryEndpoint(self.pipeline, category, f"{self.settings.name}-{category}")
+
     async def reload(self, settings: Settings) -> None:
         await self.catalog.reload(settings)
         self.log.settings = settings.log
 
 
 @asynccontextmanager
-async def open_runtime(settings: Settings) -> AsyncIterator[Runtime]:
+async def open_runtime(settings: Settings, *, hooks: Sequence[Hook] = ()) -> AsyncIterator[Runtime]:
+    """Start a worker. `hooks` run after those that the settings ask for."""
     async with AsyncExitStack() as stack:
         database = await open_database(environment.database_url())
         stack.push_async_callback(database.close)
         stack.push_async_callback(background.stop, background.spawn(database.watch(), "watchdog"))
         signer = Signer(await _signing_secret(database))
-        identities = IdentityCache(database)
-        stack.push_async_callback(identities.lease.close)
+        shared = SharedState(database)
+        stack.push_async_callback(shared.close)
         log = CallLog(database, settings.log)
         stack.push_async_callback(log.close)
-        catalog = Catalog(settings, database, identities.lease)
+        catalog = Catalog(settings, shared)
         stack.push_async_callback(catalog.close)
         await create_missing_tables(database.engine, catalog.declared_tables())
-        aggregator = UsageAggregator(database, lambda: log.settings.retention_days, catalog.names)
-        stack.push_async_callback(aggregator.close)
+        usage = UsageAggregator(database, lambda: log.settings.retention_days, catalog.names)
+        stack.push_async_callback(usage.close)
         metrics = Metrics(log, catalog)
         stack.push_async_callback(metrics.close)
-        stopping = asyncio.Event()
-        controls = Controls(lambda: catalog.settings, database, signer, stopping)
-        stack.push_async_callback(controls.close)
-        if (provider := tracer_provider()) is None:
-            pipeline = Pipeline(catalog, identities, log, controls)
-        else:
-            from gateway.monitoring.tracing import TracedPipeline
 
-            pipeline = TracedPipeline(provider, catalog, identities, log, controls)
-            stack.push_async_callback(pipeline.close)
-        dispatcher = Dispatcher(pipeline, signer, stopping)
+        stopping = asyncio.Event()
+        approvals = ApprovalCoordinator(lambda: catalog.settings, database, signer, stopping)
+        controls = Controls(Meter(database), approvals, RequestStates(signer, database))
+        stack.push_async_callback(controls.close)
+        hooks = [*_configured_hooks(), *hooks]
+        for hook in hooks:
+            stack.push_async_callback(hook.close)
+        identities = IdentityCache(database, shared.lease)
+        authentication = AuthenticatorChain(identities, default_authenticators(identities))
+        chain = HookChain(hooks) if hooks else None
+        pipeline = Pipeline(catalog, authentication, log, controls, chain)
+
         links = ResourceLinks(database)
-        aggregate = AggregateEndpoint(pipeline, links)
+        aggregate = AggregateEndpoint(pipeline, catalog, shared.mailbox, links)
         stack.push_async_callback(aggregate.close)
         runtime = Runtime(
             database,
+            shared.lease,
             catalog,
-            identities,
             log,
             pipeline,
-            dispatcher,
+            Dispatcher(pipeline, lambda: catalog.settings, shared.mailbox, signer, stopping),
             aggregate,
             signer,
             Sessions(signer),
@@ -105,7 +122,7 @@ async def open_runtime(settings: Settings) -> AsyncIterator[Runtime]:
         jobs = {
             "settings reload": follow_file(settings, runtime.reload),
             "run retention": keep_pruning_runs(database, log),
-            "mail expiry": repeat(catalog.mailbox.forget_expired, 30),
+            "mail expiry": repeat(shared.mailbox.forget_expired, 30),
             "approval expiry": repeat(controls.forget_expired, 60),
             "task expiry": repeat(partial(forget_expired_tasks, database), 3600),
             "scrapers": repeat(runtime.scrapers.refresh, 10),
@@ -116,7 +133,17 @@ async def open_runtime(settings: Settings) -> AsyncIterator[Runtime]:
         yield runtime
 
 
+def _configured_hooks() -> list[Hook]:
+    if (provider := tracer_provider()) is None:
+        return []
+    from gateway.monitoring.tracing import TracingHook  # OpenTelemetry is an extra
+
+    return [TracingHook(provider)]
+
+
 async def _signing_secret(database: Database) -> str:
-    """A short secret could be guessed from one token, so the stored one is joined to it."""
+    """A short secret could be guessed from one token, so the stored one is appended to it."""
     chosen = environment.signing_secret()
-    return chosen if len(chosen) >= _STRONG_SECRET else chosen + await database.signing_secret()
+    if len(chosen) >= _MIN_SECRET_LENGTH:
+        return chosen
+    return chosen + await database.signing_secret()

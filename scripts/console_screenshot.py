@@ -18,8 +18,8 @@ from gateway.audit.sinks import sink_for
 from gateway.audit.usage.fold import fold
 from gateway.auth.admins import create_admin
 from gateway.backends.mcp.pins.review import read_differences
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
 from gateway.policy.grants import add_grant
 from gateway.storage import Database
 from tests.support import ROOT, Gateway, eventually

@@ -9,9 +9,11 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from gateway.backends.python.loader import ENTRY_POINT_GROUP
+from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
 from gateway.config import Settings
-from gateway.core.backend import Backend, Tool
+from gateway.core.backend import Backend
+from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
 from gateway.storage import open_database
 
@@ -29,7 +31,7 @@ async def render() -> str:
     with tempfile.TemporaryDirectory() as folder:
         database = await open_database(f"sqlite:///{folder}/gateway.db")
         await database.close()
-    backends = Catalog(Settings(), database).backends
+    backends = Catalog(Settings(), SharedState(database)).categories
     paragraphs = [HEADING.strip()]
     for name in sorted(built_in.names):
         backend = backends[name]

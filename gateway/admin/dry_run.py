@@ -9,9 +9,11 @@ from gateway.admin.explain import unseen_tool
 from gateway.admin.history import NOT_FOR_GRANTS, Use, read_history
 from gateway.audit.search import CallFilter, all_calls, list_calls, why_not_whole
 from gateway.catalog import Catalog
-from gateway.core.backend import Backend, Tool
+from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
-from gateway.core.principal import Effect, Grant, Principal
+from gateway.core.grant import Effect, Grant
+from gateway.core.principal import Principal
+from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
 from gateway.pipeline.authorization import decide_tool, decide_whole, permit
 from gateway.policy.decision import Decision
@@ -96,7 +98,7 @@ async def _compare(
     touched = [grant.pattern for grant in set(held) ^ set(changed)]
     report = DryRun(agent)
     for use in uses:
-        backend = catalog.grantable.get(use.category)
+        backend = catalog.backends.get(use.category)
         if backend is None or not any(one.matches(use.category, use.tool) for one in touched):
             continue
         ask: Callable[[RequestContext], Decision] = partial(decide_whole, backend=backend)

@@ -6,15 +6,18 @@ from typing import Literal
 
 from gateway import jsontext
 from gateway.audit.changes import require_agent
+from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.backends.runs.backend import RUN
 from gateway.catalog import Catalog
 from gateway.clock import utc_now
-from gateway.core.backend import Backend, Tool
+from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
+from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import RUNNABLE_PREFIX, Effect, Grant
+from gateway.core.principal import RUNNABLE_PREFIX
+from gateway.core.tool import Tool
 from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
 from gateway.limits.store import list_limits, spent_limit
@@ -23,6 +26,7 @@ from gateway.pipeline.authorization import permit, permit_tool, unknown_tool
 from gateway.policy.rules import Facts, Unevaluable, holds
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
+from gateway.storage.lease import Lease
 
 
 @dataclass(slots=True)
@@ -64,12 +68,13 @@ async def explain(
             await require_agent(connection, agent)
     found = Explanation(agent, category, name)
     context = RequestContext(RUN if category == RUN else "explain", category, acting_as=agent)
-    identities = IdentityCache(database)
-    admission = Admission(catalog, identities)
+    identities = IdentityCache(database, Lease(database))
     try:
-        await admission.identify(context)
+        await AuthenticatorChain(identities, default_authenticators(identities)).authenticate(
+            context
+        )
         found.grants = [MatchingGrant(str(grant)) for grant in _matching(found, context)]
-        backend = admission.enter(context, category)
+        backend = Admission(catalog).backend_for(context, category)
         tool = await _find_tool(found, context, backend)
         _judge(found, context, backend, tool, arguments)
         await _check_limits(found, catalog, database, tool)

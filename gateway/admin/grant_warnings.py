@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from gateway.catalog.catalog import Catalog
-from gateway.core.backend import Tool
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
+from gateway.core.tool import Tool
 from gateway.errors import did_you_mean
 from gateway.jsontext import as_object
 from gateway.policy.rules.text import RuleText, read_rule
@@ -25,9 +25,9 @@ async def limit_warnings(catalog: Catalog, pattern: str) -> list[str]:
 
 async def _about_reach(catalog: Catalog, grant: Grant) -> list[str]:
     pattern = grant.pattern
-    backends = [backend for name, backend in catalog.grantable.items() if pattern.reaches(name)]
+    backends = [backend for name, backend in catalog.backends.items() if pattern.reaches(name)]
     if not backends:
-        hint = did_you_mean(pattern.category, catalog.grantable)
+        hint = did_you_mean(pattern.category, catalog.backends)
         return [f"{pattern} matches no category.{hint}"]
     names: list[str] = []
     public: list[str] = []
@@ -50,7 +50,7 @@ async def _about_reach(catalog: Catalog, grant: Grant) -> list[str]:
         warnings.append(
             f"{pattern} restricts {_some(public)}, which anyone can call without a key."
         )
-    upstreams = [backend.name for backend in backends if backend.name in catalog.settings.upstreams]
+    upstreams = [backend.name for backend in backends if not backend.tools_only]
     if upstreams and pattern.tool is None and (grant.condition or grant.effect == "approval"):
         warnings.append(
             f"This closes the resources and prompts of {_some(upstreams)}, since only tools can "

@@ -7,7 +7,7 @@ from sqlalchemy import case, func, or_, select
 
 from gateway.audit.changes import require_agent
 from gateway.audit.search import CallFilter
-from gateway.core.principal import Grant
+from gateway.core.grant import Grant
 from gateway.policy.grants import read_grants
 from gateway.storage import Database
 from gateway.storage.tables import calls

@@ -10,12 +10,11 @@ from gateway import jsontext
 from gateway.audit.bodies import stored_body
 from gateway.audit.masking import Masker
 from gateway.audit.search import get_call, why_not_whole
-from gateway.backends.runs.backend import RUN
-from gateway.core.backend import ToolFailure
+from gateway.backends.runs.backend import REPLAY, RUN
 from gateway.core.context import RequestContext
+from gateway.core.tool import ToolFailure
 from gateway.errors import Conflict, OperatorError
 from gateway.jsontext import JsonObject
-from gateway.pipeline.admission import REPLAY
 from gateway.protocol.errors import Refusal, RemoteError
 from gateway.runtime import Runtime
 
@@ -93,7 +92,7 @@ def _obstacle(call: JsonObject) -> str | None:
 
 
 async def _is_read_only(runtime: Runtime, call: JsonObject) -> bool:
-    backend = runtime.catalog.grantable.get(call["category"])
+    backend = runtime.catalog.backends.get(call["category"])
     try:
         tool = (await backend.tools(None)).get(call["tool"]) if backend else None
     except (ToolFailure, RemoteError, Refusal):

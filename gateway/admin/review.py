@@ -8,8 +8,8 @@ from datetime import datetime
 
 from gateway.admin.history import Use, read_history
 from gateway.catalog import Catalog
+from gateway.core.grant import Grant
 from gateway.core.patterns import Pattern, parse_pattern
-from gateway.core.principal import Grant
 from gateway.errors import OperatorError
 from gateway.storage import Database
 
@@ -99,7 +99,7 @@ def _exactly(category: str, tool: str, otherwise: Pattern) -> Pattern:
 
 async def _public(catalog: Catalog, used: Sequence[Target]) -> set[Target]:
     public: set[Target] = set()
-    for name, backend in catalog.grantable.items():
+    for name, backend in catalog.backends.items():
         if backend.public:
             tools = await backend.known_tools() or {}
             private = {tool.name for tool in tools.values() if tool.private}

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from gateway import jsontext
 from gateway.catalog.catalog import Catalog
-from gateway.core.principal import Grant
+from gateway.core.grant import Grant
 from gateway.jsontext import JsonObject
 
 
 def granted_urls(catalog: Catalog, grants: Sequence[Grant], base_url: str) -> dict[str, str]:
     """Servers by name: the one category that the grants open, or else all at /mcp."""
     allows = [grant.pattern for grant in grants if grant.effect != "deny"]
-    names = [name for name in catalog.backends if any(allow.reaches(name) for allow in allows)]
-    names = names or [name for name, backend in catalog.backends.items() if backend.public]
+    names = [name for name in catalog.categories if any(allow.reaches(name) for allow in allows)]
+    names = names or [name for name, backend in catalog.categories.items() if backend.public]
     if len(names) > 1:
         return {catalog.settings.name: f"{base_url}/mcp"}
     return {name: f"{base_url}/mcp/{name}" for name in names}

@@ -8,8 +8,9 @@ from dataclasses import asdict
 from gateway.backends.mcp.backend import McpBackend
 from gateway.backends.mcp.health import UpstreamStatus, stored_statuses
 from gateway.config import Settings
-from gateway.core.backend import Backend, ToolFailure
+from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.protocol import revisions
 from gateway.protocol.errors import Refusal, RemoteError

@@ -13,8 +13,9 @@ from gateway.approvals.poller import ApprovalPoller
 from gateway.approvals.store import ApprovalRequest, ApprovalState, ApprovalStore
 from gateway.approvals.webhook import Webhook
 from gateway.config import Settings
-from gateway.core.backend import Call, Tool, ToolFailure
+from gateway.core.call import Call
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool, ToolFailure
 from gateway.protocol.errors import Reason, Refusal
 from gateway.signing import Signer
 from gateway.storage import DATABASE_ERRORS, Database
@@ -58,9 +59,9 @@ class ApprovalCoordinator:
         request = jsontext.canonical([*who, call.params.get("arguments") or {}])
         return self._signer.digest("approval", request)
 
-    async def ask(self, call: Call, tool: Tool, digest: str) -> ApprovalState:
+    async def ask(self, call: Call, tool: Tool, checked: Any, digest: str) -> ApprovalState:
         settings, agent = self._get_settings().approvals, str(call.context.principal.agent)
-        values = jsontext.encode(tool.values(call.checked))
+        values = jsontext.encode(tool.values(checked))
         if len(values) > settings.max_argument_bytes:
             raise Refusal(
                 Reason.TOO_LARGE,
@@ -87,8 +88,10 @@ class ApprovalCoordinator:
         if seconds <= 0:
             return approval
         endings = [asyncio.sleep(seconds), self._stopping.wait()]
-        if context.until_gone is not None:  # or it would use the approval that its retry needs
-            endings.append(context.until_gone())
+        if (
+            context.until_disconnected is not None
+        ):  # or it would use the approval that its retry needs
+            endings.append(context.until_disconnected())
         ending = await background.first(self._poller.decided(approval), *endings)
         return (
             ending

@@ -10,8 +10,8 @@ from sqlalchemy import insert, select, update
 from gateway.audit.changes import changing_access, record_change, require_agent
 from gateway.auth.keys import IssuedKey, StoredKey, insert_key, list_keys
 from gateway.clock import utc_now
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
 from gateway.errors import Conflict, OperatorError
 from gateway.policy.grants import StoredGrant, insert_grant, list_grants
 from gateway.storage import Database

@@ -21,8 +21,8 @@ _MISSES_PER_SECOND = 20
 
 
 class IdentityCache:
-    def __init__(self, database: Database) -> None:
-        self.lease = Lease(database)
+    def __init__(self, database: Database, lease: Lease) -> None:
+        self.lease = lease
         # Only what exists is cached, so no caller can grow this by guessing.
         self._keys: OrderedDict[str, Principal] = OrderedDict()
         self._names: OrderedDict[str, Principal] = OrderedDict()

@@ -9,8 +9,9 @@ from typing import Any
 from sqlalchemy import Row, Select, bindparam, null, select
 
 from gateway import background
+from gateway.core.grant import Effect, Grant, Grants, Limit
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Effect, Grant, Grants, Limit, Principal
+from gateway.core.principal import Principal
 from gateway.limits.store import read_limits
 from gateway.storage import Database
 from gateway.storage.lease import Lease

@@ -1,5 +1,5 @@
-"""Which categories there are: finding their code, and building a service for each."""
+"""Which categories exist, and reloading them when the TOML file changes."""
 
-from gateway.catalog.catalog import Catalog
+from gateway.catalog.catalog import Catalog, open_catalog
 
-__all__ = ["Catalog"]
+__all__ = ["Catalog", "open_catalog"]

@@ -8,15 +8,15 @@ from gateway.admin import snippets
 from gateway.admin.grant_warnings import grant_warnings
 from gateway.admin.review import review_agent
 from gateway.auth import agents
+from gateway.catalog import open_catalog
 from gateway.cli import output
-from gateway.cli.catalog import open_catalog
 from gateway.cli.command import Duration, Group, actor, connected
 from gateway.cli.grants import GRANT_COLUMNS
 from gateway.cli.keys import KEY_COLUMNS
 from gateway.clock import utc_now
-from gateway.config import environment
+from gateway.config import environment, load_settings
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
 
 
 @click.group(cls=Group)
@@ -32,7 +32,7 @@ async def create(name: str, patterns: tuple[str, ...]) -> None:
     grants = [Grant(parse_pattern(pattern)) for pattern in patterns]
     # All that can fail comes first: the key is shown only once.
     base_url = environment.own_url()
-    async with connected() as database, open_catalog(database) as catalog:
+    async with connected() as database, open_catalog(load_settings(), database) as catalog:
         warnings = [
             text for grant in grants for text in await grant_warnings(catalog, grant, grants)
         ]
@@ -81,7 +81,7 @@ async def show(name: str) -> None:
 async def review(name: str, since: timedelta | None) -> None:
     """Compare an agent's grants with its calls, and propose narrower ones."""
     start = None if since is None else utc_now() - since
-    async with connected() as database, open_catalog(database) as catalog:
+    async with connected() as database, open_catalog(load_settings(), database) as catalog:
         found = await review_agent(catalog, database, name, since=start)
     if output.wants_json():
         output.print_json(found)

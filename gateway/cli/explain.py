@@ -3,9 +3,10 @@
 import click
 
 from gateway.admin import explain as explaining
+from gateway.catalog import open_catalog
 from gateway.cli import output
-from gateway.cli.catalog import open_catalog
 from gateway.cli.command import Command, connected
+from gateway.config import load_settings
 
 _VERDICTS = {
     "allow": "Allowed",
@@ -25,7 +26,7 @@ async def explain(agent: str, target: str, args: str | None) -> None:
     Nothing runs. For a caller with no key, give - as the AGENT.
     """
     caller = None if agent == "-" else agent
-    async with connected() as database, open_catalog(database) as catalog:
+    async with connected() as database, open_catalog(load_settings(), database) as catalog:
         nesting = catalog.settings.limits.nesting
         arguments = None if args is None else explaining.read_arguments(args, nesting, "--args")
         found = await explaining.explain(catalog, database, caller, target, arguments)

@@ -9,11 +9,12 @@ import click
 from gateway.admin.dry_run import DryRun, dry_run_add, dry_run_remove
 from gateway.admin.grant_warnings import grant_warnings
 from gateway.admin.upstreams import look_if_unseen
+from gateway.catalog import open_catalog
 from gateway.cli import output
-from gateway.cli.catalog import open_catalog
 from gateway.cli.command import Group, actor, connected
+from gateway.config import load_settings
+from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Effect, Grant
 from gateway.policy import grants
 from gateway.policy.rules import check_rule
 
@@ -45,11 +46,11 @@ async def add(agent: str, pattern: str, when: str | None, dry_run: bool, **flags
     new = Grant(parse_pattern(pattern), _effect(flags) or "allow", when)
     if when is not None:
         check_rule(when)
-    async with connected() as database, open_catalog(database) as catalog:
+    async with connected() as database, open_catalog(load_settings(), database) as catalog:
         held = [stored.as_grant() for stored in await grants.list_grants(database, agent)]
         if when is not None and not dry_run:  # a first list is pinned, which a dry run must not do
             logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)  # a warning says it
-            await look_if_unseen(catalog.backends.get(new.pattern.category))
+            await look_if_unseen(catalog.categories.get(new.pattern.category))
         warnings = await grant_warnings(catalog, new, held)
         output.warn(warnings)
         if dry_run:
@@ -79,7 +80,7 @@ async def remove(agent: str, pattern: str, when: str | None, dry_run: bool, **fl
     effect = _effect(flags)
     async with connected() as database:
         if dry_run:
-            async with open_catalog(database) as catalog:
+            async with open_catalog(load_settings(), database) as catalog:
                 report = await dry_run_remove(
                     catalog, database, agent, pattern, effect=effect, condition=when
                 )

@@ -3,10 +3,11 @@
 import click
 
 from gateway.admin.grant_warnings import limit_warnings
+from gateway.catalog import open_catalog
 from gateway.cli import output
-from gateway.cli.catalog import open_catalog
 from gateway.cli.command import Group, actor, connected
-from gateway.core.principal import PERIOD_SECONDS
+from gateway.config import load_settings
+from gateway.core.grant import PERIOD_SECONDS
 from gateway.limits import store as limits
 
 _COLUMNS = ["agent", "pattern", "calls", "period", "used", "resets_at"]
@@ -27,7 +28,7 @@ def limit() -> None:
 @_on
 async def set_(agent: str, rate: str, pattern: str) -> None:
     """Set or change a limit. RATE is like 100/minute, by the second, minute, hour or day."""
-    async with connected() as database, open_catalog(database) as catalog:
+    async with connected() as database, open_catalog(load_settings(), database) as catalog:
         warnings = await limit_warnings(catalog, pattern)
         stored = await limits.set_limit(database, agent, rate, pattern, actor=actor())
     output.warn(warnings)

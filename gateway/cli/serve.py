@@ -101,7 +101,7 @@ async def _announce(runtime: Runtime, url: str) -> None:
         f"Serving     {url}/mcp",
         f"Console     {url}/admin",
         f"Database    {runtime.database.label}",
-        f"Categories  {', '.join(runtime.catalog.backends) or 'none'}",
+        f"Categories  {', '.join(runtime.catalog.categories) or 'none'}",
         f"Next        {next_command}",
     )
 

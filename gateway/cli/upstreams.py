@@ -6,7 +6,7 @@ import click
 
 from gateway.admin.upstreams import look_afresh, survey
 from gateway.backends.mcp.pins.review import Difference, accept_differences, show_differences
-from gateway.catalog import Catalog
+from gateway.catalog import open_catalog
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
 from gateway.config import Settings, load_settings
@@ -25,12 +25,8 @@ async def list_() -> None:
     """Connect to each upstream, and show its state, revision, tools and last error."""
     logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)  # the table says it
     settings = load_settings()
-    async with connected() as database:
-        catalog = Catalog(settings, database)
-        try:
-            found = await survey(settings, catalog.backends, database)
-        finally:
-            await catalog.close()
+    async with connected() as database, open_catalog(settings, database) as catalog:
+        found = await survey(settings, catalog.categories, database)
     empty = f"No upstreams. Add one to {settings.file}, or run: gateway import FILE"
     output.show_table(found, _COLUMNS, empty=empty)
 
@@ -43,11 +39,8 @@ async def diff(name: str, tool: str | None) -> None:
     logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)  # the warning says it
     settings = _settings_with(name)
     async with connected() as database:
-        catalog = Catalog(settings, database)
-        try:
-            trouble = await look_afresh(catalog.backends.get(name))
-        finally:
-            await catalog.close()
+        async with open_catalog(settings, database) as catalog:
+            trouble = await look_afresh(catalog.categories.get(name))
         review = await show_differences(database, name, tool, actor=actor())
     warnings = [f"{name} {trouble}, so this is how it was last seen."] if trouble else []
     if review.left_out:

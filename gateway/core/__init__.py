@@ -1,1 +1,1 @@
-"""What stands behind a category: the interface that the pipeline calls, and the Python kind."""
+"""The types that every layer shares: the request context, the principal, the call, the backend."""

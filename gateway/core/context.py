@@ -1,4 +1,4 @@
-"""What is known about a caller and its request, whichever entrance it came through."""
+"""What is known about one request and its caller, whichever entry point received it."""
 
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -7,36 +7,38 @@ from typing import Any, Protocol
 
 from msgspec import Struct, field
 
-from gateway.core.principal import ANONYMOUS, Principal
+from gateway.core.principal import ANONYMOUS, Owner, Principal
 from gateway.jsontext import JsonObject
 from gateway.locales import Locale
 
 
-class Channel(Protocol):
-    """The way to a client before its answer is ready."""
+class ResponseStream(Protocol):
+    """Carries notifications and requests to a client ahead of its response."""
 
     @property
     def can_stream(self) -> bool: ...
 
     @property
     def is_streaming(self) -> bool:
-        """Whether part of the answer has left already."""
+        """Whether a message has been sent on it already."""
 
     async def send(self, message: JsonObject) -> None:
-        """Deliver a notification or a request. Dropped if the client cannot take it."""
+        """Send a notification or a request. It is dropped if the client cannot receive it."""
 
     async def closed(self) -> None:
-        """Return when the client has gone."""
+        """Return when the client has disconnected."""
 
 
 class RequestSender(Protocol):
+    """Sends a server's request, such as an elicitation, to a client."""
+
     async def ask(self, context: "RequestContext", method: str, params: JsonObject) -> JsonObject:
-        """Send the client a request, and return its response."""
+        """Send the request, and return the client's response."""
 
 
 @dataclass(frozen=True, slots=True)
 class Session:
-    """What a client said in `initialize`."""
+    """A client's MCP session: what it declared in `initialize`."""
 
     id: str
     revision: str
@@ -45,31 +47,33 @@ class Session:
 
 
 class LoggedCalls(Struct):
-    """The log's rows for one request. A batch has several."""
+    """The call log's rows for one request. A batch has several."""
 
     call_ids: list[str] = field(default_factory=list)
     pending: bool = False  # some row is not committed yet
 
 
 class RequestContext(Struct):
-    entrance: str
-    category: str | None  # the one addressed, if any
-    key: str | None = None
-    acting_as: str | None = None  # an agent's name, where the gateway itself vouches for it
+    """One request from one caller. An entry point makes it and passes it to the pipeline."""
+
+    entrance: str  # the entry point's name, as the call log stores it
+    category: str | None  # the one that the URL or the command names, if any
+    credential: str | None = None  # as presented; only an authenticator reads it
+    acting_as: str | None = None  # an agent's name, for a call that the gateway itself makes
     address: str | None = None
     locale: Locale = "en"
-    headers: Mapping[str, str] | None = None  # None off HTTP
-    channel: Channel | None = None
+    headers: Mapping[str, str] | None = None  # None unless the request came over HTTP
+    stream: ResponseStream | None = None
     parent_id: str | None = None  # the run or the replayed call that this belongs to
-    actor: str | None = None  # the operator behind it, if it is not the agent's own doing
-    read_only: bool = False  # it may call only tools that change nothing
-    for_anonymous: bool = False  # part of a run that a caller with no key asked for
+    actor: str | None = None  # the operator who made the call in the agent's name
+    read_only: bool = False  # only read-only tools may be called
+    for_anonymous: bool = False  # part of a run that a caller with no key started
     arrived: float = field(default_factory=time.perf_counter)
     request_began: float = field(default_factory=time.monotonic)  # the same for a whole batch
-    until_gone: Callable[[], Coroutine[Any, Any, None]] | None = None  # its connection has closed
+    until_disconnected: Callable[[], Coroutine[Any, Any, None]] | None = None
     logged: LoggedCalls = field(default_factory=LoggedCalls)
 
-    # Set by the pipeline.
+    # Set by authentication.
     principal: Principal = ANONYMOUS
 
     # Set from the MCP message.
@@ -79,10 +83,15 @@ class RequestContext(Struct):
     session: Session | None = None
     request_sender: RequestSender | None = None
 
-    # Set at /mcp, which addresses no category.
-    routed_to: str | None = None  # the category that the request turned out to be for
-    uri_prefix: str = ""  # what the client put before the server's own URI
+    # Set at /mcp, whose URL names no category.
+    routed_to: str | None = None  # the category that the request was routed to
+    uri_prefix: str = ""  # what the client put before the upstream's own URI
+
+    @property
+    def owner(self) -> Owner:
+        return self.principal.owner(self.session.id if self.session else None)
 
     def __repr__(self) -> str:
-        """Without the key and the headers."""
-        return f"Visit({self.entrance!r}, {self.category!r}, agent={self.principal.agent!r})"
+        """Leave out the credential and the headers."""
+        agent = self.principal.agent
+        return f"RequestContext({self.entrance!r}, {self.category!r}, agent={agent!r})"

@@ -1,60 +1,48 @@
-"""A caller, as the database described it at one moment."""
+"""Who is calling."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
+from msgspec import Struct
 
-from gateway.core.patterns import Pattern
-
-Effect = Literal["allow", "approval", "deny"]
-
-PERIOD_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+from gateway.core.grant import Grant, Limit
 
 RUNNABLE_PREFIX = "run:"  # of the agent that a runnable agent calls tools as
 
 
-@dataclass(frozen=True, slots=True)
-class Grant:
-    pattern: Pattern
-    effect: Effect = "allow"
-    condition: str | None = None  # its rule, in CEL
+class Owner(Struct, frozen=True):
+    """Whom upstream sessions, tasks, cached lists and signed tokens belong to.
+
+    It is an agent, or else the MCP session of a caller with no key. With neither, it stands for
+    all the anonymous callers that cannot be told apart.
+    """
+
+    agent: str | None = None
+    session_id: str | None = None
+
+    @property
+    def is_distinct(self) -> bool:
+        """Whether it is one caller rather than all anonymous ones."""
+        return self.agent is not None or self.session_id is not None
 
     def __str__(self) -> str:
-        rule = "" if self.condition is None else f" when {self.condition}"
-        return f"{self.effect} {self.pattern}{rule}"
+        """This form is stored in the database."""
+        if self.agent is not None:
+            return f"agent:{self.agent}"
+        return "anonymous" if self.session_id is None else f"session:{self.session_id}"
 
 
-class Grants(tuple[Grant, ...]):
-    """Quick to hash, since decisions are remembered by it."""
+class Principal(Struct, frozen=True, eq=False):
+    """An authenticated caller and its policy, as the database described them at one moment."""
 
-    @cached_property
-    def _hash(self) -> int:
-        return super().__hash__()
-
-    def __hash__(self) -> int:
-        return self._hash
-
-
-@dataclass(frozen=True, slots=True)
-class Limit:
-    id: int
-    pattern: Pattern
-    calls: int
-    period: str
-
-    def __str__(self) -> str:
-        return f"{self.calls}/{self.period} on {self.pattern}"
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Principal:
-    agent: str | None
+    agent: str | None  # None for a caller with no credential
     key_id: str | None = None
     grants: tuple[Grant, ...] = ()
     expires_at: float | None = None  # Unix time
-    rejection: str | None = None  # why it is refused outright, in words for the caller
+    rejection: str | None = None  # why it must be refused, as the caller is told
     version: int = 0  # the access version that it was read under
     limits: tuple[Limit, ...] = ()
+
+    def owner(self, session_id: str | None = None) -> Owner:
+        """An agent owns the same things in all of its sessions."""
+        return Owner(None, session_id) if self.agent is None else Owner(self.agent)
 
 
 ANONYMOUS = Principal(agent=None)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.core.backend import ToolFailure
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.locales import Locale
 

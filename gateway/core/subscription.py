@@ -1,4 +1,4 @@
-"""A client's standing wish to hear of changes, outside any one call."""
+"""A client's subscription to change notifications."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from gateway.jsontext import JsonObject, as_object
 TOOL_CHANGES = "toolsListChanged"
 RESOURCE_UPDATES = "resourceSubscriptions"
 TASK_UPDATES = "taskIds"
-# A notification, and the field of a filter that asks for it.
+# Each list's notification, and the field of a filter that subscribes to it.
 LIST_CHANGES = {
     "notifications/tools/list_changed": TOOL_CHANGES,
     "notifications/prompts/list_changed": "promptsListChanged",
@@ -20,21 +20,24 @@ LIST_CHANGES = {
 
 @dataclass(slots=True, eq=False)
 class Subscription:
+    """Which notifications a client wants outside its calls, and where to deliver them."""
+
     context: RequestContext
     wanted: JsonObject  # a filter, as in subscriptions/listen
-    deliver: Callable[[JsonObject, int], None]  # a notification and its size
-    # The GET stream of an older revision, which also carries logs and the server's requests.
+    deliver: Callable[[JsonObject, int], None]  # takes a notification and its size in bytes
+    # A legacy session's GET stream, which also carries log messages and the server's requests.
     is_session_stream: bool = False
-    ended: asyncio.Event = field(default_factory=asyncio.Event)  # set by the service
+    is_requested: bool = False  # by subscriptions/listen, which the call log records
+    ended: asyncio.Event = field(default_factory=asyncio.Event)  # set by the backend
 
 
 def stream_address(session_id: str) -> str:
-    """Where in the mailbox a session's GET stream waits."""
+    """Return the mailbox address of a session's GET stream."""
     return f"stream:{session_id}"
 
 
 def with_uri_prefix(prefix: str, update: JsonObject) -> JsonObject:
-    """A resource's update, under the URI that its client knows."""
+    """Return a resource's update with the URI that the client subscribed to."""
     uri = as_object(update.get("params")).get("uri")
     if not prefix or not isinstance(uri, str):
         return update

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gateway import background
-from gateway.core.principal import Limit
+from gateway.core.grant import Limit
 from gateway.limits.reservations import Block, reserve
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Row, select, update
 
-from gateway.core.principal import PERIOD_SECONDS
+from gateway.core.grant import PERIOD_SECONDS
 from gateway.storage import Database
 from gateway.storage.locks import lock_agent
 from gateway.storage.tables import limits

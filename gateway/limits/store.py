@@ -9,8 +9,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.audit.changes import changing_access, record_change, require_agent
 from gateway.clock import utc_now
+from gateway.core.grant import PERIOD_SECONDS, Limit
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import PERIOD_SECONDS, Limit
 from gateway.errors import NotFound, OperatorError
 from gateway.limits.reservations import current_window
 from gateway.storage import Database

@@ -5,19 +5,14 @@ import msgspec
 from gateway.audit.counts import Labels, Series
 from gateway.audit.log import CallLog
 from gateway.catalog import Catalog
-
-
-class Upstream(msgspec.Struct):
-    state: str
-    seen_at: float  # Unix time
-    in_flight: int
+from gateway.core.backend import BackendStatus
 
 
 class Snapshot(msgspec.Struct):
     calls: list[tuple[Labels, Series]]
     log_backlog: int
     log_stalled: bool
-    upstreams: dict[str, Upstream]
+    upstreams: dict[str, BackendStatus]
     is_running: bool = True
 
 
@@ -26,14 +21,6 @@ def take_snapshot(log: CallLog, catalog: Catalog) -> Snapshot:
     return Snapshot(calls, log.writer.backlog, log.writer.stalled, _upstreams(catalog))
 
 
-def _upstreams(catalog: Catalog) -> dict[str, Upstream]:
-    if not catalog.settings.upstreams:
-        return {}
-    from gateway.backends.mcp.backend import McpBackend
-
+def _upstreams(catalog: Catalog) -> dict[str, BackendStatus]:
     backends = catalog.backends.items()
-    servers = {name: one.server for name, one in backends if isinstance(one, McpBackend)}
-    return {
-        name: Upstream(server.health.status.state, server.health.seen_at, server.in_use)
-        for name, server in servers.items()
-    }
+    return {name: status for name, backend in backends if (status := backend.status())}

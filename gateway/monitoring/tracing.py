@@ -1,11 +1,10 @@
-"""The pipeline with a span around each call. A span holds no text that a caller chose."""
+"""An OpenTelemetry span around each call. A span holds no text that a caller chose."""
 
 import asyncio
 import threading
 import time
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import TracerProvider
@@ -14,11 +13,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from gateway.audit.counts import known_method
 from gateway.audit.rows import FAILED, REFUSED, label
-from gateway.core.backend import Answer, Call
-from gateway.core.context import RequestContext
-from gateway.jsontext import JsonObject, as_object
-from gateway.pipeline import Pipeline
-from gateway.protocol.errors import Refusal, RemoteError
+from gateway.core.call import Call
+from gateway.jsontext import as_object
+from gateway.pipeline.hooks import Hook
 from gateway.version import __version__
 
 _W3C = TraceContextTextMapPropagator()
@@ -26,9 +23,10 @@ _MAX_FIELD_LENGTH = 1024
 _FLUSHING_SECONDS = 3
 
 
-class TracedPipeline(Pipeline):
-    def __init__(self, provider: TracerProvider, *parts: Any) -> None:
-        super().__init__(*parts)
+class TracingHook(Hook):
+    """Starts a span for each call, and gives backends its trace context to pass on."""
+
+    def __init__(self, provider: TracerProvider) -> None:
         self._provider = provider
         self._tracer = provider.get_tracer("gateway", __version__)
 
@@ -38,39 +36,8 @@ class TracedPipeline(Pipeline):
         flushing.start()
         await asyncio.to_thread(flushing.join, _FLUSHING_SECONDS)
 
-    async def refuse(
-        self,
-        context: RequestContext,
-        refusal: Refusal,
-        method: str = "",
-        params: JsonObject | None = None,
-    ) -> None:
-        if not refusal.recorded:
-            call = self._begin(context, context.category or "", method, params or {})
-            with self._span(call) as span:
-                _note_outcome(span, refusal.reason.outcome)
-                await self._recorder.record_refusal(call, refusal)
-
-    async def _recorded(self, call: Call, work: Awaitable[Answer]) -> Answer:
-        with self._span(call) as span:
-            call.trace = {}
-            _W3C.inject(call.trace)
-            outcome = "cancelled"
-            try:
-                answer = await super()._recorded(call, work)
-                outcome = answer.outcome
-                return answer
-            except RemoteError:
-                outcome = "upstream_error"
-                raise
-            except Refusal as refusal:
-                outcome = refusal.reason.outcome
-                raise
-            finally:
-                _note_outcome(span, outcome)
-
     @contextmanager
-    def _span(self, call: Call) -> Iterator[Span]:
+    def around_call(self, call: Call) -> Iterator[None]:
         meta = as_object(call.params.get("_meta"))
         with self._tracer.start_as_current_span(
             known_method(call.method) or "request",
@@ -80,9 +47,12 @@ class TracedPipeline(Pipeline):
             record_exception=False,  # its words may repeat the arguments
             set_status_on_exception=False,
         ) as span:
+            call.trace = {}
+            _W3C.inject(call.trace)
             try:
-                yield span
+                yield
             finally:
+                _note_outcome(span, call.outcome)
                 if span.is_recording():
                     self._describe(span, call)
 
@@ -95,7 +65,7 @@ class TracedPipeline(Pipeline):
             "mcp.protocol.version": context.revision,
             "gen_ai.operation.name": tool and "execute_tool",
             "gen_ai.tool.name": tool,
-            "gateway.category": call.category if call.category in self.catalog.grantable else None,
+            "gateway.category": call.found_category,
             "gateway.agent": context.principal.agent,
             "gateway.entrance": context.entrance,
             "gateway.call_id": call.id if call.id in context.logged.call_ids else None,

@@ -8,8 +8,9 @@ from typing import Any
 from gateway.audit.masking import mask_rules
 from gateway.clock import utc_now
 from gateway.core.argument_errors import invalid_arguments
-from gateway.core.backend import Backend, Tool
+from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool
 from gateway.errors import did_you_mean
 from gateway.pipeline.admission import key_needed
 from gateway.policy.decision import Decision, decide, decide_for

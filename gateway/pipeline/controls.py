@@ -1,65 +1,63 @@
-"""The steps between grants and execution: limits, approval, and the single use of a later round.
+"""The steps between authorization and execution: limits, approval, single use of `requestState`.
 
-Any of them may wait. So they are taken one at a time, and after each that waited the call is
-checked again from its key onward. A call runs straight after a check that it passed.
+Any of them may wait. So they are taken one at a time, and after each one that waited the call is
+authorized again, from its credential on. So nothing waits between the last check and execution.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 from msgspec import Struct
 
 from gateway.approvals.coordinator import ApprovalCoordinator, Hold, patiently
-from gateway.config import Settings
-from gateway.core.backend import Backend, Call, Tool
-from gateway.core.principal import Limit
+from gateway.core.backend import Backend
+from gateway.core.call import Call
+from gateway.core.grant import Limit
+from gateway.core.tool import Tool
 from gateway.limits.meter import Account, Meter
 from gateway.pipeline.request_state import RequestStates
 from gateway.protocol.modern import TAKES_INPUT
-from gateway.signing import Signer
-from gateway.storage import Database
 
 
-class Checked(Struct):
-    """A call whose key, grants, arguments and rules have just been found in order."""
+class Authorized(Struct):
+    """The result of checking a call's credential, grants, arguments and rules at one moment."""
 
     backend: Backend
     tool: Tool | None = None  # None for a resource, a prompt or another method
+    arguments: Any = None  # what `Tool.check` returned
     needs_approval: bool = False
 
 
-Check = Callable[[Call], Awaitable[Checked]]
-
-
 class Controls:
+    """Enforces limits and approvals on authorized calls."""
+
     def __init__(
-        self,
-        get_settings: Callable[[], Settings],
-        database: Database,
-        signer: Signer,
-        stopping: asyncio.Event,
+        self, meter: Meter, approvals: ApprovalCoordinator, request_states: RequestStates
     ) -> None:
-        self.meter = Meter(database)
-        self.approvals = ApprovalCoordinator(get_settings, database, signer, stopping)
-        self.request_states = RequestStates(signer, database)
+        self.meter = meter
+        self.approvals = approvals
+        self.request_states = request_states
 
     @staticmethod
-    def apply_to(call: Call, checked: Checked) -> bool:
-        """Most calls meet none of them."""
+    def apply_to(call: Call, authorized: Authorized) -> bool:
+        """Whether any control applies. For most calls none does."""
         is_resumed = call.params.get("requestState") is not None
-        return bool(is_resumed or checked.needs_approval or call.context.principal.limits)
+        return bool(is_resumed or authorized.needs_approval or call.context.principal.limits)
 
-    async def clear(self, call: Call, checked: Checked, check: Check) -> Checked:
-        """Take a checked call through. Returns its last check; the caller must not wait again."""
+    async def enforce(
+        self, call: Call, authorized: Authorized, authorize: Callable[[], Awaitable[Authorized]]
+    ) -> Authorized:
+        """Take every step, and return the last authorization. The caller must not wait after it."""
         is_resumed = call.params.get("requestState") is not None
-        passage = _Passage(self, call, self.request_states.resume(call) if is_resumed else None)
+        steps = _Steps(self, call, self.request_states.resume(call) if is_resumed else None)
         try:
-            while await passage.step(checked):
-                checked = await check(call)
+            while await steps.take_next(authorized):
+                authorized = await authorize()
         except BaseException:
-            await passage.abandon()
+            await steps.abandon()
             raise
-        return checked
+        return authorized
 
     async def forget_expired(self) -> None:
         await self.approvals.forget_expired()
@@ -69,21 +67,21 @@ class Controls:
         await asyncio.gather(self.meter.close(), self.approvals.close())
 
 
-class _Passage:
-    """One call on its way through the controls. What it has passed is noted on the call."""
+class _Steps:
+    """One call's progress through the controls. What it has passed is noted on the call."""
 
-    def __init__(self, controls: Controls, call: Call, continuation_id: str | None) -> None:
+    def __init__(self, controls: Controls, call: Call, state_id: str | None) -> None:
         self._controls = controls
         self._call = call
-        # A round that skips nothing needs no guard: it is counted and held like a first one.
-        self._unspent = continuation_id if call.counted_under or call.approved else None
+        # A round that skips no control may be repeated: it is counted and held like a first one.
+        self._unspent = state_id if call.counted_under or call.approved else None
         self._hold: Hold | None = None
 
-    async def step(self, checked: Checked) -> bool:
-        """True if the call must be checked again and then take another step."""
-        call, tool, needs_approval = self._call, checked.tool, checked.needs_approval
+    async def take_next(self, authorized: Authorized) -> bool:
+        """Return True if the call must be authorized again and then take another step."""
+        call, tool = self._call, authorized.tool
         uncounted = self._uncounted(tool)
-        if tool is not None and needs_approval and await self._approval_step(tool, uncounted):
+        if authorized.needs_approval and await self._approval_step(authorized, uncounted):
             return True
         if uncounted:
             has_waited = not self._account.take_reserved(uncounted)
@@ -93,8 +91,8 @@ class _Passage:
             if has_waited:
                 return True
         if self._unspent is not None:
-            continuation_id, self._unspent = self._unspent, None
-            await patiently(self._controls.request_states.spend(continuation_id))
+            state_id, self._unspent = self._unspent, None
+            await patiently(self._controls.request_states.spend(state_id))
             return True
         if call.approved is not None:
             earlier = f"{call.approved[0]} approved for an earlier round"
@@ -102,14 +100,15 @@ class _Passage:
         return False
 
     async def abandon(self) -> None:
-        """For a call that was stopped on its way."""
+        """Release the approval of a call that will not run."""
         hold, self._hold = self._hold, None
         if hold is not None:
             self._call.approved = None
             await hold.abandon()
 
-    async def _approval_step(self, tool: Tool, uncounted: Sequence[Limit]) -> bool:
-        call, approvals = self._call, self._controls.approvals
+    async def _approval_step(self, authorized: Authorized, uncounted: Sequence[Limit]) -> bool:
+        call, approvals, tool = self._call, self._controls.approvals, authorized.tool
+        assert tool is not None
         digest = approvals.digest(call, tool)
         if call.approved is not None and call.approved[1] == digest:
             return False
@@ -118,9 +117,10 @@ class _Passage:
             if self._hold.is_won:
                 call.approved = self._hold.approval.id, digest
         else:
-            await self.abandon()  # if the tool has changed, so has the question
+            await self.abandon()  # a changed tool needs a new approval
             await self._account.require_room(uncounted)  # or a person would decide in vain
-            self._hold = Hold(approvals, call, digest, await approvals.ask(call, tool, digest))
+            approval = await approvals.ask(call, tool, authorized.arguments, digest)
+            self._hold = Hold(approvals, call, digest, approval)
         return True
 
     def _uncounted(self, tool: Tool | None) -> list[Limit]:

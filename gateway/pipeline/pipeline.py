@@ -1,50 +1,78 @@
-"""identify -> grants -> validate -> rules -> limits and approval -> execute -> record"""
+"""The steps of every call, in order.
+
+authenticate -> resolve the tool -> grants -> argument hooks -> validate -> rules
+  -> limits and approval -> execute on a backend -> result hooks -> record
+"""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from gateway.audit.log import CallLog
-from gateway.audit.masking import mask_rules
-from gateway.auth.identity_cache import IdentityCache
+from gateway.audit.masking import Masker, mask_rules
+from gateway.auth.authenticators import AuthenticatorChain
 from gateway.catalog import Catalog
-from gateway.core.backend import Answer, Backend, Call, Description, Tool, ToolFailure
+from gateway.core.backend import Backend, Description
+from gateway.core.call import Answer, Call, CheckedCall
 from gateway.core.context import RequestContext
 from gateway.core.subscription import TASK_UPDATES, TOOL_CHANGES, Subscription
+from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.pipeline.admission import Admission
-from gateway.pipeline.authorization import callable_tools, decide_whole, permit, unknown_tool
-from gateway.pipeline.controls import Checked, Controls
+from gateway.pipeline.authorization import (
+    callable_tools,
+    decide_whole,
+    permit,
+    permit_tool,
+    unknown_tool,
+)
+from gateway.pipeline.controls import Authorized, Controls
+from gateway.pipeline.failures import as_refusal
+from gateway.pipeline.hooks import FilteredStream, Hook
 from gateway.pipeline.recorder import Recorder
-from gateway.protocol import methods, revisions
+from gateway.protocol import methods
 from gateway.protocol.errors import Reason, Refusal, RemoteError, database_unavailable
-from gateway.storage import DATABASE_ERRORS
-
-logger = logging.getLogger("gateway.pipeline")
 
 _NOT_TOOLS = ("prompts", "resources", "completions")
 
 
+class Listing(NamedTuple):
+    """The tools that a caller may call, and the tools/list result that has them in that order."""
+
+    tools: list[Tool]
+    result: JsonObject
+
+
 class Pipeline:
+    """Checks, executes and records requests. Entry points reach backends only through it."""
+
     def __init__(
-        self, catalog: Catalog, identities: IdentityCache, log: CallLog, controls: Controls
+        self,
+        catalog: Catalog,
+        authentication: AuthenticatorChain,
+        log: CallLog,
+        controls: Controls,
+        hook: Hook | None,
     ) -> None:
-        self.catalog = catalog
-        self.admission = Admission(catalog, identities)
+        self.authentication = authentication
+        self.admission = Admission(catalog)
+        self._catalog = catalog
         self._log = log
-        self._recorder = Recorder(catalog, log)
+        self._recorder = Recorder(log)
         self._controls = controls
+        self._hook = hook  # None rather than an empty chain, so that it costs nothing
 
     async def admit(self, context: RequestContext) -> None:
-        """The checks that need no body. The entrance hands any Refusal to `refuse`."""
+        """Make the checks that need no body. The entry point passes any Refusal to `refuse`."""
         if self._log.writer.stalled:
             raise database_unavailable()
-        await self.admission.identify(context)
+        await self.authentication.authenticate(context)
         self.admission.rate_limit_request(context)
         if context.category is not None:
-            self.admission.enter(context, context.category)
+            self.admission.backend_for(context, context.category)
 
     async def refuse(
         self,
@@ -53,23 +81,24 @@ class Pipeline:
         method: str = "",
         params: JsonObject | None = None,
     ) -> None:
-        """Record a refusal, unless it has been already."""
+        """Record a refusal, unless it has been recorded already."""
         if not refusal.recorded:
             call = self._begin(context, context.category or "", method, params or {})
-            await self._recorder.record_refusal(call, refusal)
+            with self._hook.around_call(call) if self._hook else nullcontext():
+                await self._recorder.record_refusal(call, refusal)
 
     async def watch(self, context: RequestContext) -> None:
-        """Run beside a stream. Returns once its grants change; raises once it is barred."""
+        """Run beside a stream. Return when the caller's grants change; raise if it is refused."""
         grants = context.principal.grants
         while context.principal.grants == grants:
             if not context.principal.rejection:
-                await self.admission.until_changed(context)
-            await self.admission.identify(context)
+                await self.authentication.until_stale(context)
+            await self.authentication.authenticate(context)
             if category := context.category or context.routed_to:
-                self.admission.enter(context, category)
+                self.admission.backend_for(context, category)
 
     async def describe(self, context: RequestContext, category: str) -> Description:
-        backend = await self._enter(context, category)
+        backend = await self._backend_for(context, category)
         description = await backend.describe(context)
         if not decide_whole(context, backend).denied:
             return description
@@ -78,69 +107,89 @@ class Pipeline:
 
     @asynccontextmanager
     async def listen(self, subscription: Subscription, category: str) -> AsyncIterator[JsonObject]:
-        """Deliver what the caller wants and may hear. Gives the part of it that is honoured."""
+        """Deliver the notifications that the caller may have. Yields the filter as honoured."""
         context = subscription.context
+        if self._hook:
+            change = partial(self._hook.on_notification, context, category)
+            subscription.deliver = partial(_deliver_changed, subscription.deliver, change)
 
-        async def attach() -> Answer:
-            backend = await self._enter(context, category)
+        async def subscribe() -> Answer:
+            backend = await self._backend_for(context, category)
             if decide_whole(context, backend).denied:
                 wanted = subscription.wanted.items()
                 subscription.wanted = {k: v for k, v in wanted if k in (TOOL_CHANGES, TASK_UPDATES)}
             try:
-                return Answer(await attached.enter_async_context(backend.listen(subscription)))
+                return Answer(await subscribed.enter_async_context(backend.listen(subscription)))
             except ToolFailure as failure:
                 raise as_refusal(failure, category) from None
 
-        async with AsyncExitStack() as attached:
-            if context.revision != revisions.MODERN:  # the client made no such request
-                yield (await attach()).result
-            else:
+        async with AsyncExitStack() as subscribed:
+            if subscription.is_requested:
                 call = self._begin(context, category, "subscriptions/listen", subscription.wanted)
-                yield (await self._recorded(call, attach())).result
+                yield (await self._run(call, lambda _: subscribe())).result
+            else:
+                yield (await subscribe()).result
 
-    async def list_tools(self, context: RequestContext, category: str) -> list[Tool]:
-        """Exactly the tools that `call_tool` could let this caller run."""
-        backend = await self._enter(context, category)
-        return callable_tools(context, backend, await backend.tools(context))
+    def idle_seconds(self, category: str) -> float | None:
+        """Return how long a category keeps a subscription that nobody listens to."""
+        backend = self._catalog.categories.get(category)
+        return backend.idle_seconds if backend else None
+
+    async def list_tools(self, context: RequestContext, category: str) -> Listing:
+        """Return exactly the tools that `call_tool` could let this caller run."""
+        backend = await self._backend_for(context, category)
+        tools = callable_tools(context, backend, await backend.tools(context))
+        self.admission.backend_for(context, category)  # a reload may have removed it meanwhile
+        result = backend.listing(context, tools)
+        if self._hook:
+            shown = [self.as_listed(context, category, one) for one in result["tools"]]
+            result = result | {"tools": shown}
+        return Listing(tools, result)
+
+    def as_listed(
+        self, context: RequestContext, category: str, definition: JsonObject
+    ) -> JsonObject:
+        """Return a tool's definition after the listing hooks."""
+        return self._hook.on_listing(context, category, definition) if self._hook else definition
 
     def call_tool(
         self, context: RequestContext, category: str, params: JsonObject
     ) -> Awaitable[Answer]:
         """Check, run and record one call. Raises Refusal, or an upstream's RemoteError."""
-        call = self._begin(context, category, "tools/call", params)
-        return self._recorded(call, self._run_tool(call))
+        return self._run(self._begin(context, category, "tools/call", params), self._execute_tool)
 
     async def forward(
         self, context: RequestContext, category: str, method: str, params: JsonObject
     ) -> Answer:
-        """The same for a category's resources, prompts and other methods."""
-        call = self._begin(context, category, method, params)
-        return await self._recorded(call, self._run_method(call))
+        """Do the same for a category's resources, prompts and other methods."""
+        return await self._run(self._begin(context, category, method, params), self._execute_method)
 
-    async def _run_tool(self, call: Call) -> Answer:
+    async def _execute_tool(self, call: Call) -> Answer:
+        authorize = partial(self._authorize_tool, call, call.params)
+        backend = await self._backend_for(call.context, call.category)
         try:
-            checked = await self._check_tool(call)
-            if checked.needs_approval:
-                earlier = await checked.backend.earlier_answer(call)
-                reason, checked = call.reason, await self._check_tool(call)  # it may have waited
+            authorized = await authorize(backend)
+            if authorized.needs_approval:
+                earlier = await authorized.backend.earlier_answer(self._checked(call, authorized))
+                authorized = await authorize()  # that lookup may have waited
                 if earlier is not None:
-                    call.reason = reason
                     return earlier
-            if self._controls.apply_to(call, checked):
-                checked = await self._controls.clear(call, checked, self._check_tool)
-            tool = checked.tool
-            assert tool is not None
-            if tool.writes and call.state is None:
+            if self._controls.apply_to(call, authorized):
+                authorized = await self._controls.enforce(call, authorized, authorize)
+            assert authorized.tool is not None
+            if authorized.tool.writes and call.state is None:
                 self.admission.rate_limit_write(call.context)
-            return await checked.backend.execute(call, tool)
+            backend = authorized.backend
+            return await backend.execute(self._checked(call, authorized))
         except ToolFailure as failure:
-            assert call.backend is not None
-            result = call.backend.failure(call.context, call.params["name"], failure)
-            return Answer(result, failure.code)
+            return Answer(backend.failure(call.context, call.params["name"], failure), failure.code)
 
-    async def _check_tool(self, call: Call) -> Checked:
-        context, name = call.context, call.params.get("name")
-        backend = call.backend = await self._enter(context, call.category)
+    async def _authorize_tool(
+        self, call: Call, received: JsonObject, backend: Backend | None = None
+    ) -> Authorized:
+        """Check everything from the credential to the rules. It is repeated after any wait."""
+        context, name = call.context, received.get("name")
+        backend = backend or await self._backend_for(context, call.category)
         if not isinstance(name, str):
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "name" must name a tool.')
         cached = backend.cached_tool(context, name)
@@ -148,47 +197,96 @@ class Pipeline:
         if tool is None:
             raise await unknown_tool(context, backend, name)
         call.found_tool = name
-        if cached is None:  # finding it may have taken a while
-            await self._enter(context, call.category)
-        decision, call.checked = permit(context, backend, tool, call.params.get("arguments"))
+        if cached is None:  # finding it may have waited
+            await self._backend_for(context, call.category)
+        arguments = received.get("arguments")
+        if self._hook and isinstance(arguments, dict | None):
+            permit_tool(context, backend, tool)
+            changed = self._hook.on_arguments(call, tool, arguments or {})
+            if changed or arguments:
+                arguments = changed
+            call.params = received if arguments is None else received | {"arguments": arguments}
+        decision, checked = permit(context, backend, tool, arguments)
         call.reason = decision.reason
-        return Checked(backend, tool, decision.effect == "approval")
+        return Authorized(backend, tool, checked, decision.effect == "approval")
 
-    async def _run_method(self, call: Call) -> Answer:
-        checked = await self._check_method(call)
-        if self._controls.apply_to(call, checked):
-            checked = await self._controls.clear(call, checked, self._check_method)
-        return await checked.backend.forward(call)
+    async def _execute_method(self, call: Call) -> Answer:
+        authorize = partial(self._authorize_method, call)
+        authorized = await authorize()
+        if self._controls.apply_to(call, authorized):
+            authorized = await self._controls.enforce(call, authorized, authorize)
+        return await authorized.backend.forward(self._checked(call, authorized))
 
-    async def _check_method(self, call: Call) -> Checked:
-        backend = await self._enter(call.context, call.category)
+    async def _authorize_method(self, call: Call) -> Authorized:
+        backend = await self._backend_for(call.context, call.category)
         decision = decide_whole(call.context, backend)
         call.reason = None if decision.denied else decision.reason
         if decision.denied and not call.method.startswith(methods.ABOUT_OWN_CALLS):
             message = f"Agent not permitted for {call.method}: it needs the grant {backend.name}"
             raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=mask_rules(decision.reason))
-        return Checked(backend)
+        return Authorized(backend)
 
-    async def _enter(self, context: RequestContext, category: str) -> Backend:
+    async def _backend_for(self, context: RequestContext, category: str) -> Backend:
+        """Authenticate again if need be. No call is accepted while the log cannot be written."""
         writer = self._log.writer
-        if not writer.stalled and not self.admission.knows(context):
-            await self.admission.identify(context)
-        if writer.stalled:  # by now, too
+        if not writer.stalled and not self.authentication.is_current(context):
+            await self.authentication.authenticate(context)
+        if writer.stalled:  # it may have stalled during that wait
             raise database_unavailable()
-        return self.admission.enter(context, category)
+        return self.admission.backend_for(context, category)
 
     def _begin(
         self, context: RequestContext, category: str, method: str, params: JsonObject
     ) -> Call:
         target = params.get("name") or params.get("uri")
-        call = Call(self._log.ids.mint(), context, category, method, params, self.call_tool)
+        call = Call(self._log.ids.mint(), context, category, method, params)
         call.target = target if isinstance(target, str) else None
+        call.found_category = category if category in self._catalog.backends else ""
         context.logged.call_ids.append(call.id)
         return call
 
-    async def _recorded(self, call: Call, work: Awaitable[Answer]) -> Answer:
+    def _checked(self, call: Call, authorized: Authorized) -> CheckedCall:
+        params, sent = call.params, call.params.get("arguments")
+        if authorized.tool is not None and sent:
+            params = params | {"arguments": {}}
+        return CheckedCall(
+            call.id,
+            call.context,
+            call.category,
+            call.method,
+            params,
+            authorized.tool,
+            authorized.arguments,
+            call.state,
+            call.trace,
+            partial(_mask, sent),
+            self.call_tool,
+        )
+
+    def _run(self, call: Call, execute: Callable[[Call], Awaitable[Answer]]) -> Awaitable[Answer]:
+        if self._hook is None:
+            return self._recorded(call, execute)
+        return self._run_with_hook(self._hook, call, execute)
+
+    async def _run_with_hook(
+        self, hook: Hook, call: Call, execute: Callable[[Call], Awaitable[Answer]]
+    ) -> Answer:
+        async def execute_and_change(call: Call) -> Answer:
+            return await hook.on_result(call, await execute(call))
+
+        context, stream = call.context, call.context.stream
+        if stream is not None:
+            change = partial(hook.on_notification, context, call.category)
+            context.stream = FilteredStream(stream, change)
         try:
-            answer = await work
+            with hook.around_call(call):
+                return await self._recorded(call, execute_and_change)
+        finally:
+            context.stream = stream
+
+    async def _recorded(self, call: Call, execute: Callable[[Call], Awaitable[Answer]]) -> Answer:
+        try:
+            answer = await execute(call)
             if answer.state is not None:
                 self._controls.request_states.seal(call, answer)
         except RemoteError as remote:
@@ -201,18 +299,22 @@ class Pipeline:
             refusal = as_refusal(error, f"call {call.id}")
             await self._recorder.record_refusal(call, refusal)
             raise refusal from None
+        call.reason = answer.reason or call.reason
         await self._recorder.record(call, answer.outcome, answer.result)
         return answer
 
 
-def as_refusal(error: Exception, where: str) -> Refusal:
-    """What the caller is told of any exception. An unexpected one is logged here."""
-    if isinstance(error, Refusal):
-        return error
-    if isinstance(error, ToolFailure):  # outside a tool call, where it cannot be a result
-        reason = Reason.UPSTREAM_SLOW if error.code == "timeout" else Reason.UPSTREAM_DOWN
-        return Refusal(reason, error.message, data={"gateway/error": error.code})
-    if isinstance(error, DATABASE_ERRORS):
-        return database_unavailable()
-    logger.error("Internal error in %s", where, exc_info=error)
-    return Refusal(Reason.INTERNAL, f"Internal error in {where}.")
+def _mask(arguments: object, text: str) -> str:
+    masker = Masker()
+    masker.mask(arguments)
+    return masker.mask_text(text)
+
+
+def _deliver_changed(
+    deliver: Callable[[JsonObject, int], None],
+    change: Callable[[JsonObject], JsonObject | None],
+    message: JsonObject,
+    size: int,
+) -> None:
+    if (changed := change(message)) is not None:
+        deliver(changed, size)

@@ -8,14 +8,12 @@ from gateway.audit.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, stored_body
 from gateway.audit.log import CallLog
 from gateway.audit.masking import Masker
 from gateway.audit.rows import Row, label
-from gateway.catalog import Catalog
-from gateway.core.backend import Call
+from gateway.core.call import Call
 from gateway.protocol.errors import Reason, Refusal
 
 
 class Recorder:
-    def __init__(self, catalog: Catalog, log: CallLog) -> None:
-        self._catalog = catalog
+    def __init__(self, log: CallLog) -> None:
         self._log = log
 
     async def record(self, call: Call, outcome: str, result: Any) -> None:
@@ -25,15 +23,14 @@ class Recorder:
     async def record_refusal(self, call: Call, refusal: Refusal) -> None:
         if refusal.recorded:
             return
-        refusal.recorded = True
+        refusal.recorded, call.outcome = True, refusal.reason.outcome
         context, reason = call.context, refusal.reason
         # With a detail, the outage met a tool that had begun, and that deserves a row.
         if (reason is Reason.UNAVAILABLE and refusal.detail is None) or (
             _is_keyless(call, refusal) and not self._log.has_room_for_keyless_refusal()
         ):
-            category = (
-                self._count(call, reason.outcome, time.perf_counter() - context.arrived) or None
-            )
+            seconds = time.perf_counter() - context.arrived
+            category = self._count(call, reason.outcome, seconds) or None
             who = context.principal.agent, context.principal.key_id
             self._log.count((*who, category, reason.outcome, context.entrance))
             context.logged.call_ids.remove(call.id)
@@ -46,7 +43,7 @@ class Recorder:
     def record_soon(
         self, call: Call, outcome: str, result: Any, *, trusted: bool = True
     ) -> asyncio.Future[bool]:
-        context, settings = call.context, self._log.settings
+        context, settings, call.outcome = call.context, self._log.settings, outcome
         arguments_body = result_body = NO_BODY
         reason = call.reason
         masker = Masker()
@@ -87,9 +84,7 @@ class Recorder:
 
     def _count(self, call: Call, outcome: str, seconds: float) -> str:
         """Add to the metrics. Returns the category, if there is such a one."""
-        category = call.category
-        if not call.found_tool and category not in self._catalog.grantable:
-            category = ""
+        category = call.found_category
         self._log.counts.add((category, call.method, call.found_tool, outcome), seconds)
         return category
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from gateway import jsontext
 from gateway.clock import utc_now
-from gateway.core.backend import Answer, Call
+from gateway.core.call import Answer, Call
 from gateway.protocol.errors import Reason, Refusal
 from gateway.signing import Signer
 from gateway.storage import Database
@@ -64,7 +64,7 @@ class RequestStates:
 def _binding(call: Call) -> str:
     request = [call.category, call.method, call.target, call.params.get("arguments") or {}]
     # An older revision has no rounds: there it would begin the call again, on the same approval.
-    caller = [call.context.principal.agent, call.context.revision]
+    caller = [call.context.owner.agent, call.context.revision]
     return hashlib.sha256(jsontext.canonical([caller, request])).hexdigest()[:32]
 
 

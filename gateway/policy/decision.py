@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from gateway.core.principal import Effect, Grant
+from gateway.core.grant import Effect, Grant
 from gateway.policy.rules import Facts, Unevaluable, holds
 
 

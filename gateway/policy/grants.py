@@ -9,8 +9,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.audit.changes import changing_access, record_change, require_agent
 from gateway.clock import utc_now
+from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Effect, Grant
 from gateway.errors import NotFound
 from gateway.policy.rules import check_rule
 from gateway.storage import Database

@@ -89,6 +89,10 @@ def database_unavailable(detail: str | None = None) -> Refusal:
     return Refusal(Reason.UNAVAILABLE, message, retry_after=1, detail=detail)
 
 
+def unknown_method(method: str) -> Refusal:
+    return Refusal(Reason.UNKNOWN_METHOD, f"Method not found: {quoted(method)}")
+
+
 def quoted(value: object) -> str:
     """A caller's word, short enough to repeat in an error."""
     text = str(value)

@@ -33,6 +33,15 @@ _MODERN_STATUS = {
     errors.UNSUPPORTED_VERSION: 400,
 }
 
+# A list method, the field that holds its items, and the field that tells them apart.
+LISTS = {
+    "tools/list": ("tools", "name"),
+    "prompts/list": ("prompts", "name"),
+    "resources/list": ("resources", "uri"),
+    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
+    "tasks/list": ("tasks", "taskId"),
+}
+
 
 def status_of(code: object, revision: str | None) -> int:
     """The HTTP status that goes with an upstream's error."""

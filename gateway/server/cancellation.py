@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from gateway import background
-from gateway.core.context import Channel, RequestContext, Session
+from gateway.core.context import RequestContext, ResponseStream, Session
 from gateway.deadlines import Deadline
 from gateway.jsontext import JsonObject
 from gateway.pipeline import Pipeline
@@ -66,8 +66,8 @@ class Interruptions:
     async def _cause(self, context: RequestContext, request: Request, began: float) -> Exception:
         causes = [self._barred(context)]
         # In the older revisions a dropped connection is no cancellation.
-        if context.revision == revisions.MODERN and context.channel is not None:
-            causes.append(_left(context.channel))
+        if context.revision == revisions.MODERN and context.stream is not None:
+            causes.append(_left(context.stream))
         elif context.session is not None and context.headers is not None and request.id is not None:
             causes.append(self._cancelled(_address(context.session, request.id), began))
         return await background.first(*causes)
@@ -88,14 +88,14 @@ class Interruptions:
             try:
                 await self._pipeline.watch(context)
             except Refusal as refusal:
-                is_streaming = context.channel is not None and context.channel.is_streaming
+                is_streaming = context.stream is not None and context.stream.is_streaming
                 if is_streaming and refusal.reason in (Reason.UNAUTHENTICATED, Reason.FORBIDDEN):
                     return refusal
                 await asyncio.sleep(0.1)
 
 
-async def _left(channel: Channel) -> Exception:
-    await channel.closed()
+async def _left(stream: ResponseStream) -> Exception:
+    await stream.closed()
     return Withdrawn()
 
 

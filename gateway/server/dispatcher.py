@@ -2,21 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway import jsontext
-from gateway.core.backend import Description, unknown_method
+from gateway.config import Settings
+from gateway.core.backend import Description
 from gateway.core.context import RequestContext, Session
 from gateway.jsontext import JsonObject, as_object
 from gateway.pipeline import Pipeline
-from gateway.pipeline.pipeline import as_refusal
+from gateway.pipeline.failures import as_refusal
 from gateway.protocol import envelope, methods, modern, revisions
 from gateway.protocol.envelope import Request, Response
-from gateway.protocol.errors import Reason, Refusal, RemoteError
+from gateway.protocol.errors import Reason, Refusal, RemoteError, unknown_method
 from gateway.server.cancellation import Interruptions, Withdrawn
 from gateway.server.endpoint import Endpoint
 from gateway.server.resource_subscriptions import ResourceSubscriptions
@@ -24,6 +25,7 @@ from gateway.server.server_requests import ServerRequests
 from gateway.server.sessions import new_session
 from gateway.server.streams import Streams
 from gateway.signing import Signer
+from gateway.storage.mailbox import Mailbox
 from gateway.version import __version__
 
 
@@ -35,10 +37,17 @@ class Dispatched(Struct):
 
 
 class Dispatcher:
-    def __init__(self, pipeline: Pipeline, signer: Signer, stopping: asyncio.Event) -> None:
-        mailbox = pipeline.catalog.mailbox
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        get_settings: Callable[[], Settings],
+        mailbox: Mailbox,
+        signer: Signer,
+        stopping: asyncio.Event,
+    ) -> None:
+        self._get_settings = get_settings
         self.streams = Streams(pipeline, mailbox, stopping)
-        self.standing = ResourceSubscriptions(pipeline, stopping)
+        self.standing = ResourceSubscriptions(pipeline, mailbox, stopping)
         self._pipeline = pipeline
         self._questions = ServerRequests(mailbox, signer, stopping)
         self._interruptions = Interruptions(pipeline, mailbox)
@@ -53,7 +62,7 @@ class Dispatcher:
 
     async def refuse(self, context: RequestContext, refusal: Refusal, payload: Any) -> Dispatched:
         """Record a refusal of a whole body, and address it to whatever ids can be found in it."""
-        most = self._pipeline.catalog.settings.limits.batch
+        most = self._get_settings().limits.batch
         messages = payload if isinstance(payload, list) and len(payload) <= most else [payload]
         first = as_object(messages[0]) if messages else {}
         method = first.get("method")
@@ -77,9 +86,9 @@ class Dispatcher:
         answers: list[JsonObject] = []
         session = None
         # Twice, because a built-in tool's result holds its data twice.
-        room = 2 * self._pipeline.catalog.settings.limits.body_bytes
+        room = 2 * self._get_settings().limits.body_bytes
         for position, message in enumerate(messages):
-            element = replace(context, channel=None, arrived=time.perf_counter())
+            element = replace(context, stream=None, arrived=time.perf_counter())
             if room < 0 and envelope.id_of(message) is not None and "method" in message:
                 dispatched = await self.refuse(element, _batch_is_full(), message)
             else:
@@ -91,7 +100,7 @@ class Dispatcher:
         return Dispatched(answers, session=session) if answers else Dispatched(None, 202)
 
     def _batch_refusal(self, context: RequestContext, messages: list[Any]) -> Refusal | None:
-        most = self._pipeline.catalog.settings.limits.batch
+        most = self._get_settings().limits.batch
         if not messages:
             return Refusal(Reason.INVALID_REQUEST, "Invalid request: the batch is empty.")
         if len(messages) > most:

@@ -3,9 +3,10 @@
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from gateway.core.backend import Backend, Description, ToolFailure
+from gateway.core.backend import Backend, Description
 from gateway.core.context import RequestContext
 from gateway.core.subscription import Subscription
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.pipeline import Pipeline
 from gateway.protocol import revisions
@@ -34,17 +35,16 @@ class Endpoint(Protocol):
 
 
 class CategoryEndpoint:
-    def __init__(self, pipeline: Pipeline, category: str, name: str | None = None) -> None:
+    def __init__(self, pipeline: Pipeline, category: str, name: str) -> None:
         self._pipeline = pipeline
         self._category = category
-        self.name = name or f"{pipeline.catalog.settings.name}-{category}"
+        self.name = name
 
     async def describe(self, context: RequestContext) -> Description:
         return await self._pipeline.describe(context, self._category)
 
     async def list_tools(self, context: RequestContext) -> JsonObject:
-        tools = await self._pipeline.list_tools(context, self._category)
-        return self._pipeline.admission.enter(context, self._category).listing(context, tools)
+        return (await self._pipeline.list_tools(context, self._category)).result
 
     async def call_tool(self, context: RequestContext, params: JsonObject) -> JsonObject:
         try:
@@ -53,7 +53,7 @@ class CategoryEndpoint:
             as_result = revisions.reports_bad_arguments_as_result(context.revision or "")
             if refusal.reason is not Reason.INVALID_ARGUMENTS or not as_result:
                 raise
-            backend = self._pipeline.admission.enter(context, self._category)
+            backend = self._pipeline.admission.backend_for(context, self._category)
             failure = ToolFailure("invalid_arguments", refusal.message)
             return backend.failure(context, params["name"], failure)
 
@@ -64,4 +64,4 @@ class CategoryEndpoint:
         return self._pipeline.listen(subscription, self._category)
 
     def backends(self, context: RequestContext) -> list[Backend]:
-        return [self._pipeline.admission.enter(context, self._category)]
+        return [self._pipeline.admission.backend_for(context, self._category)]

@@ -26,6 +26,7 @@ from gateway.pipeline import Pipeline
 from gateway.protocol.errors import Refusal, RemoteError
 from gateway.server.resubscribe import next_pause
 from gateway.storage import DATABASE_ERRORS
+from gateway.storage.mailbox import Mailbox
 
 ROLL_CALL = "roll call"  # sent to a session's stream, with an address to answer to
 
@@ -33,15 +34,16 @@ _MAX_PER_AGENT = 1000
 
 
 class ResourceSubscriptions:
-    def __init__(self, pipeline: Pipeline, stopping: asyncio.Event) -> None:
+    def __init__(self, pipeline: Pipeline, mailbox: Mailbox, stopping: asyncio.Event) -> None:
+        self._mailbox = mailbox
         self._pipeline = pipeline
         self._stopping = stopping
         self._kept: dict[str | None, dict[str, _ResourceSubscription]] = {}  # by agent and address
 
     async def add(self, context: RequestContext, session: Session, uri: str) -> None:
         """Returns once updates are listened for."""
-        kept = self._kept.setdefault(context.principal.agent, {})
-        added = _ResourceSubscription(self._pipeline, context, session, uri)
+        kept = self._kept.setdefault(context.owner.agent, {})
+        added = _ResourceSubscription(self._pipeline, self._mailbox, context, session, uri)
         entry = kept.setdefault(added.address, added)
         entry.asked_at = time.time()
         if entry is added:
@@ -53,21 +55,26 @@ class ResourceSubscriptions:
 
     async def remove(self, context: RequestContext, session: Session, uri: str) -> None:
         address = _address(session, uri)
-        if entry := self._kept.get(context.principal.agent, {}).get(address):
+        if entry := self._kept.get(context.owner.agent, {}).get(address):
             await entry.end()
         # A client that subscribed twice may have done so on two workers.
-        await self._pipeline.catalog.mailbox.post(address, {"unsubscribed_at": time.time()})
+        await self._mailbox.post(address, {"unsubscribed_at": time.time()})
 
     async def end_session(self, context: RequestContext, session: Session) -> None:
         """Other workers find out at their next roll call."""
-        for entry in list(self._kept.get(context.principal.agent, {}).values()):
+        for entry in list(self._kept.get(context.owner.agent, {}).values()):
             if entry.session.id == session.id:
                 await entry.end()
 
 
 class _ResourceSubscription:
     def __init__(
-        self, pipeline: Pipeline, context: RequestContext, session: Session, uri: str
+        self,
+        pipeline: Pipeline,
+        mailbox: Mailbox,
+        context: RequestContext,
+        session: Session,
+        uri: str,
     ) -> None:
         self.session = session
         self.address = _address(session, uri)
@@ -75,8 +82,8 @@ class _ResourceSubscription:
         self.tried, self.over = asyncio.Event(), asyncio.Event()
         self._gone, self._heard = asyncio.Event(), asyncio.Event()
         self._pipeline = pipeline
-        self._mailbox = pipeline.catalog.mailbox
-        self._context = replace(context, channel=None)
+        self._mailbox = mailbox
+        self._context = replace(context, stream=None)
         self._category = context.category or context.routed_to or ""
         self._uri = uri.removeprefix(context.uri_prefix)
         self._outbox = Outbox(partial(self._mailbox.post, stream_address(session.id)))
@@ -126,11 +133,11 @@ class _ResourceSubscription:
 
     async def _until_unheard(self) -> None:
         """Most clients leave without a word. All that shows it is that their stream has closed."""
-        while upstream := self._pipeline.catalog.settings.upstreams.get(self._category):
-            await asyncio.sleep(upstream.idle_seconds)
+        while idle_seconds := self._pipeline.idle_seconds(self._category):
+            await asyncio.sleep(idle_seconds)
             self._heard.clear()
             try:
-                async with asyncio.timeout(min(upstream.idle_seconds + 2, 30)):
+                async with asyncio.timeout(min(idle_seconds + 2, 30)):
                     stream = stream_address(self.session.id)
                     await self._mailbox.post(stream, {ROLL_CALL: self.address})
                     await self._heard.wait()

@@ -60,8 +60,8 @@ class ServerRequests:
         return {"error": {"code": INTERNAL_ERROR, "message": "The gateway is shutting down."}}
 
     async def _send(self, context: RequestContext, message: JsonObject) -> bool:
-        if context.channel is not None and context.channel.can_stream:
-            await context.channel.send(message)
+        if context.stream is not None and context.stream.can_stream:
+            await context.stream.send(message)
             return True
         session = context.session
         return session is not None and self._mailbox.hand_over(stream_address(session.id), message)
@@ -69,4 +69,4 @@ class ServerRequests:
 
 def _purpose(context: RequestContext) -> str:
     session_id = context.session and context.session.id
-    return f"question {context.principal.agent} {context.category} {session_id}"
+    return f"question {context.owner.agent} {context.category} {session_id}"

@@ -35,13 +35,13 @@ class Sessions:
         if len(jsontext.encode(capabilities)) > _MAX_CAPABILITY_BYTES:
             kept = capabilities.keys() & {"elicitation", "roots", "sampling"}
             capabilities = {name: {} for name in kept}
-        owner = [context.principal.agent, context.category]
+        owner = [context.owner.agent, context.category]
         details = [session.id, session.revision, session.client, jsontext.encode_text(capabilities)]
         return self._signer.sign(_PURPOSE, [owner, details])
 
     def resume(self, context: RequestContext, token: str) -> Session:
         owner, session, signed = self._read(token)
-        is_own = owner == [context.principal.agent, context.category]
+        is_own = owner == [context.owner.agent, context.category]
         if not is_own or session.id in self._ended or time.time() > signed + _LIFETIME_SECONDS:
             raise _unknown_session()
         return session

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from gateway import background
-from gateway.core.context import Channel, RequestContext, Session
+from gateway.core.context import RequestContext, ResponseStream, Session
 from gateway.core.outbox import Outbox
 from gateway.core.subscription import (
     LIST_CHANGES,
@@ -38,8 +38,8 @@ class Streams:
     async def listen(
         self, context: RequestContext, endpoint: Endpoint, request: Request
     ) -> JsonObject:
-        channel = context.channel
-        if channel is None or not channel.can_stream:
+        stream = context.stream
+        if stream is None or not stream.can_stream:
             message = "Invalid request: subscriptions/listen needs Accept: text/event-stream."
             raise Refusal(Reason.INVALID_REQUEST, message)
         tag: JsonObject = {revisions.META_SUBSCRIPTION: request.id}
@@ -48,16 +48,15 @@ class Streams:
         async def send_tagged(message: JsonObject) -> None:
             params = as_object(message.get("params"))
             meta = as_object(params.get("_meta")) | tag
-            await channel.send(message | {"params": params | {"_meta": meta}})
+            await stream.send(message | {"params": params | {"_meta": meta}})
 
         async def send_after_acknowledgement(message: JsonObject) -> None:
             await acknowledged.wait()
             await send_tagged(message)
 
         outbox = Outbox(send_after_acknowledgement)
-        subscription = Subscription(
-            context, _read_filter(request.params.get("notifications")), outbox.put
-        )
+        wanted = _read_filter(request.params.get("notifications"))
+        subscription = Subscription(context, wanted, outbox.put, is_requested=True)
         try:
             async with endpoint.listen(subscription) as honoured:
                 method = "notifications/subscriptions/acknowledged"
@@ -65,9 +64,7 @@ class Streams:
                     envelope.notification_message(method, {"notifications": honoured})
                 )
                 acknowledged.set()
-                await background.first(
-                    subscription.ended.wait(), self._until_over(context, channel)
-                )
+                await background.first(subscription.ended.wait(), self._until_over(context, stream))
         finally:
             outbox.close()
         return {"_meta": tag}
@@ -80,8 +77,8 @@ class Streams:
     ) -> None:
         """Carry all that a session is sent outside its calls, until the stream must end."""
         assert context.session is not None
-        assert context.channel is not None
-        outbox, address = Outbox(context.channel.send), stream_address(context.session.id)
+        assert context.stream is not None
+        outbox, address = Outbox(context.stream.send), stream_address(context.session.id)
         ended = asyncio.Event()
 
         def receive(message: JsonObject) -> None:
@@ -97,7 +94,7 @@ class Streams:
         try:
             if begin is not None:
                 await begin()
-            over = self._until_over(context, context.channel)
+            over = self._until_over(context, context.stream)
             await background.first(_stay_attached(context, endpoint, outbox), over, ended.wait())
         finally:
             self._mailbox.shut(address, receive)
@@ -106,10 +103,10 @@ class Streams:
     async def end_session(self, session: Session) -> None:
         await self._mailbox.post(stream_address(session.id), _END, once=True)
 
-    async def _until_over(self, context: RequestContext, channel: Channel) -> None:
+    async def _until_over(self, context: RequestContext, stream: ResponseStream) -> None:
         with suppress(Refusal):
             watching = self._pipeline.watch(context)
-            await background.first(watching, channel.closed(), self._stopping.wait())
+            await background.first(watching, stream.closed(), self._stopping.wait())
 
 
 async def _stay_attached(context: RequestContext, endpoint: Endpoint, outbox: Outbox) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from gateway import background
 from gateway.core.context import RequestContext, Session
 from gateway.jsontext import JsonObject, as_object
-from gateway.pipeline.pipeline import as_refusal
+from gateway.pipeline.failures import as_refusal
 from gateway.protocol import envelope
 from gateway.protocol.errors import Reason, Refusal
 from gateway.protocol.splitting import Line
@@ -31,7 +31,7 @@ class _Received:
     refusal: Refusal | None = None  # why it could not be read
 
 
-class _Channel:
+class _LineStream:
     """Open until its request is answered or cancelled."""
 
     def __init__(self, writer: LineWriter) -> None:
@@ -137,11 +137,11 @@ class StdioServer:
     async def _answer(self, received: _Received) -> None:
         context = self.new_context()
         context.session = received.session
-        context.channel = channel = _Channel(self._writer)
+        context.stream = stream = _LineStream(self._writer)
         try:
             body = await self._dispatch(context, received)
         finally:
-            channel.ended.set()
+            stream.ended.set()
         if body is not None:
             await self._writer.write(body)
 
@@ -152,7 +152,7 @@ class StdioServer:
             await pipeline.admit(context)
             if received.refusal is not None:
                 raise received.refusal
-            endpoint = CategoryEndpoint(pipeline, self._category)
+            endpoint = self._runtime.endpoint(self._category)
             dispatched = await dispatcher.dispatch(context, endpoint, payload)
         except Exception as error:  # noqa: BLE001 - a check that fails denies
             # A client would take an error with its own response's id for the answer to a request.
@@ -172,7 +172,7 @@ class StdioServer:
         with suppress(Refusal):
             while self._session is not None and not runtime.stopping.is_set():
                 context = self.new_context()
-                context.session, context.channel = self._session, _Channel(self._writer)
+                context.session, context.stream = self._session, _LineStream(self._writer)
                 await runtime.pipeline.admit(context)
                 if not any(backend.sends_notifications for backend in endpoint.backends(context)):
                     return

@@ -26,7 +26,7 @@ async def _why_not_ready(runtime: Runtime) -> str | None:
     if runtime.database.is_silent:
         return "The database does not answer."
     try:
-        await runtime.identities.lease.acquire()
+        await runtime.lease.acquire()
     except Refusal as refusal:
         return refusal.message
     return None

@@ -6,7 +6,7 @@ from gateway.core.context import RequestContext
 from gateway.jsontext import as_object
 from gateway.protocol import revisions
 from gateway.runtime import Runtime
-from gateway.server.endpoint import CategoryEndpoint, Endpoint
+from gateway.server.endpoint import Endpoint
 from gateway.web.exchange import Exchange, Headers
 from gateway.web.route import AuthenticatedRoute, read_json
 
@@ -20,7 +20,7 @@ class McpRoute(AuthenticatedRoute):
         return str(scope["path_params"]["category"])
 
     def endpoint(self, runtime: Runtime, context: RequestContext) -> Endpoint:
-        return CategoryEndpoint(runtime.pipeline, context.category or "")
+        return runtime.endpoint(context.category or "")
 
     async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         payload = await read_json(runtime, exchange, context)
@@ -28,7 +28,7 @@ class McpRoute(AuthenticatedRoute):
         is_stateless = context.revision == revisions.MODERN
         if token and not is_stateless and as_object(payload).get("method") != "initialize":
             context.session = runtime.sessions.resume(context, token)
-        context.channel = exchange
+        context.stream = exchange
         answered = await runtime.dispatcher.dispatch(
             context, self.endpoint(runtime, context), payload
         )

@@ -5,8 +5,9 @@ import asyncio
 from starlette.requests import Request
 
 from gateway import background
-from gateway.core.backend import Backend, Tool, ToolFailure
+from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.protocol import revisions
 from gateway.protocol.errors import Reason, Refusal, RemoteError, quoted
@@ -27,15 +28,16 @@ class CategoryMetadata(AuthenticatedRoute):
 
     async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         name = exchange.scope["path_params"]["category"]
-        backend = runtime.catalog.backends.get(name)
+        backend = runtime.catalog.categories.get(name)
         if backend is not None and not backend.listed and context.principal.agent is not None:
-            runtime.pipeline.admission.enter(context, name)
+            runtime.pipeline.admission.backend_for(context, name)
         elif backend is None or not backend.listed:
             raise Refusal(Reason.UNKNOWN_CATEGORY, f"Unknown MCP category: {quoted(name)}")
+        as_listed = runtime.pipeline.as_listed
         tools = [
             {
                 "name": tool.name,
-                "description": tool.definition.get("description", ""),
+                "description": as_listed(context, name, tool.definition).get("description", ""),
                 "access": "public" if backend.public and not tool.private else "private",
             }
             for tool in await _tools_of(backend, _PAGE_SECONDS)
@@ -55,7 +57,7 @@ class CategoryIndex(AuthenticatedRoute):
 
     async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         base = public_url(Request(exchange.scope)) + exchange.scope.get("root_path", "")
-        listed = [backend for backend in runtime.catalog.backends.values() if backend.listed]
+        listed = [backend for backend in runtime.catalog.categories.values() if backend.listed]
         entries = await asyncio.gather(*(_entry(backend, base) for backend in listed))
         await exchange.respond(200, {"categories": entries})
 

@@ -4,15 +4,13 @@ from typing import Any
 
 from starlette.types import Scope
 
-from gateway.backends.python.backend import PythonBackend
 from gateway.core import results
-from gateway.core.backend import ToolFailure
 from gateway.core.context import RequestContext
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.locales import Locale
 from gateway.protocol.errors import INVALID_PARAMS, Reason, Refusal, RemoteError, quoted
 from gateway.runtime import Runtime
-from gateway.server.endpoint import CategoryEndpoint
 from gateway.web.exchange import Exchange
 from gateway.web.route import AuthenticatedRoute, read_json
 
@@ -50,7 +48,7 @@ class PlainList(PlainRoute):
 
     async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         context.revision = None
-        endpoint = CategoryEndpoint(runtime.pipeline, context.category or "")
+        endpoint = runtime.endpoint(context.category or "")
         await exchange.respond(200, await endpoint.list_tools(context))
 
 
@@ -65,14 +63,13 @@ class PlainCall(PlainRoute):
         if not isinstance(as_object(params).get("name"), str):
             message = 'Send an object with the tool\'s "name" and its "arguments".'
             raise Refusal(Reason.INVALID_PARAMS, message)
-        backend = runtime.pipeline.admission.enter(context, category)
+        backend = runtime.pipeline.admission.backend_for(context, category)
         try:
             answer = await runtime.pipeline.call_tool(context, category, params)
         except RemoteError as remote:
             await exchange.respond(*upstream_error(params["name"], remote))
             return
-        is_own = isinstance(backend, PythonBackend)
-        body = _own(answer.result) if is_own else answer.result
+        body = _own(answer.result) if backend.wraps_results else answer.result
         await exchange.respond(422 if answer.outcome == "invalid_arguments" else 200, body)
 
 

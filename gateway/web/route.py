@@ -8,7 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.core.context import RequestContext
 from gateway.locales import choose_locale
-from gateway.pipeline.pipeline import as_refusal
+from gateway.pipeline.failures import as_refusal
 from gateway.protocol import envelope, revisions
 from gateway.protocol.errors import Refusal
 from gateway.runtime import Runtime
@@ -51,12 +51,12 @@ class AuthenticatedRoute(ABC):
         context = RequestContext(
             self.entrance,
             self.category(scope, runtime),
-            key=key_in(headers),
+            credential=key_in(headers),
             address=address_of(scope, settings.http.trusted_proxies),
             locale=choose_locale(headers.get("accept-language"), settings.locale),
             headers=headers,
             logged=exchange.logged,
-            until_gone=exchange.closed,
+            until_disconnected=exchange.closed,
             revision=revision if revision in revisions.SUPPORTED else None,
             client=headers.get("user-agent"),
         )

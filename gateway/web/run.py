@@ -53,7 +53,7 @@ class RunIndex(_RunRouteBase):
     """GET /run"""
 
     async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
-        agents = await runtime.catalog.runs.tools(None)
+        agents = await runtime.catalog.backends[RUN].tools(None)
         await exchange.respond(200, {"agents": [agent.definition for agent in agents.values()]})
 
 

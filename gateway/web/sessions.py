@@ -47,7 +47,7 @@ class SessionRoute(AuthenticatedRoute):
                 await runtime.dispatcher.streams.end_session(session)
             await exchange.respond(204, None)
         elif any(backend.sends_notifications for backend in backends):
-            context.channel = exchange
+            context.stream = exchange
             runtime.dispatcher.resume_session(context)
             await runtime.dispatcher.streams.serve_session(context, endpoint, exchange.open_stream)
             await exchange.respond(200, None)

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from gateway.auth.admin_sessions import create_link
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
 from gateway.policy.grants import add_grant
 from tests.support.admins import MARKUP, new_admin
 from tests.support.browser import CHROMIUM, chromium, sign_in

@@ -9,6 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gateway.admin.explain import explain
+from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
 from gateway.config.load import read_settings
 from gateway.core.patterns import parse_pattern
@@ -153,7 +154,7 @@ def explained(gateway, agent, category):
     """For each call, the explanation without its arguments and the one with them."""
 
     async def ask(database):
-        catalog = Catalog(read_settings(gateway.config_path), database)
+        catalog = Catalog(read_settings(gateway.config_path), SharedState(database))
         return [
             [
                 await explain(catalog, database, agent and agent.name, f"{category}/{tool}", given)

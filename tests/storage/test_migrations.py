@@ -9,6 +9,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import MetaData, inspect
 
+from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
 from gateway.config import Settings
 from gateway.signing import Signer
@@ -39,7 +40,10 @@ def test_the_migrations_give_the_declared_schema(new_gateway, dialect):
 
     async def work(database):
         declared = MetaData()
-        for metadata in (tables.metadata, *Catalog(Settings(), database).declared_tables()):
+        for metadata in (
+            tables.metadata,
+            *Catalog(Settings(), SharedState(database)).declared_tables(),
+        ):
             for table in metadata.tables.values():
                 table.to_metadata(declared)
         async with database.engine.connect() as connection:

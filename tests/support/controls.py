@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gateway.approvals import decisions as approvals
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
 from gateway.limits.store import set_limit
 from gateway.policy.grants import insert_grant
 from tests.support.system import eventually

@@ -3,8 +3,8 @@
 from hypothesis import strategies as st
 
 from gateway.audit.changes import changing_access
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
 from gateway.policy.grants import insert_grant
 from gateway.storage import tables
 

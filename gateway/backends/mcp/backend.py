@@ -16,23 +16,24 @@ from gateway.backends.mcp.sessions.pool import PoolEntry
 from gateway.backends.mcp.tasks import TaskOwners
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.backends.mcp.upstream import Upstream
+from gateway.backends.spec import SharedState
 from gateway.config.upstream import UpstreamSection
 from gateway.core import results
-from gateway.core.backend import Answer, Backend, Call, Description, Tool, ToolFailure
+from gateway.core.backend import Backend, BackendStatus, Description
+from gateway.core.call import Answer, CheckedCall
 from gateway.core.context import RequestContext
 from gateway.core.subscription import TASK_UPDATES, TOOL_CHANGES, Subscription
+from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import envelope, modern, param_headers, revisions
 from gateway.protocol.errors import Reason, Refusal, RemoteError, quoted
-from gateway.storage import Database
-from gateway.storage.lease import Lease
-from gateway.storage.mailbox import Mailbox
 
 _HANDSHAKE_SECONDS = 15  # then a client is told what little is known, and can connect
 _RETIREMENT_SECONDS = 120  # for a call that chose this service and then waited
 
 
 class McpBackend(Backend):
+    tools_only = False
     sends_notifications = True
 
     def __init__(
@@ -41,18 +42,17 @@ class McpBackend(Backend):
         section: UpstreamSection,
         timeout: float,
         folder: Path,
-        database: Database,
-        mailbox: Mailbox,
-        lease: Lease,
+        shared: SharedState,
     ) -> None:
+        database = shared.database
         self.name = name
         self.description = section.description
         self.public = section.public
         self.listed = section.listed
-        self.built_from = section, timeout
-        self.pins = Pins(name, database, lease, holds=section.on_change == "hold")
+        self.idle_seconds = section.idle_seconds
+        self.pins = Pins(name, database, shared.lease, holds=section.on_change == "hold")
         self.server = Upstream(name, section, timeout, folder, database, self.pins)
-        self._mailbox = mailbox
+        self._mailbox = shared.mailbox
         self._tasks = TaskOwners(name, database)
         self._relay = Relay(section, self._tasks)
 
@@ -105,12 +105,13 @@ class McpBackend(Backend):
         except (ToolFailure, TimeoutError):
             return Description(instructions=self.description or None, is_placeholder=True)
 
-    def execute(self, call: Call, tool: Tool) -> Awaitable[Answer]:
+    def execute(self, call: CheckedCall) -> Awaitable[Answer]:
+        tool = call.tool
         assert isinstance(tool, UpstreamTool)
-        headers = param_headers.headers_for(tool.mirrors, call.checked) if tool.mirrors else {}
+        headers = param_headers.headers_for(tool.mirrors, call.arguments) if tool.mirrors else {}
         return self._answer(call, headers)
 
-    async def forward(self, call: Call) -> Answer:
+    async def forward(self, call: CheckedCall) -> Answer:
         return await self._answer(call, {})
 
     def failure(self, context: RequestContext, tool: str, failure: ToolFailure) -> JsonObject:
@@ -151,10 +152,14 @@ class McpBackend(Backend):
         if line and is_wanted and not line.link.is_modern and "roots" in line.link.capabilities:
             await line.link.notify(message)
 
+    def status(self) -> BackendStatus:
+        health = self.server.health
+        return BackendStatus(health.status.state, health.seen_at, self.server.in_use)
+
     def end_session(self, session_id: str) -> None:
         self.server.pool.end_session(session_id)
 
-    async def retire(self) -> None:
+    async def drain(self) -> None:
         pool = self.server.pool
         pool.idle_seconds = 1
         for line in pool.lines.values():
@@ -175,7 +180,7 @@ class McpBackend(Backend):
         audience = ClientChannel(context) if context else None
         return await self.server.use(context, lambda line: line.tools.refreshed(audience))
 
-    async def _answer(self, call: Call, headers: Mapping[str, str]) -> Answer:
+    async def _answer(self, call: CheckedCall, headers: Mapping[str, str]) -> Answer:
         if call.context.revision != revisions.MODERN:
             return self._relay.answer(call, await self._carry(call, headers))
         try:
@@ -193,7 +198,7 @@ class McpBackend(Backend):
         return answer if answer.state else self._relay.answer(call, answer.result)
 
     async def _carry(
-        self, call: Call, headers: Mapping[str, str], audience: ClientChannel | None = None
+        self, call: CheckedCall, headers: Mapping[str, str], audience: ClientChannel | None = None
     ) -> JsonObject:
         audience = audience or ClientChannel(call.context, call.params)
         carry = partial(self._relay.carry, call, audience, headers)
@@ -212,7 +217,7 @@ class McpBackend(Backend):
         line = self.server.pool.open_line(context)
         return await (is_older(line) if line else self.server.use(context, is_older))
 
-    async def _park(self, call: Call, headers: Mapping[str, str]) -> Answer:
+    async def _park(self, call: CheckedCall, headers: Mapping[str, str]) -> Answer:
         log_level_of(call, None)  # a bad one is refused here, where the caller can be told
         parked = parking.SuspendedCall(call, self._mailbox)
 
@@ -222,7 +227,7 @@ class McpBackend(Backend):
         return await parking.attend(call, self._mailbox, begin)
 
 
-def _may_be_asked(call: Call) -> bool:
+def _may_be_asked(call: CheckedCall) -> bool:
     capabilities = call.context.capabilities
     return call.method in modern.TAKES_INPUT and translate.can_be_asked(capabilities or {})
 

@@ -9,15 +9,8 @@ from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import RemoteError
+from gateway.protocol.methods import LISTS
 
-# A list method, the field that holds its items, and the field that tells them apart.
-LISTS = {
-    "tools/list": ("tools", "name"),
-    "prompts/list": ("prompts", "name"),
-    "resources/list": ("resources", "uri"),
-    "resources/templates/list": ("resourceTemplates", "uriTemplate"),
-    "tasks/list": ("tasks", "taskId"),
-}
 _MAX_PAGES = 10_000
 
 

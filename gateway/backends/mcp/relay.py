@@ -5,18 +5,21 @@ from contextlib import suppress
 
 from gateway.backends.mcp.compat import translate
 from gateway.backends.mcp.compat.input_rounds import request_in_rounds
-from gateway.backends.mcp.pagination import LISTS, whole_list
-from gateway.backends.mcp.sessions.client_channel import LOG_LEVELS, ClientChannel
+from gateway.backends.mcp.pagination import whole_list
+from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.connector import AGENT_HEADER
 from gateway.backends.mcp.sessions.pool import PoolEntry
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.tasks import TaskOwners
 from gateway.config.upstream import UpstreamSection
-from gateway.core.backend import Answer, Call, ToolFailure, unknown_method
+from gateway.core.call import Answer, CheckedCall
 from gateway.core.context import RequestContext
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import modern, revisions
-from gateway.protocol.errors import Reason, Refusal, RemoteError
+from gateway.protocol.errors import RemoteError, unknown_method
+from gateway.protocol.log_levels import LOG_LEVELS, checked_level
+from gateway.protocol.methods import LISTS
 
 
 class Relay:
@@ -25,13 +28,19 @@ class Relay:
         self._tasks = tasks
 
     async def carry(
-        self, call: Call, audience: ClientChannel, headers: Mapping[str, str], line: PoolEntry
+        self,
+        call: CheckedCall,
+        audience: ClientChannel,
+        headers: Mapping[str, str],
+        line: PoolEntry,
     ) -> JsonObject:
         link, context = line.link, call.context
         same_era = link.is_modern == audience.is_modern
         params = translate.request_params(
             call.params, modern=link.is_modern, same_era=same_era, roots=self._section.roots
         )
+        if call.arguments:
+            params["arguments"] = call.arguments
         if self._section.send_agent_name and (agent := context.principal.agent):
             params["_meta"] = params.get("_meta", {}) | {translate.META_AGENT: agent}
             headers = {**headers, AGENT_HEADER: agent}
@@ -57,7 +66,7 @@ class Relay:
 
     async def _other_method(
         self,
-        call: Call,
+        call: CheckedCall,
         line: PoolEntry,
         params: JsonObject,
         audience: ClientChannel,
@@ -78,7 +87,7 @@ class Relay:
             await self._tasks.require(context, params.get("taskId"))
         return await link.request(method, params, audience, headers)
 
-    def answer(self, call: Call, result: JsonObject) -> Answer:
+    def answer(self, call: CheckedCall, result: JsonObject) -> Answer:
         if (
             result.get("resultType") != "input_required"
             or call.context.revision != revisions.MODERN
@@ -94,10 +103,10 @@ class Relay:
         return Answer(result, "input_required", state=state)
 
 
-def log_level_of(call: Call, link: UpstreamSession | None) -> str | None:
+def log_level_of(call: CheckedCall, link: UpstreamSession | None) -> str | None:
     """A 2026-07-28 client hears no log unless it asks; an older one hears all until it asks."""
     if call.context.revision != revisions.MODERN:
-        return link.listeners.level_of(call.context) if link and call.context.channel else None
+        return link.listeners.level_of(call.context) if link and call.context.stream else None
     level = as_object(call.params.get("_meta")).get(revisions.META_LOG_LEVEL)
     return None if level is None else checked_level(level)
 
@@ -132,10 +141,3 @@ async def _hear_at_least(link: UpstreamSession, level: str) -> None:
         link.log_level = level
         with suppress(RemoteError):
             await link.request("logging/setLevel", {"level": level})
-
-
-def checked_level(level: object) -> str:
-    if not isinstance(level, str) or level not in LOG_LEVELS:
-        levels = ", ".join(LOG_LEVELS)
-        raise Refusal(Reason.INVALID_PARAMS, f"Invalid params: a log level is one of {levels}.")
-    return level

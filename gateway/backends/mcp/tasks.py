@@ -30,7 +30,7 @@ class TaskOwners:
         if not isinstance(task_id := task.get("taskId"), str):
             return
         lifetime = _LIFETIME if context.principal.agent else _ANONYMOUS_LIFETIME
-        row = {"category": self._category, "owner": _owner(context), "id": _stored(task_id)}
+        row = {"category": self._category, "owner": str(context.owner), "id": _stored(task_id)}
         async with self._database.engine.begin() as connection:
             note = upsert(connection, tasks).values(**row, expires_at=utc_now() + lifetime)
             await connection.execute(note.on_conflict_do_nothing())
@@ -43,7 +43,7 @@ class TaskOwners:
         asked = [task_id for task_id in task_ids if isinstance(task_id, str)][:10_000]
         query = select(tasks.c.id).where(
             tasks.c.category == self._category,
-            tasks.c.owner == _owner(context),
+            tasks.c.owner == str(context.owner),
             tasks.c.id.in_(list(map(_stored, asked))),
         )
         async with self._database.engine.connect() as connection:
@@ -52,9 +52,8 @@ class TaskOwners:
 
     async def own_part(self, context: RequestContext, listed: JsonObject) -> JsonObject:
         # Callers with neither a key nor a session cannot be told apart: the id is their proof.
-        is_known = context.principal.agent is not None or context.session is not None
         ids = [as_object(task).get("taskId") for task in listed["tasks"]]
-        own = await self.owned(context, ids) if is_known else []
+        own = await self.owned(context, ids) if context.owner.is_distinct else []
         return listed | {
             "tasks": [t for t, i in zip(listed["tasks"], ids, strict=True) if i in own]
         }
@@ -62,12 +61,6 @@ class TaskOwners:
 
 async def forget_expired_tasks(database: Database) -> None:
     await delete_gradually(database, tasks.c.seq, tasks.c.expires_at < utc_now())
-
-
-def _owner(context: RequestContext) -> str:
-    if context.principal.agent is not None:
-        return f"agent:{context.principal.agent}"
-    return f"session:{context.session.id}" if context.session else "anonymous"
 
 
 def _stored(task_id: str) -> str:

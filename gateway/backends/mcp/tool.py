@@ -11,8 +11,8 @@ import jsonschema_rs
 from gateway.backends.mcp import schema_cost
 from gateway.backends.mcp.schema_defaults import Defaults
 from gateway.core import argument_errors as problems
-from gateway.core.backend import Tool
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject, as_object, canonical
 from gateway.protocol import param_headers, revisions
 from gateway.protocol.errors import quoted

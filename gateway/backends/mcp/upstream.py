@@ -20,8 +20,8 @@ from gateway.backends.mcp.sessions.subscriptions import Subscriptions
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.backends.mcp.tool_cache import ToolCache, Tools
 from gateway.config.upstream import UpstreamSection
-from gateway.core.backend import ToolFailure
 from gateway.core.context import RequestContext
+from gateway.core.tool import ToolFailure
 from gateway.deadlines import Deadline
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import (

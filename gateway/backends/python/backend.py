@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-import traceback
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
@@ -13,18 +12,20 @@ from pydantic import BaseModel
 from sqlalchemy import event
 
 from gateway import background
-from gateway.audit.masking import Masker
 from gateway.audit.usage.reports import Usage
 from gateway.authoring.category import Category, Resource
 from gateway.authoring.context import BlockingTransaction, Caller, Progress, Transaction
 from gateway.authoring.results import ToolError
+from gateway.backends.crashes import report_crash
 from gateway.backends.python.progress import ProgressReporter
 from gateway.backends.python.threads import Threads
 from gateway.backends.python.tool import PythonTool
 from gateway.config.models import CategorySection
 from gateway.core import results
-from gateway.core.backend import Answer, Backend, Call, Tool, ToolFailure
+from gateway.core.backend import Backend
+from gateway.core.call import Answer, CheckedCall
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool, ToolFailure
 from gateway.deadlines import Deadline
 from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
@@ -41,6 +42,8 @@ _TRANSACTIONS_PER_TOOL = 5  # half of the pool, so that one tool that hangs leav
 
 
 class PythonBackend(Backend):
+    wraps_results = True
+
     def __init__(
         self,
         name: str,
@@ -56,7 +59,6 @@ class PythonBackend(Backend):
         self.public = category.public if section.public is None else section.public
         self.listed = section.listed
         self.tables = category.tables
-        self.built_from = category, section, timeout
         self._own_settings = own_settings
         self._timeout = timeout
         self._database = database
@@ -78,7 +80,8 @@ class PythonBackend(Backend):
     def failure(self, context: RequestContext, tool: str, failure: ToolFailure) -> JsonObject:
         return results.structured_failure(tool, failure, context.locale)
 
-    async def execute(self, call: Call, tool: Tool) -> Answer:
+    async def execute(self, call: CheckedCall) -> Answer:
+        tool = call.tool
         assert isinstance(tool, PythonTool)
         deadline = Deadline(self._timeout)
         self._running += 1
@@ -103,7 +106,7 @@ class PythonBackend(Backend):
                 # A call that chose this service and then waited may have made a new resource.
                 background.spawn(self.close(), "late resource close")
 
-    async def retire(self) -> None:
+    async def drain(self) -> None:
         while self._running:  # noqa: ASYNC110 - rare, and no call should pay for an event
             await asyncio.sleep(0.1)
         self._is_retired = True
@@ -117,9 +120,9 @@ class PythonBackend(Backend):
                 logger.exception("The resource of %s could not be closed", self.name)
 
     async def _invoke(
-        self, call: Call, tool: PythonTool, transaction: Transaction | None
+        self, call: CheckedCall, tool: PythonTool, transaction: Transaction | None
     ) -> Answer:
-        keywords = call.checked.copy()
+        keywords = call.arguments.copy()
         reporter = None
         for name, kind in tool.injected.items():
             if kind is Progress:
@@ -138,7 +141,7 @@ class PythonBackend(Backend):
                 reporter.close()
         return Answer(tool.present(returned))
 
-    def _provide(self, kind: type, call: Call, transaction: Transaction | None) -> Any:
+    def _provide(self, kind: type, call: CheckedCall, transaction: Transaction | None) -> Any:
         if kind is Caller:
             return Caller(call.context.principal.agent, call.context.locale, call.id)
         if kind is self._resource_type:
@@ -177,7 +180,7 @@ class PythonBackend(Backend):
             await connection.close()
 
     def _failure_from(
-        self, call: Call, tool: PythonTool, error: BaseException, timed_out: bool
+        self, call: CheckedCall, tool: PythonTool, error: BaseException, timed_out: bool
     ) -> Exception:
         if timed_out:
             return ToolFailure("timeout", "It did not finish in the time allowed.")
@@ -186,19 +189,7 @@ class PythonBackend(Backend):
         if isinstance(error, _CommitInDoubt):  # no 503, which would invite a second write
             message = "The database connection was lost. The change may not have been saved."
             return ToolFailure("tool_unavailable", message)
-        return internal_failure(call, error)
-
-
-def internal_failure(call: Call, error: BaseException) -> ToolFailure:
-    """Log an unexpected exception, and tell the caller only where to look."""
-    # An exception's words often repeat the arguments.
-    masker = Masker()
-    masker.mask(call.params.get("arguments"))
-    trace = masker.mask_text("".join(traceback.format_exception(error)))
-    logger.error(
-        "%s/%s failed in call %s", call.category, call.target, call.id, extra={"trace": trace}
-    )
-    return ToolFailure("internal_error", f"Internal error. The call's id is {call.id}.")
+        return report_crash(call, tool.name, error)
 
 
 class _NoDatabase(Exception):

@@ -1,5 +1,8 @@
 """Building the service of each enabled Python category, built in or plugged in."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from pydantic import BaseModel
 from sqlalchemy import MetaData
 
@@ -7,16 +10,16 @@ from gateway.audit.usage.reports import Usage
 from gateway.authoring.category import Category
 from gateway.backends.plugins import installed, load_plugin
 from gateway.backends.python.backend import PythonBackend
+from gateway.backends.spec import BackendSpec, SharedState
 from gateway.config.load import check_section, setting_error, unknown_key
 from gateway.config.models import CategorySection, Settings, check_category_name
 from gateway.errors import OperatorError, did_you_mean
-from gateway.storage import Database
 
 ENTRY_POINT_GROUP = "gateway.categories"
 
 
-def python_services(settings: Settings, database: Database) -> dict[str, PythonBackend]:
-    backends = {}
+def python_backends(settings: Settings, shared: SharedState) -> Iterator[BackendSpec]:
+    database = shared.database
     usage = Usage(database, settings.log.retention_days)
     for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.categories}):
         section = settings.categories.get(name) or CategorySection()
@@ -25,10 +28,11 @@ def python_services(settings: Settings, database: Database) -> dict[str, PythonB
             category = _find_category(name, section, settings)
             own_settings = _own_settings(name, category, section, settings)
             timeout = section.timeout or settings.limits.call_seconds
-            backends[name] = PythonBackend(
-                name, category, section, own_settings, timeout, database, usage
+            build = partial(
+                PythonBackend, name, category, section, own_settings, timeout, database, usage
             )
-    return backends
+            inputs = category, section, timeout, settings.log.retention_days
+            yield BackendSpec("categories", name, inputs, build)
 
 
 def all_category_tables(settings: Settings) -> list[MetaData]:

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 
 from gateway import background
-from gateway.core.backend import Call
+from gateway.core.call import CheckedCall
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.envelope import notification_message
 
@@ -12,15 +12,15 @@ _MAX_UNSENT = 100  # a client that reads slowly misses the older reports
 
 
 class ProgressReporter:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: CheckedCall) -> None:
         self._token = as_object(call.params.get("_meta")).get("progressToken")
-        self._channel = call.context.channel if self._token is not None else None
+        self._stream = call.context.stream if self._token is not None else None
         self._loop = asyncio.get_running_loop()
         self._unsent: deque[JsonObject] = deque(maxlen=_MAX_UNSENT)
         self._sending: asyncio.Task[None] | None = None
 
     def __call__(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        if self._channel is not None:
+        if self._stream is not None:
             report = {"progress": done, "total": total, "message": message}
             self._unsent.append({key: value for key, value in report.items() if value is not None})
             self._loop.call_soon_threadsafe(self._start_sending)
@@ -32,7 +32,7 @@ class ProgressReporter:
 
     def close(self) -> None:
         """Nothing may follow the answer, even from a thread that was abandoned."""
-        self._channel = None
+        self._stream = None
         if self._sending is not None:
             self._sending.cancel()
 
@@ -41,6 +41,6 @@ class ProgressReporter:
             self._sending = background.spawn(self._send(), "progress")
 
     async def _send(self) -> None:
-        while self._unsent and self._channel is not None:
+        while self._unsent and self._stream is not None:
             params = {"progressToken": self._token, **self._unsent.popleft()}
-            await self._channel.send(notification_message("notifications/progress", params))
+            await self._stream.send(notification_message("notifications/progress", params))

@@ -17,8 +17,8 @@ from gateway.authoring.context import BlockingTransaction, Transaction
 from gateway.authoring.results import Reply
 from gateway.core import argument_errors as problems
 from gateway.core import results
-from gateway.core.backend import Tool
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
 
 

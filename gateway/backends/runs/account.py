@@ -10,7 +10,8 @@ from sqlalchemy import select
 
 from gateway.audit.changes import changing_access, record_change
 from gateway.clock import utc_now
-from gateway.core.principal import RUNNABLE_PREFIX, Grant
+from gateway.core.grant import Grant
+from gateway.core.principal import RUNNABLE_PREFIX
 from gateway.policy.grants import insert_grant
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database

@@ -3,23 +3,27 @@
 import asyncio
 from collections.abc import Mapping
 
-from gateway.backends.python.backend import internal_failure
+from gateway.backends.crashes import report_crash
 from gateway.backends.runs import messages
 from gateway.backends.runs.record import RunRecord
 from gateway.backends.runs.runnable import Runnable
 from gateway.config.models import Log
-from gateway.core.backend import Answer, Backend, Call, Tool, ToolFailure
+from gateway.core.backend import Backend
+from gateway.core.call import Answer, CheckedCall
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.storage import Database
 
 RUN = "run"  # the service, and the entrance that it is served at
+REPLAY = "replay"  # the entry point of a logged call that an operator runs again
 
 
 class RunBackend(Backend):
     name = RUN
     description = "Agents that can be run."
     listed = False
+    entrances = (RUN, REPLAY)
 
     def __init__(self, agents: Mapping[str, Runnable], log: Log, database: Database) -> None:
         self.public = not all(agent.private for agent in agents.values())
@@ -33,9 +37,10 @@ class RunBackend(Backend):
     def failure(self, context: RequestContext, tool: str, failure: ToolFailure) -> JsonObject:
         return {**failure.details, **messages.failure(failure.code, failure.message)}
 
-    async def execute(self, call: Call, tool: Tool) -> Answer:
+    async def execute(self, call: CheckedCall) -> Answer:
+        tool = call.tool
         assert isinstance(tool, Runnable)
-        record = RunRecord(self._database, self._log, call, call.checked)
+        record = RunRecord(self._database, self._log, call, call.arguments)
         await tool.prepare()
         answer = await record.begin(tool)
         if answer is None:
@@ -43,15 +48,15 @@ class RunBackend(Backend):
             await record.finish(answer)
         return _answered(call, answer)
 
-    async def earlier_answer(self, call: Call) -> Answer | None:
-        first = await RunRecord(self._database, self._log, call, call.checked).first_answer()
+    async def earlier_answer(self, call: CheckedCall) -> Answer | None:
+        first = await RunRecord(self._database, self._log, call, call.arguments).first_answer()
         return None if first is None else _answered(call, first)
 
-    async def _perform(self, call: Call, agent: Runnable) -> JsonObject:
+    async def _perform(self, call: CheckedCall, agent: Runnable) -> JsonObject:
         deadline = asyncio.timeout(agent.timeout)
         try:
             async with deadline:
-                answer = await agent.perform(call, call.checked)
+                answer = await agent.perform(call, call.arguments)
         except ToolFailure as failure:
             return self.failure(call.context, agent.name, failure)
         except BaseException as error:  # an agent may raise SystemExit, or even CancelledError
@@ -59,13 +64,12 @@ class RunBackend(Backend):
             if isinstance(error, GeneratorExit) or (task is not None and task.cancelling()):
                 raise
             if not deadline.expired():
-                return self.failure(call.context, agent.name, internal_failure(call, error))
+                return self.failure(call.context, agent.name, report_crash(call, agent.name, error))
             late = f"It did not finish in {agent.timeout:g} s, and may have done part of its work."
             return messages.failure("timeout", late)
         return answer if answer["success"] else answer | {"code": "tool_error"}
 
 
-def _answered(call: Call, answer: JsonObject) -> Answer:
-    if answer["run_id"] != call.id:
-        call.reason = f"A repeat of run {answer['run_id']}."
-    return Answer(answer, "ok" if answer["success"] else answer["code"])
+def _answered(call: CheckedCall, answer: JsonObject) -> Answer:
+    reason = None if answer["run_id"] == call.id else f"A repeat of run {answer['run_id']}."
+    return Answer(answer, "ok" if answer["success"] else answer["code"], reason=reason)

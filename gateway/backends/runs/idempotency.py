@@ -28,7 +28,7 @@ class IdempotencyKey:
     def __init__(self, key: str, context: RequestContext, body: JsonObject) -> None:
         if not 0 < len(key) <= _MAX_KEY_LENGTH:
             raise invalid_request(f"Idempotency-Key must have 1 to {_MAX_KEY_LENGTH} characters.")
-        agent = context.principal.agent
+        agent = context.owner.agent
         self._is_anonymous = agent is None
         owned = jsontext.encode([agent, None if agent else context.address, key])
         request = hmac.digest(owned, _in_one_order(body), "sha256")

@@ -1,11 +1,15 @@
 """Building the service of the runnable agents: built in, plugged in, or at a URL."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from gateway.authoring.agent import Agent
 from gateway.backends.plugins import installed, load_plugin
-from gateway.backends.runs.backend import RunBackend
+from gateway.backends.runs.backend import RUN, RunBackend
 from gateway.backends.runs.python_agent import AgentClass, PythonAgent
 from gateway.backends.runs.remote_agent import RemoteAgent
 from gateway.backends.runs.runnable import Runnable
+from gateway.backends.spec import BackendSpec, SharedState
 from gateway.config.load import setting_error
 from gateway.config.models import AgentSection, Settings, check_agent_name
 from gateway.errors import OperatorError, did_you_mean
@@ -14,7 +18,12 @@ from gateway.storage import Database
 ENTRY_POINT_GROUP = "gateway.agents"
 
 
-def run_service(settings: Settings, database: Database) -> RunBackend:
+def run_backends(settings: Settings, shared: SharedState) -> Iterator[BackendSpec]:
+    """One backend serves all runnable agents. It holds nothing, so each reload builds it anew."""
+    yield BackendSpec("agents", RUN, object(), partial(_build, settings, shared.database))
+
+
+def _build(settings: Settings, database: Database) -> RunBackend:
     agents = {}
     for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.agents}):
         section = settings.agents.get(name) or AgentSection()

@@ -15,10 +15,11 @@ from gateway.backends.runs.runnable import Runnable
 from gateway.backends.runs.tool_calls import ToolCalls
 from gateway.config.models import AgentSection
 from gateway.core.argument_errors import explain
-from gateway.core.backend import Call, ToolFailure
+from gateway.core.call import CheckedCall
 from gateway.core.context import RequestContext
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
+from gateway.core.tool import ToolFailure
 from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
 from gateway.storage import Database
@@ -48,13 +49,13 @@ class PythonAgent(Runnable):
     async def prepare(self) -> None:
         await self._account.require_enabled()
 
-    async def perform(self, call: Call, request: RunRequest) -> JsonObject:
+    async def perform(self, call: CheckedCall, request: RunRequest) -> JsonObject:
         try:
             return await self._evaluate_and_execute(call, request)
         except ToolError as error:
             raise ToolFailure(error.code, storable(error.message)) from None
 
-    async def _evaluate_and_execute(self, call: Call, request: RunRequest) -> JsonObject:
+    async def _evaluate_and_execute(self, call: CheckedCall, request: RunRequest) -> JsonObject:
         agent = self._kind()
         with closing(ToolCalls(call, self._account.name, read_only=True)) as run:
             verdict = await agent.evaluate(run, request.inputs)

@@ -17,7 +17,7 @@ from gateway.backends.runs.runnable import Runnable
 from gateway.backends.runs.search import INTERRUPTED
 from gateway.clock import utc_now
 from gateway.config.models import Log
-from gateway.core.backend import Call
+from gateway.core.call import CheckedCall
 from gateway.jsontext import JsonObject
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.portable import upsert
@@ -31,7 +31,9 @@ _REASONING_CHARACTERS = 1000
 
 
 class RunRecord:
-    def __init__(self, database: Database, log: Log, call: Call, request: RunRequest) -> None:
+    def __init__(
+        self, database: Database, log: Log, call: CheckedCall, request: RunRequest
+    ) -> None:
         self._database = database
         self._log = log
         self._call = call

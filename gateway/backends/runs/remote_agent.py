@@ -5,7 +5,8 @@ from gateway.audit.masking import MASK
 from gateway.backends.runs.messages import RunRequest, answer
 from gateway.backends.runs.runnable import Runnable
 from gateway.config.models import AgentSection, Limits
-from gateway.core.backend import Call, ToolFailure
+from gateway.core.call import CheckedCall
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
 
 _SHORTEST_SECRET = 8
@@ -19,7 +20,7 @@ class RemoteAgent(Runnable):
         self._section = section
         self._limits = limits
 
-    async def perform(self, call: Call, request: RunRequest) -> JsonObject:
+    async def perform(self, call: CheckedCall, request: RunRequest) -> JsonObject:
         if request.dry_run and not self._section.supports_dry_run:
             why = f"it might act. If it obeys dry_run, set agents.{self.name}.supports_dry_run"
             return answer("skipped", f"Dry run: the agent was not called, since {why}.")
@@ -39,7 +40,7 @@ class RemoteAgent(Runnable):
             raise ToolFailure("upstream_error", f"The agent's answer cannot be used: {problem}.")
         return answer(reply["decision"], reply["reasoning"], reply["result"])
 
-    async def _post(self, call: Call, body: bytes) -> tuple[int, bytearray]:
+    async def _post(self, call: CheckedCall, body: bytes) -> tuple[int, bytearray]:
         import aiohttp  # late: it is slow to load, and most gateways have no remote agent
 
         usual = {"content-type": "application/json", "accept-encoding": "identity"}

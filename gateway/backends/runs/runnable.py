@@ -4,8 +4,9 @@ from abc import abstractmethod
 
 from gateway.backends.runs.messages import RunRequest, read_request
 from gateway.config.models import AgentSection
-from gateway.core.backend import Call, Tool
+from gateway.core.call import CheckedCall
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject, as_object
 
 
@@ -39,5 +40,5 @@ class Runnable(Tool):
         """Raise a Refusal if no run should begin."""
 
     @abstractmethod
-    async def perform(self, call: Call, request: RunRequest) -> JsonObject:
+    async def perform(self, call: CheckedCall, request: RunRequest) -> JsonObject:
         """The answer, or a ToolFailure. It is cancelled when its time is up."""

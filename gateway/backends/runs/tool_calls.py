@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from gateway import jsontext
 from gateway.authoring.context import Caller
 from gateway.authoring.results import ToolError
-from gateway.core.backend import Call
+from gateway.core.call import CheckedCall
 from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Refusal, RemoteError
@@ -16,9 +16,9 @@ from gateway.protocol.errors import Refusal, RemoteError
 class ToolCalls:
     """Good for one step of one run: a task that the agent leaves behind can call nothing."""
 
-    def __init__(self, call: Call, acting_as: str, *, read_only: bool) -> None:
+    def __init__(self, call: CheckedCall, acting_as: str, *, read_only: bool) -> None:
         self.caller = Caller(call.context.principal.agent, call.context.locale, call.id)
-        self.triggered_by: str | None = call.checked.triggered_by
+        self.triggered_by: str | None = call.arguments.triggered_by
         self._run = call
         self._acting_as = acting_as
         self._read_only = read_only

@@ -11,8 +11,8 @@ from gateway.auth.agents import AgentDetails, StoredAgent
 from gateway.auth.keys import IssuedKey, StoredKey
 from gateway.clock import parse_duration
 from gateway.console.api.operation import Context, Cursor, Duration, Given, Page, Paged, Word
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
 
 
 class AgentsWanted(Paged):

@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 from gateway.admin.dry_run import DryRun, dry_run_add, dry_run_remove
 from gateway.admin.grant_warnings import grant_warnings
 from gateway.console.api.operation import Context, Given, Page, PagedByNumber, Word
+from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Effect, Grant
 from gateway.policy import grants
 from gateway.policy.grants import StoredGrant
 from gateway.policy.rules import check_rule

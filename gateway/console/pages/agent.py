@@ -15,8 +15,8 @@ from gateway.auth import keys
 from gateway.auth.agents import set_enabled, show_agent
 from gateway.clock import parse_duration, utc_now
 from gateway.console.pages.page import Handler, Page, get, post
+from gateway.core.grant import PERIOD_SECONDS, Effect, Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import PERIOD_SECONDS, Effect, Grant
 from gateway.errors import NotFound, OperatorError
 from gateway.limits import store as limits
 from gateway.policy import grants
@@ -34,7 +34,7 @@ async def agent(page: Page, problem: Exception | None = None) -> Response:
         agent=await show_agent(page.database, name),
         limits=await limits.list_limits(page.database, name),
         calls=await list_calls(page.database, CallFilter(agent=name), limit=_RECENT_CALLS),
-        categories=list(page.catalog.grantable),
+        categories=list(page.catalog.backends),
         periods=PERIOD_SECONDS,
     )
 

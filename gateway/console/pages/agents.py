@@ -9,9 +9,10 @@ from gateway.admin.grant_warnings import grant_warnings
 from gateway.auth.agents import StoredAgent, create_agent, list_agents
 from gateway.console.pages.agent import show_key
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
-from gateway.core.backend import Backend, Tool
+from gateway.core.backend import Backend
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
+from gateway.core.tool import Tool
 from gateway.errors import OperatorError
 from gateway.policy.decision import decide
 from gateway.policy.grants import grants_by_agent
@@ -25,7 +26,7 @@ async def agents(page: Page) -> Response:
 
 async def matrix(page: Page) -> Response:
     found, grants = await _page_of_agents(page)
-    backends = page.catalog.grantable
+    backends = page.catalog.backends
     tools = {name: await backend.known_tools() for name, backend in backends.items()}
     cells = {
         agent: [_reach(held, backend, tools[name]) for name, backend in backends.items()]
@@ -36,7 +37,7 @@ async def matrix(page: Page) -> Response:
 
 
 async def new_agent(page: Page) -> Response:
-    return await page.show("new_agent.html", backends=page.catalog.backends)
+    return await page.show("new_agent.html", backends=page.catalog.categories)
 
 
 async def create(page: Page) -> Response:
@@ -46,7 +47,7 @@ async def create(page: Page) -> Response:
         warnings = [text for g in grants for text in await grant_warnings(page.catalog, g, grants)]
         issued = await create_agent(page.database, page.field("name"), patterns, actor=page.actor)
     except OperatorError as error:
-        return await page.show("new_agent.html", problem=error, backends=page.catalog.backends)
+        return await page.show("new_agent.html", problem=error, backends=page.catalog.categories)
     return await show_key(page, issued, grants, warnings)
 
 

@@ -28,7 +28,7 @@ async def listing(page: Page) -> Response:
 
 async def approval(page: Page, problem: Exception | None = None) -> Response:
     found = await approvals.get_approval(page.database, page.path["id"])
-    backend = page.catalog.grantable.get(found.category)
+    backend = page.catalog.backends.get(found.category)
     tools = await backend.known_tools() if backend else None
     tool = (tools or {}).get(found.tool)
     description = tool and tool.definition.get("description")

@@ -22,7 +22,7 @@ async def calls(page: Page) -> Response:
     return await page.show(
         "calls.html",
         outcomes=OUTCOMES,
-        categories=list(page.catalog.grantable),
+        categories=list(page.catalog.backends),
         **page.paged(found, "before", itemgetter("id")),
     )
 

@@ -13,8 +13,9 @@ from gateway.auth.agents import list_agents, show_agent
 from gateway.console.credentials import address_in
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.console.pages.upstreams import statuses
-from gateway.core.backend import Backend, Tool
+from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
+from gateway.core.tool import Tool
 from gateway.errors import NotFound, OperatorError
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Refusal, RemoteError
@@ -32,7 +33,7 @@ class Parameter:
 
 
 async def catalogue(page: Page) -> Response:
-    backends = page.catalog.backends
+    backends = page.catalog.categories
     tools = {name: await backend.known_tools() for name, backend in backends.items()}
     upstreams = await statuses(page)
     return await page.show("catalogue.html", backends=backends, tools=tools, upstreams=upstreams)
@@ -112,9 +113,9 @@ def _arguments(page: Page) -> object:
 
 
 def _service(page: Page) -> Backend:
-    if (name := page.path["category"]) not in page.catalog.backends:
+    if (name := page.path["category"]) not in page.catalog.categories:
         raise NotFound(f"There is no category named {name[:80]!r}.")
-    return page.catalog.backends[name]
+    return page.catalog.categories[name]
 
 
 async def _tool(page: Page, backend: Backend) -> Tool:

@@ -54,7 +54,7 @@ async def check(page: Page) -> Response:
     from gateway.admin.upstreams import look_afresh
 
     name = _named(page)
-    trouble = await look_afresh(page.catalog.backends.get(name))
+    trouble = await look_afresh(page.catalog.categories.get(name))
     warnings = [f"{name} {trouble}"] if trouble else []
     return page.done(f"/admin/catalogue/{name}", f"Asked {name} for its tools.", warnings)
 

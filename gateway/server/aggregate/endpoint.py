@@ -4,15 +4,24 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from gateway.backends.mcp.compat import translate
-from gateway.backends.mcp.relay import checked_level
-from gateway.core.backend import Backend, Description, ToolFailure, unknown_method
+from gateway.catalog import Catalog
+from gateway.core.backend import Backend, Description
 from gateway.core.context import RequestContext
 from gateway.core.subscription import Subscription
+from gateway.core.tool import ToolFailure
 from gateway.errors import did_you_mean
 from gateway.jsontext import JsonObject, as_object
 from gateway.pipeline import Pipeline
 from gateway.pipeline.authorization import callable_tools
-from gateway.protocol.errors import METHOD_NOT_FOUND, Reason, Refusal, RemoteError, quoted
+from gateway.protocol.errors import (
+    METHOD_NOT_FOUND,
+    Reason,
+    Refusal,
+    RemoteError,
+    quoted,
+    unknown_method,
+)
+from gateway.protocol.log_levels import checked_level
 from gateway.server.aggregate import names
 from gateway.server.aggregate.description import introduce
 from gateway.server.aggregate.fan_out import FanOut, Item, detached
@@ -21,21 +30,25 @@ from gateway.server.aggregate.resource_links import ResourceLinks
 from gateway.server.aggregate.resources import Place, Resources, as_asked, not_found
 from gateway.server.aggregate.subscriptions import LateLists, Listening
 from gateway.server.endpoint import CategoryEndpoint
+from gateway.storage.mailbox import Mailbox
 
 
 class AggregateEndpoint:
     """One for each worker, since it remembers what each caller last saw."""
 
-    def __init__(self, pipeline: Pipeline, links: ResourceLinks) -> None:
+    def __init__(
+        self, pipeline: Pipeline, catalog: Catalog, mailbox: Mailbox, links: ResourceLinks
+    ) -> None:
         self._pipeline = pipeline
-        self._late = LateLists(pipeline.catalog.mailbox)
+        self._late = LateLists(mailbox)
+        self._catalog = catalog
         self._gatherer = FanOut(self._late.announce)
         self._lists = Lists(pipeline, self._gatherer)
         self._resources = Resources(self._lists, links)
 
     @property
     def name(self) -> str:
-        return self._pipeline.catalog.settings.name
+        return self._catalog.settings.name
 
     async def describe(self, context: RequestContext) -> Description:
         said = await self._lists.introductions(_without_tasks(context))
@@ -50,7 +63,7 @@ class AggregateEndpoint:
         if not isinstance(name, str):
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "name" must name a tool.')
         category, own = names.split_name(name)
-        backend = self._pipeline.catalog.backends.get(category)
+        backend = self._catalog.categories.get(category)
         if backend is None:
             raise Refusal(Reason.UNKNOWN_TOOL, await self._unknown_tool(context, name))
         _without_tasks(context)
@@ -59,7 +72,9 @@ class AggregateEndpoint:
         params = translate.without(params, "task") | {"name": own}
         try:
             with _within(context, category):
-                result = await CategoryEndpoint(self._pipeline, category).call_tool(context, params)
+                result = await CategoryEndpoint(self._pipeline, category, self.name).call_tool(
+                    context, params
+                )
         except Refusal as refusal:
             if refusal.reason is Reason.UNKNOWN_TOOL and refusal.detail is None:
                 refusal.message = await self._unknown_tool(context, name)
@@ -94,7 +109,9 @@ class AggregateEndpoint:
     @asynccontextmanager
     async def listen(self, subscription: Subscription) -> AsyncIterator[JsonObject]:
         _without_tasks(subscription.context)
-        listening = Listening(self._pipeline, self._lists, self._resources, subscription)
+        listening = Listening(
+            self._pipeline, self._catalog, self._lists, self._resources, subscription
+        )
         with self._late.heard_by(subscription):
             async with listening.running() as honoured:
                 yield honoured
@@ -116,7 +133,7 @@ class AggregateEndpoint:
             return own
         # Whatever stops the list will stop the call too, and be logged there.
         with suppress(Refusal, RemoteError, ToolFailure):
-            listed = await self._pipeline.list_tools(context, backend.name)
+            listed, _ = await self._pipeline.list_tools(context, backend.name)
             candidates = [tool.name for tool in listed] + list(await backend.known_tools() or ())
             return names.own_name(name, candidates)
         return None
@@ -138,7 +155,7 @@ class AggregateEndpoint:
         """The category, and the holder of a prompt's name with the server's own name in it."""
         name = holder.get("name")
         category, own = names.split_name(name if isinstance(name, str) else "")
-        if category not in self._pipeline.catalog.backends:
+        if category not in self._catalog.categories:
             raise Refusal(Reason.INVALID_PARAMS, f"Unknown prompt: {quoted(name)}")
         if names.is_hashed(own):
             found = await self._lists.others(context, PROMPTS, only=category)
@@ -173,8 +190,8 @@ class AggregateEndpoint:
         if not isinstance(uri := holder.get("uri"), str):
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "uri" must be a string.')
         place = await self._resources.find(context, uri)
-        backend = self._pipeline.catalog.backends.get(place.category)
-        if backend is None or not backend.sends_notifications:
+        backend = self._catalog.categories.get(place.category)
+        if backend is None or backend.tools_only:
             raise not_found(context, uri)
         return place
 
@@ -196,7 +213,7 @@ def _within(context: RequestContext, category: str) -> Iterator[None]:
     except Refusal as refusal:
         if refusal.reason is Reason.FORBIDDEN:
             refusal.reason = Reason.TOOL_FORBIDDEN
-        elif refusal.reason is Reason.UNAUTHENTICATED and context.key is None:
+        elif refusal.reason is Reason.UNAUTHENTICATED and context.credential is None:
             refusal.reason = Reason.TOOL_NEEDS_KEY
         elif refusal.reason is Reason.UNKNOWN_CATEGORY:  # a reload has just removed it
             refusal.reason = Reason.UNKNOWN_TOOL

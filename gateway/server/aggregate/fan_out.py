@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from gateway import background
-from gateway.core.backend import Backend, Tool
+from gateway.core.backend import Backend
 from gateway.core.context import LoggedCalls, RequestContext
+from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject, canonical
-from gateway.pipeline.pipeline import as_refusal
+from gateway.pipeline.failures import as_refusal
 from gateway.protocol import revisions
 from gateway.protocol.errors import RemoteError
 
@@ -107,11 +108,10 @@ class FanOut:
 
     def _view(self, context: RequestContext, backend: Backend) -> _View:
         """Callers share a view only where they would share a link to an upstream."""
-        agent = context.principal.agent
-        owner = agent or (context.session and context.session.id)
+        owner = context.owner
         is_modern = context.revision == revisions.MODERN
         key = owner, is_modern, hash(canonical(context.capabilities or {})), backend
-        return self._views[agent is None].take(key)
+        return self._views[owner.agent is None].take(key)
 
     async def _wait(
         self, context: RequestContext, backend: Backend, view: _View, topic: str, fetch: Fetch
@@ -159,7 +159,7 @@ class FanOut:
 
 def detached(context: RequestContext) -> RequestContext:
     """The same caller, for work that may outlast its request."""
-    return replace(context, channel=None, logged=LoggedCalls(), arrived=time.perf_counter())
+    return replace(context, stream=None, logged=LoggedCalls(), arrived=time.perf_counter())
 
 
 def client_of(context: RequestContext) -> str:

@@ -2,13 +2,14 @@
 
 from functools import partial
 
-from gateway.backends.mcp.pagination import LISTS
-from gateway.core.backend import Backend, Description, ToolFailure
+from gateway.core.backend import Backend, Description
 from gateway.core.context import RequestContext
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import as_object
 from gateway.pipeline import Pipeline
 from gateway.pipeline.authorization import decide_tool, decide_whole
 from gateway.protocol.errors import METHOD_NOT_FOUND, RemoteError
+from gateway.protocol.methods import LISTS
 from gateway.server.aggregate.fan_out import INTRODUCTION, FanOut, Item
 
 TOOLS = "tools/list"
@@ -27,7 +28,7 @@ class Lists:
 
     def upstreams(self, context: RequestContext) -> list[Backend]:
         """The services that can have more than tools."""
-        return [backend for backend in self.open_to(context) if backend.sends_notifications]
+        return [backend for backend in self.open_to(context) if not backend.tools_only]
 
     def wholly_open_to(self, context: RequestContext) -> list[Backend]:
         """Those whose prompts and resources the caller may use."""
@@ -37,7 +38,7 @@ class Lists:
         """None for a service that has not said what it offers."""
         backends = self.open_to(context)
         said = await self._gatherer.gather(context, backends, INTRODUCTION, self._introduction)
-        await self._pipeline.admission.identify(context)
+        await self._pipeline.authentication.authenticate(context)
         return {
             backend: Description(**said[backend][0].definition) if backend in said else None
             for backend in self.open_to(context)
@@ -46,7 +47,7 @@ class Lists:
     async def tools(self, context: RequestContext) -> dict[Backend, list[Item]]:
         """A remembered list is held to today's grants."""
         found = await self._gatherer.gather(context, self.open_to(context), TOOLS, self._tools)
-        await self._pipeline.admission.identify(context)
+        await self._pipeline.authentication.authenticate(context)
         return {
             backend: [
                 item
@@ -62,7 +63,7 @@ class Lists:
     ) -> dict[Backend, list[Item]]:
         backends = [one for one in self.wholly_open_to(context) if only in (None, one.name)]
         found = await self._gatherer.gather(context, backends, method, partial(self._other, method))
-        await self._pipeline.admission.identify(context)
+        await self._pipeline.authentication.authenticate(context)
         return {one: found[one] for one in self.wholly_open_to(context) if one in found}
 
     def last_seen(self, context: RequestContext, method: str) -> dict[Backend, list[Item]]:
@@ -79,8 +80,8 @@ class Lists:
         return [Item({"capabilities": said.capabilities, "instructions": said.instructions})]
 
     async def _tools(self, context: RequestContext, backend: Backend) -> list[Item]:
-        tools = await self._pipeline.list_tools(context, backend.name)
-        return list(map(Item, backend.listing(context, tools)["tools"], tools))
+        tools, result = await self._pipeline.list_tools(context, backend.name)
+        return list(map(Item, result["tools"], tools))
 
     async def _other(self, method: str, context: RequestContext, backend: Backend) -> list[Item]:
         if method.partition("/")[0] not in (await self.description(context, backend)).capabilities:

@@ -43,5 +43,5 @@ class ResourceLinks:
 
 
 def _stored(context: RequestContext, uri: str) -> str:
-    session = None if context.principal.agent else context.session and context.session.id
-    return hashlib.sha256(jsontext.encode([context.principal.agent, session, uri])).hexdigest()
+    owner = context.owner
+    return hashlib.sha256(jsontext.encode([owner.agent, owner.session_id, uri])).hexdigest()

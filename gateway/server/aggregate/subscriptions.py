@@ -4,12 +4,15 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from gateway import background
-from gateway.core.backend import Backend, ToolFailure
+from gateway.catalog import Catalog
+from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
 from gateway.core.subscription import LIST_CHANGES, RESOURCE_UPDATES, Subscription, with_uri_prefix
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.pipeline import Pipeline
 from gateway.protocol import envelope
@@ -60,9 +63,15 @@ class LateLists:
 
 class Listening:
     def __init__(
-        self, pipeline: Pipeline, lists: Lists, resources: Resources, subscription: Subscription
+        self,
+        pipeline: Pipeline,
+        catalog: Catalog,
+        lists: Lists,
+        resources: Resources,
+        subscription: Subscription,
     ) -> None:
         self._pipeline = pipeline
+        self._catalog = catalog
         self._lists = lists
         self._resources = resources
         self._subscription = subscription
@@ -102,13 +111,13 @@ class Listening:
         return places
 
     async def _follow_reloads(self, context: RequestContext) -> None:
-        catalog = self._pipeline.catalog
-        backends, usable = catalog.backends, self._lists.open_to(context)
+        catalog = self._catalog
+        backends, usable = catalog.categories, self._lists.open_to(context)
         while True:
             await asyncio.sleep(_RELOAD_SECONDS)
-            if catalog.backends is backends:
+            if catalog.categories is backends:
                 continue
-            backends, earlier, usable = catalog.backends, usable, self._lists.open_to(context)
+            backends, earlier, usable = catalog.categories, usable, self._lists.open_to(context)
             upstreams = self._lists.upstreams(context)
             for backend in self._attached.keys() - upstreams:
                 self._attached.pop(backend).cancel()
@@ -132,8 +141,12 @@ class Listening:
         pause = 0.0
         while wanted:
             began, context = time.monotonic(), detached(self._subscription.context)
-            part = Subscription(
-                context, dict(wanted), deliver, self._subscription.is_session_stream
+            part = replace(
+                self._subscription,
+                context=context,
+                wanted=dict(wanted),
+                deliver=deliver,
+                ended=asyncio.Event(),
             )
             with suppress(Refusal, RemoteError, ToolFailure):
                 await self._lists.description(context, backend)  # a dead one fills no log

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.auth.agents import set_enabled, show_agent
+from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
 from gateway.config.load import read_settings
 from gateway.errors import OperatorError
@@ -220,7 +221,7 @@ def test_a_mistake_in_an_agent_stops_start_up(gateway, tmp_path, section, member
     (file := tmp_path / "gateway.toml").write_text(section)
 
     async def load(database):
-        Catalog(read_settings(file), database)
+        Catalog(read_settings(file), SharedState(database))
 
     with pytest.raises(OperatorError, match=words) as raised:
         gateway.with_database(load)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Grant
 from gateway.policy.grants import add_grant
 from tests.support import MODERN, UNLIMITED, eventually, free_port
 from tests.support.listening import session_of, session_stream, subscription

@@ -7,7 +7,7 @@ from gateway.backends.mcp.compat import translate
 from gateway.backends.mcp.errors import UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import UpstreamSession
-from gateway.core.backend import ToolFailure
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import quoted
 

@@ -13,8 +13,9 @@ from functools import partial
 from gateway import background
 from gateway.backends.mcp.compat import translate
 from gateway.backends.mcp.sessions.client_channel import ClientChannel, declined
-from gateway.core.backend import Answer, Call, ToolFailure
+from gateway.core.call import Answer, CheckedCall
 from gateway.core.outbox import Outbox
+from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Reason, Refusal, RemoteError
 from gateway.storage.mailbox import Mailbox
@@ -23,7 +24,7 @@ _PICK_UP_SECONDS = 3
 
 
 class SuspendedCall(ClientChannel):
-    def __init__(self, call: Call, mailbox: Mailbox) -> None:
+    def __init__(self, call: CheckedCall, mailbox: Mailbox) -> None:
         super().__init__(call.context, call.params)
         self._mailbox = mailbox
         self._open: dict[str, tuple[JsonObject, asyncio.Future[JsonObject]]] = {}
@@ -106,7 +107,9 @@ class SuspendedCall(ClientChannel):
             self._report()
 
 
-async def attend(call: Call, mailbox: Mailbox, begin: Callable[[str], Awaitable[None]]) -> Answer:
+async def attend(
+    call: CheckedCall, mailbox: Mailbox, begin: Callable[[str], Awaitable[None]]
+) -> Answer:
     """Serve one round. `begin` gives the parked call the address to report to."""
     letters: asyncio.Queue[JsonObject] = asyncio.Queue()
     address, parked = f"attendant:{secrets.token_hex(16)}", None
@@ -115,8 +118,8 @@ async def attend(call: Call, mailbox: Mailbox, begin: Callable[[str], Awaitable[
         await begin(address)
         parked = await _picked_up(letters)
         while "tell" in (letter := await letters.get()):
-            if call.context.channel is not None:
-                await call.context.channel.send(letter["tell"])
+            if call.context.stream is not None:
+                await call.context.stream.send(letter["tell"])
     except asyncio.CancelledError:
         if parked is not None:
             background.spawn(mailbox.post(parked, {"cancel": True}), "cancellation")
@@ -133,7 +136,7 @@ async def attend(call: Call, mailbox: Mailbox, begin: Callable[[str], Awaitable[
     return Answer(result, "input_required", state={"parked": parked})
 
 
-async def resume(call: Call, mailbox: Mailbox, log_level: str | None) -> Answer:
+async def resume(call: CheckedCall, mailbox: Mailbox, log_level: str | None) -> Answer:
     async def post_answers(attendant: str) -> None:
         letter = {
             "attendant": attendant,

@@ -10,8 +10,8 @@ from gateway.deadlines import Deadline
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import revisions
 from gateway.protocol.errors import METHOD_NOT_FOUND
+from gateway.protocol.log_levels import LOG_LEVELS
 
-LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 PERSON_SECONDS = 600  # how long a client may take to answer a server's request
 
 
@@ -75,8 +75,8 @@ class ClientChannel:
             self._outbox.close()
 
     def _emit(self, message: JsonObject, size: int) -> None:
-        if self.context.channel is not None:
-            self._outbox = self._outbox or Outbox(self.context.channel.send)
+        if self.context.stream is not None:
+            self._outbox = self._outbox or Outbox(self.context.stream.send)
             self._outbox.put(message, size)
 
     @contextmanager

@@ -5,9 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
-
-from msgspec import Struct
 
 from gateway import background
 from gateway.backends.mcp.compat import translate
@@ -19,18 +16,12 @@ from gateway.backends.mcp.sessions.subscriptions import Subscriptions
 from gateway.backends.mcp.tool_cache import ToolCache
 from gateway.config.upstream import UpstreamSection
 from gateway.core.context import RequestContext
+from gateway.core.principal import Owner
 from gateway.jsontext import JsonObject, canonical
 from gateway.protocol import revisions
 
-
-class Owner(Struct, frozen=True):
-    kind: Literal["agent", "all agents", "session", "anonymous"]
-    name: str | None = None
-
-    @property
-    def is_anonymous(self) -> bool:
-        return self.kind in ("session", "anonymous")
-
+_ANONYMOUS = Owner()
+_ALL_AGENTS = Owner("*")  # with isolation = "shared"; no agent can have this name
 
 Key = tuple[Owner, Route, bytes]
 
@@ -109,7 +100,7 @@ class Pool:
         return line
 
     def end_session(self, session_id: str) -> None:
-        for key in [key for key in self.lines if key[0] == Owner("session", session_id)]:
+        for key in [key for key in self.lines if key[0] == Owner(session_id=session_id)]:
             self._end(key)
 
     async def close(self) -> None:
@@ -145,8 +136,8 @@ class Pool:
         if key not in self.lines or line is None:
             owner = key[0]
             self._make_room(owner)
-            agent = owner.name if owner.kind == "agent" else None
-            link = self._dialer.link(route, capabilities, agent, is_shared=owner.name is None)
+            agent = None if owner == _ALL_AGENTS else owner.agent
+            link = self._dialer.link(route, capabilities, agent, is_shared=_is_shared(owner))
             opening = background.share(self._open(link), "link opening")
             line = self.lines[key] = PoolEntry(link, *self._equip(link, agent), opening)
             opening.add_done_callback(lambda _: setattr(line, "is_open", True))
@@ -176,28 +167,26 @@ class Pool:
         capabilities = translate.client_capabilities(
             context.capabilities,
             # A session that strangers share would keep the roots of whoever came first.
-            roots=self._section.roots and (route.is_modern or owner.name is not None),
+            roots=self._section.roots and (route.is_modern or not _is_shared(owner)),
             same_era=route.is_modern == _is_modern(context),
         )
         return (owner, route, canonical(capabilities)), capabilities
 
     def _owner(self, context: RequestContext | None) -> Owner:
-        is_shared = self._section.isolation == "shared"
-        if context is not None and context.principal.agent is not None:
-            return Owner("all agents") if is_shared else Owner("agent", context.principal.agent)
-        if context is not None and context.session is not None and not is_shared:
-            return Owner("session", context.session.id)
-        return Owner("anonymous")
+        owner = context.owner if context else _ANONYMOUS
+        if self._section.isolation == "shared":
+            return _ANONYMOUS if owner.agent is None else _ALL_AGENTS
+        return owner
 
     def _make_room(self, owner: Owner) -> None:
         """Anonymous callers get half of the places at most, and never take an agent's."""
         for key in [key for key, line in self.lines.items() if line.link.fault is not None]:
             self._end(key)
         most = self._section.most_sessions
-        anonymous = [key for key in self.lines if key[0].is_anonymous]
-        if len(self.lines) < most and not (owner.is_anonymous and len(anonymous) * 2 >= most):
+        anonymous = [key for key in self.lines if key[0].agent is None]
+        if len(self.lines) < most and not (owner.agent is None and len(anonymous) * 2 >= most):
             return
-        rivals = anonymous if owner.is_anonymous else list(self.lines)
+        rivals = anonymous if owner.agent is None else list(self.lines)
         quiet = [key for key in rivals if not self.lines[key].is_calling]
         if not quiet:
             raise PoolFull("has as many sessions as it may have (max_sessions)")
@@ -205,7 +194,7 @@ class Pool:
 
     def _worth(self, key: Key) -> tuple[bool, bool, float]:
         line = self.lines[key]
-        return not key[0].is_anonymous, bool(line.subscriptions.streams), line.link.used_at
+        return key[0].agent is not None, bool(line.subscriptions.streams), line.link.used_at
 
     def _end(self, key: Key) -> None:
         line = self.lines.pop(key)
@@ -224,6 +213,10 @@ class Pool:
                 is_used = line.is_calling or line.subscriptions.streams
                 if line.link.fault is not None or (not is_used and line.link.used_at < idle_since):
                     self._end(key)
+
+
+def _is_shared(owner: Owner) -> bool:
+    return owner in (_ANONYMOUS, _ALL_AGENTS)
 
 
 def _is_modern(context: RequestContext | None) -> bool:

@@ -1,9 +1,10 @@
 """Who is listening on one link outside any call, and how much log each session wants."""
 
-from gateway.backends.mcp.sessions.client_channel import LOG_LEVELS, ClientChannel, is_loud_enough
+from gateway.backends.mcp.sessions.client_channel import ClientChannel, is_loud_enough
 from gateway.core.context import RequestContext
 from gateway.core.subscription import LIST_CHANGES, RESOURCE_UPDATES, Subscription
 from gateway.jsontext import JsonObject, as_object
+from gateway.protocol.log_levels import LOG_LEVELS
 
 _MAX_LEVELS = 10_000
 

@@ -1,0 +1,17 @@
+"""Reporting an unexpected exception in a Python tool or a runnable agent."""
+
+import logging
+import traceback
+
+from gateway.core.call import CheckedCall
+from gateway.core.tool import ToolFailure
+
+logger = logging.getLogger("gateway.tools")
+
+
+def report_crash(call: CheckedCall, tool: str, error: BaseException) -> ToolFailure:
+    """Log the traceback, and return a failure that tells the caller only the call's id."""
+    # An exception's message often repeats the arguments.
+    trace = call.mask("".join(traceback.format_exception(error)))
+    logger.error("%s/%s failed in call %s", call.category, tool, call.id, extra={"trace": trace})
+    return ToolFailure("internal_error", f"Internal error. The call's id is {call.id}.")

@@ -1,0 +1,18 @@
+"""Finding the enabled `[upstreams]` tables in the settings."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from gateway.backends.spec import BackendSpec, SharedState
+from gateway.config import Settings
+
+
+def mcp_backends(settings: Settings, shared: SharedState) -> Iterator[BackendSpec]:
+    for name, section in settings.upstreams.items():
+        if section.enabled:
+            # Imported late, so that a gateway with no upstream starts sooner.
+            from gateway.backends.mcp.backend import McpBackend
+
+            timeout = section.timeout or settings.limits.call_seconds
+            build = partial(McpBackend, name, section, timeout, settings.file.parent, shared)
+            yield BackendSpec("upstreams", name, (section, timeout), build)

@@ -1,0 +1,36 @@
+"""What a kind of backend is given to build its backends, and what it returns."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gateway.config import Settings
+from gateway.core.backend import Backend
+from gateway.storage import Database
+from gateway.storage.lease import Lease
+from gateway.storage.mailbox import Mailbox
+
+
+class SharedState:
+    """One worker's access to the state that all workers share. Making it connects to nothing."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.lease = Lease(database)
+        self.mailbox = Mailbox(database)
+
+    async def close(self) -> None:
+        await self.mailbox.close()
+        await self.lease.close()
+
+
+@dataclass(frozen=True, slots=True)
+class BackendSpec:
+    """One backend that the settings ask for."""
+
+    table: str  # where in the TOML file it is configured, as in [<table>.<name>]
+    name: str
+    inputs: object  # a reload keeps the running backend if these are equal
+    build: Callable[[], Backend]  # connects to nothing
+
+
+BackendKind = Callable[[Settings, SharedState], Iterable[BackendSpec]]

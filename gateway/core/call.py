@@ -1,0 +1,62 @@
+"""A call as it was received, the checked call that a backend executes, and its answer."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.core.context import RequestContext
+from gateway.core.tool import Tool
+from gateway.jsontext import JsonObject
+
+
+class Call(Struct):
+    """One request on its way through the pipeline. It becomes one row of the call log."""
+
+    id: str
+    context: RequestContext
+    category: str
+    method: str
+    params: JsonObject  # as received, except for the changes of argument hooks
+    target: str | None = None  # the tool, prompt or resource
+    found_category: str = ""  # the category, if it exists
+    found_tool: str = ""  # the target, once it is known to be a tool that exists
+    trace: dict[str, str] | None = None  # the W3C Trace Context fields of its span, if it has one
+    reason: str | None = None  # why it was allowed, or what went wrong
+    outcome: str = "cancelled"  # until it ends in another way
+    # In a later round of an `input_required` call: the first round's id, and `Answer.state`.
+    first_call_id: str | None = None
+    state: JsonObject | None = None
+    # The limits and the approval that it has passed, in this round or an earlier one.
+    counted_under: tuple[int, ...] = ()  # ids of limits
+    approved: tuple[str, str] | None = None  # the approval's id, and the digest it is bound to
+
+
+class Answer(Struct):
+    """A backend's result, and the outcome that the call log stores for it."""
+
+    result: JsonObject
+    outcome: str = "ok"
+    state: JsonObject | None = None  # with `input_required`: what the next round needs
+    reason: str | None = None  # replaces the reason in the call log
+
+
+class CheckedCall(Struct, frozen=True):
+    """A call that has passed the pipeline's checks. It is all that a backend receives.
+
+    The arguments as sent are not in it, so a backend can only execute the value that was
+    validated, judged and approved.
+    """
+
+    id: str
+    context: RequestContext
+    category: str
+    method: str
+    params: JsonObject  # in a tool call, any `arguments` object in them is empty
+    tool: Tool | None  # None for any method but tools/call
+    arguments: Any  # what `Tool.check` returned
+    state: JsonObject | None  # `Answer.state` of the previous round
+    trace: dict[str, str] | None
+    mask: Callable[[str], str]  # removes the arguments' secrets from a text that is to be logged
+    # The pipeline's own method, for a backend that calls other tools.
+    call_tool: Callable[[RequestContext, str, JsonObject], Awaitable[Answer]]

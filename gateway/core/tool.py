@@ -1,0 +1,51 @@
+"""A tool as the pipeline sees it, whichever backend offers it."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from gateway.core.context import RequestContext
+from gateway.jsontext import JsonObject, as_object
+
+
+class Tool(ABC):
+    """A tool's definition, and the validation of its arguments."""
+
+    name: str
+    definition: JsonObject  # its entry in tools/list
+    private: bool = False  # needs a grant even in a public category
+    read_only: bool = False
+    writes: bool = False  # counts against the limit on anonymous callers' writes
+
+    @abstractmethod
+    def check(self, arguments: JsonObject, context: RequestContext) -> Any:
+        """Return the arguments in the form that is executed, or raise a Refusal."""
+
+    @abstractmethod
+    def values(self, checked: Any) -> JsonObject:
+        """Return checked arguments as JSON, with defaults and conversions applied."""
+
+    def rule_arguments(self, checked: Any) -> JsonObject:
+        """Return what an argument rule sees as `args`."""
+        return self.values(checked)
+
+    def rule_schema(self) -> JsonObject:
+        """Return the JSON Schema of `rule_arguments`."""
+        return as_object(self.definition.get("inputSchema"))
+
+    def skipped_validation(self, checked: Any) -> bool:
+        """Whether `check` returned these arguments unvalidated, because of what that costs."""
+        return False
+
+    def may_lack(self, argument: str) -> bool:
+        """Whether an argument in the schema can be missing from `rule_arguments`."""
+        return False
+
+
+class ToolFailure(Exception):
+    """A failure that the model should read. It is returned as a result with `isError`."""
+
+    def __init__(self, code: str, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.details = details

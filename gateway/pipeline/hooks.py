@@ -1,0 +1,119 @@
+"""The points at which a feature can observe or change what passes through the pipeline."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+
+from gateway.core.call import Answer, Call
+from gateway.core.context import RequestContext, ResponseStream
+from gateway.core.tool import Tool
+from gateway.jsontext import JsonObject
+
+logger = logging.getLogger("gateway.pipeline")
+
+
+class Hook:
+    """A feature that attaches to the pipeline. It overrides the methods that it needs.
+
+    A method returns a changed copy and leaves its input alone, which other callers may share.
+    An exception refuses the request, or drops the notification.
+    """
+
+    def around_call(self, call: Call) -> AbstractContextManager[object]:
+        """Enclose a call or a refused request. `call.outcome` is final when the block ends."""
+        return nullcontext()
+
+    def on_listing(
+        self, context: RequestContext, category: str, definition: JsonObject
+    ) -> JsonObject:
+        """Return a tool's definition as this caller should see it."""
+        return definition
+
+    def on_arguments(self, call: Call, tool: Tool, arguments: JsonObject) -> JsonObject:
+        """Return the arguments to validate, judge, approve, log and execute."""
+        return arguments
+
+    async def on_result(self, call: Call, answer: Answer) -> Answer:
+        """Return the answer to log and send."""
+        return answer
+
+    def on_notification(
+        self, context: RequestContext, category: str, message: JsonObject
+    ) -> JsonObject | None:
+        """Return a backend's notification as the client should receive it, or None to drop it."""
+        return message
+
+    async def close(self) -> None:
+        """Release what the hook holds, at shutdown."""
+
+
+class HookChain(Hook):
+    """Applies several hooks in order."""
+
+    def __init__(self, hooks: Sequence[Hook]) -> None:
+        self._hooks = hooks
+
+    @contextmanager
+    def around_call(self, call: Call) -> Iterator[None]:
+        with ExitStack() as stack:
+            for hook in self._hooks:
+                stack.enter_context(hook.around_call(call))
+            yield
+
+    def on_listing(
+        self, context: RequestContext, category: str, definition: JsonObject
+    ) -> JsonObject:
+        for hook in self._hooks:
+            definition = hook.on_listing(context, category, definition)
+        return definition
+
+    def on_arguments(self, call: Call, tool: Tool, arguments: JsonObject) -> JsonObject:
+        for hook in self._hooks:
+            arguments = hook.on_arguments(call, tool, arguments)
+        return arguments
+
+    async def on_result(self, call: Call, answer: Answer) -> Answer:
+        for hook in self._hooks:
+            answer = await hook.on_result(call, answer)
+        return answer
+
+    def on_notification(
+        self, context: RequestContext, category: str, message: JsonObject
+    ) -> JsonObject | None:
+        if "id" in message:  # a server's request, which travels on the same streams
+            return message
+        for hook in self._hooks:
+            try:
+                changed = hook.on_notification(context, category, message)
+            except Exception:  # it must not end an upstream session that other callers share
+                logger.exception("A hook failed, so a notification of %s was dropped", category)
+                return None
+            if changed is None:
+                return None
+            message = changed
+        return message
+
+
+class FilteredStream:
+    """A response stream that passes each message through a function first."""
+
+    def __init__(
+        self, stream: ResponseStream, change: Callable[[JsonObject], JsonObject | None]
+    ) -> None:
+        self._stream = stream
+        self._change = change
+
+    @property
+    def can_stream(self) -> bool:
+        return self._stream.can_stream
+
+    @property
+    def is_streaming(self) -> bool:
+        return self._stream.is_streaming
+
+    async def send(self, message: JsonObject) -> None:
+        if (changed := self._change(message)) is not None:
+            await self._stream.send(changed)
+
+    async def closed(self) -> None:
+        await self._stream.closed()
