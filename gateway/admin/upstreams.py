@@ -25,7 +25,7 @@ async def survey(
     """The last error may be one that a running server met earlier."""
     upstreams = [backend for backend in backends.values() if isinstance(backend, McpBackend)]
     await asyncio.gather(*map(_probe, upstreams))
-    answered_on = {backend.name: backend.server.pool.transport for backend in upstreams}
+    answered_on = {backend.name: backend.upstream.pool.transport for backend in upstreams}
     return await last_seen(settings, database, answered_on)
 
 
@@ -50,8 +50,8 @@ async def look_afresh(backend: Backend | None) -> str | None:
     for revision in (revisions.NEWEST_LEGACY, revisions.MODERN):
         await _probe(backend, revision)
         await backend.pins.saved()
-        if backend.server.health.status.state == "down":
-            return backend.server.health.status.last_error
+        if backend.upstream.health.status.state == "down":
+            return backend.upstream.health.status.last_error
     return None
 
 
@@ -63,7 +63,7 @@ async def look_if_unseen(backend: Backend | None) -> None:
 
 
 async def _probe(backend: McpBackend, revision: str = revisions.MODERN) -> None:
-    health = backend.server.health
+    health = backend.upstream.health
     try:
         with suppress(ToolFailure, Refusal):  # already noted, or the database's trouble
             async with asyncio.timeout(_TIMEOUT_SECONDS):

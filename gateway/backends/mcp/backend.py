@@ -51,7 +51,7 @@ class McpBackend(Backend):
         self.listed = section.listed
         self.idle_seconds = section.idle_seconds
         self.pins = Pins(name, database, shared.lease, holds=section.on_change == "hold")
-        self.server = Upstream(name, section, timeout, folder, database, self.pins)
+        self.upstream = Upstream(name, section, timeout, folder, database, self.pins)
         self._mailbox = shared.mailbox
         self._tasks = TaskOwners(name, database)
         self._relay = Relay(section, self._tasks)
@@ -71,13 +71,13 @@ class McpBackend(Backend):
         return offered.get(name)
 
     async def known_tools(self) -> Mapping[str, Tool] | None:
-        return await self.pins.known(self.server.last_seen_tools)
+        return await self.pins.known(self.upstream.last_seen_tools)
 
     async def refusal_if_held(self, name: str) -> Refusal | None:
         return self._held(name) if self.pins.holds and await self.pins.was_offered(name) else None
 
     def _cached(self, context: RequestContext, name: str) -> UpstreamTool | None:
-        line = self.server.pool.open_line(context)
+        line = self.upstream.pool.open_line(context)
         tools = line and line.tools.usable()
         return tools.get(name) if tools else None
 
@@ -87,7 +87,7 @@ class McpBackend(Backend):
         return Refusal(Reason.UNKNOWN_TOOL, message, detail=detail)
 
     def listing(self, context: RequestContext, tools: Sequence[Tool]) -> JsonObject:
-        line = self.server.pool.open_line(context)
+        line = self.upstream.pool.open_line(context)
         extras = line.tools.extras if line else {}
         definitions = [tool.definition for tool in tools]
         if line and line.link.is_modern and context.revision != revisions.MODERN:
@@ -99,7 +99,7 @@ class McpBackend(Backend):
         async def describe_line(line: PoolEntry) -> Description:
             return _description(line, context, holds=self.pins.holds)
 
-        describing = background.share(self.server.use(context, describe_line), "handshake")
+        describing = background.share(self.upstream.use(context, describe_line), "handshake")
         try:
             return await background.join(describing, _HANDSHAKE_SECONDS)
         except (ToolFailure, TimeoutError):
@@ -130,7 +130,7 @@ class McpBackend(Backend):
         async def add(line: PoolEntry) -> tuple[PoolEntry, JsonObject]:
             return line, await line.subscriptions.add(subscription)
 
-        line, honoured = await self.server.use(subscription.context, add)
+        line, honoured = await self.upstream.use(subscription.context, add)
         line.subscriptions.streams.add(subscription)
         announcing = None
         if self.pins.holds and subscription.wanted.get(TOOL_CHANGES):
@@ -147,20 +147,20 @@ class McpBackend(Backend):
             line.subscriptions.remove(subscription)
 
     async def notify(self, context: RequestContext, message: JsonObject) -> None:
-        line = self.server.pool.open_line(context)
+        line = self.upstream.pool.open_line(context)
         is_wanted = message["method"] == "notifications/roots/list_changed"
         if line and is_wanted and not line.link.is_modern and "roots" in line.link.capabilities:
             await line.link.notify(message)
 
     def status(self) -> BackendStatus:
-        health = self.server.health
-        return BackendStatus(health.status.state, health.seen_at, self.server.in_use)
+        health = self.upstream.health
+        return BackendStatus(health.status.state, health.seen_at, self.upstream.in_use)
 
     def end_session(self, session_id: str) -> None:
-        self.server.pool.end_session(session_id)
+        self.upstream.pool.end_session(session_id)
 
     async def drain(self) -> None:
-        pool = self.server.pool
+        pool = self.upstream.pool
         pool.idle_seconds = 1
         for line in pool.lines.values():
             line.subscriptions.end_streams()
@@ -169,16 +169,16 @@ class McpBackend(Backend):
             await asyncio.sleep(1)
 
     async def close(self) -> None:
-        await self.server.close()
+        await self.upstream.close()
         await self.pins.close()
 
     async def _offered(self, context: RequestContext | None) -> Mapping[str, UpstreamTool]:
         """Read afresh for a caller, since not every server announces its changes."""
-        line = None if context else self.server.pool.open_line(None)
+        line = None if context else self.upstream.pool.open_line(None)
         if line is not None and (recent := line.tools.usable()) is not None:
             return recent
         audience = ClientChannel(context) if context else None
-        return await self.server.use(context, lambda line: line.tools.refreshed(audience))
+        return await self.upstream.use(context, lambda line: line.tools.refreshed(audience))
 
     async def _answer(self, call: CheckedCall, headers: Mapping[str, str]) -> Answer:
         if call.context.revision != revisions.MODERN:
@@ -203,7 +203,7 @@ class McpBackend(Backend):
         audience = audience or ClientChannel(call.context, call.params)
         carry = partial(self._relay.carry, call, audience, headers)
         try:
-            return await self.server.use(call.context, carry, audience)
+            return await self.upstream.use(call.context, carry, audience)
         except RemoteError:
             await audience.flush()
             raise
@@ -214,8 +214,8 @@ class McpBackend(Backend):
         async def is_older(line: PoolEntry) -> bool:
             return not line.link.is_modern
 
-        line = self.server.pool.open_line(context)
-        return await (is_older(line) if line else self.server.use(context, is_older))
+        line = self.upstream.pool.open_line(context)
+        return await (is_older(line) if line else self.upstream.use(context, is_older))
 
     async def _park(self, call: CheckedCall, headers: Mapping[str, str]) -> Answer:
         log_level_of(call, None)  # a bad one is refused here, where the caller can be told

@@ -1,21 +1,21 @@
-"""How an upstream can fail. A fault's words never hold its URL, headers or command line."""
+"""The ways an upstream can fail. No message contains its URL, headers or command line."""
 
 
 class UpstreamError(Exception):
-    """Worded to follow "the upstream server"."""
+    """A failure of an upstream, whose message completes the sentence "The upstream server ..."."""
 
 
-class Unreachable(UpstreamError):
-    """Nothing was sent."""
+class UnreachableError(UpstreamError):
+    """The upstream could not be reached, so nothing was sent."""
 
 
-class Rejected(UpstreamError):
-    """It did not understand the request, which may mean another revision or transport."""
+class RejectedError(UpstreamError):
+    """The upstream did not understand the request. It may need another revision or transport."""
 
 
-class SessionExpired(UpstreamError):
-    """It has forgotten the session, and so did not run the request."""
+class SessionExpiredError(UpstreamError):
+    """The upstream no longer knows the session, so it did not run the request."""
 
 
-def too_large(most: int) -> UpstreamError:
-    return UpstreamError(f"sent more than {most} bytes in one answer (max_answer_bytes)")
+def too_large(max_bytes: int) -> UpstreamError:
+    return UpstreamError(f"sent more than {max_bytes} bytes in one answer (max_answer_bytes)")

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway import background
-from gateway.backends.mcp.errors import Unreachable, UpstreamError
+from gateway.backends.mcp.errors import UnreachableError, UpstreamError
 from gateway.backends.mcp.health import Health
 from gateway.backends.mcp.pagination import whole_list
 from gateway.backends.mcp.pins.tracker import Pins
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.connector import Connector
-from gateway.backends.mcp.sessions.pool import Pool, PoolEntry, PoolFull
+from gateway.backends.mcp.sessions.pool import Pool, PoolEntry, PoolFullError
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.sessions.subscriptions import Subscriptions
 from gateway.backends.mcp.tool import UpstreamTool
@@ -106,9 +106,9 @@ class Upstream:
         return ToolFailure(code, f"The upstream server {self._name} {problem}.")
 
     def _note_fault(self, fault: UpstreamError, line: PoolEntry | None) -> None:
-        if not isinstance(fault, PoolFull):
+        if not isinstance(fault, PoolFullError):
             self.health.failed(str(fault))
-        if isinstance(fault, Unreachable) and line is not None:
+        if isinstance(fault, UnreachableError) and line is not None:
             self.pool.reachability.fail(fault)
 
     def _note_silence(self, line: PoolEntry | None, answers_before: int) -> None:

@@ -1,10 +1,11 @@
-"""The ways that one upstream might be spoken to, and making a link for one of them."""
+"""Creating an upstream's sessions, each with its transport."""
 
 import asyncio
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
+from gateway.backends.mcp.compat.negotiation import ConnectionMode
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.transports.base import Receiver, Transport
 from gateway.config.upstream import UpstreamSection
@@ -16,11 +17,6 @@ if TYPE_CHECKING:
 AGENT_HEADER = "X-Agent-Name"
 
 
-class Route(NamedTuple):
-    transport: Literal["stdio", "http", "sse"]
-    is_modern: bool
-
-
 class Connector:
     def __init__(self, name: str, section: UpstreamSection, folder: Path) -> None:
         self._name = name
@@ -29,22 +25,13 @@ class Connector:
         self._client: HttpClient | None = None
         self._family: str | None = None  # what marks its children, once it has had one
 
-    def routes(self, *, modern_first: bool) -> list[Route]:
-        eras = (modern_first, not modern_first)
-        if self._section.command:
-            return [Route("stdio", era) for era in eras]
-        routes = [*(Route("http", era) for era in eras), Route("sse", is_modern=False)]
-        return [route for route in routes if self._section.transport in (None, route.transport)]
-
-    def link(
-        self, route: Route, capabilities: JsonObject, agent: str | None, *, is_shared: bool
+    def new_session(
+        self, mode: ConnectionMode, capabilities: JsonObject, agent: str | None, *, is_shared: bool
     ) -> UpstreamSession:
         headers = {AGENT_HEADER: agent} if agent and self._section.send_agent_name else {}
-        return UpstreamSession(
-            lambda receiver: self._transport(route, receiver, headers),
+        return mode.new_session(
+            lambda receiver: self._transport(mode, receiver, headers),
             capabilities,
-            is_modern=route.is_modern,
-            is_http=route.transport == "http",
             is_shared=is_shared,
         )
 
@@ -57,9 +44,11 @@ class Connector:
 
             await asyncio.to_thread(kill_marked, self._family)
 
-    def _transport(self, route: Route, receiver: Receiver, headers: dict[str, str]) -> Transport:
+    def _transport(
+        self, mode: ConnectionMode, receiver: Receiver, headers: dict[str, str]
+    ) -> Transport:
         # Imported late: a gateway pays in start-up time and memory only for what it uses.
-        if route.transport == "stdio":
+        if mode.transport == "stdio":
             from gateway.backends.mcp.transports.stdio import ChildTransport
 
             self._family = self._family or secrets.token_hex(8)
@@ -69,5 +58,5 @@ class Connector:
         from gateway.backends.mcp.transports.streamable_http import StreamableTransport
 
         self._client = self._client or HttpClient(self._section)
-        kind = StreamableTransport if route.transport == "http" else OldSseTransport
+        kind = StreamableTransport if mode.transport == "http" else OldSseTransport
         return kind(receiver, self._client, headers)

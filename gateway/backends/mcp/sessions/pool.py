@@ -8,9 +8,10 @@ from functools import lru_cache
 
 from gateway import background
 from gateway.backends.mcp.compat import translate
-from gateway.backends.mcp.errors import Rejected, Unreachable, UpstreamError
+from gateway.backends.mcp.compat.negotiation import ConnectionMode, candidate_modes
+from gateway.backends.mcp.errors import RejectedError, UnreachableError, UpstreamError
 from gateway.backends.mcp.sessions.backoff import Backoff
-from gateway.backends.mcp.sessions.connector import Connector, Route
+from gateway.backends.mcp.sessions.connector import Connector
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.sessions.subscriptions import Subscriptions
 from gateway.backends.mcp.tool_cache import ToolCache
@@ -23,7 +24,7 @@ from gateway.protocol import revisions
 _ANONYMOUS = Owner()
 _ALL_AGENTS = Owner("*")  # with isolation = "shared"; no agent can have this name
 
-Key = tuple[Owner, Route, bytes]
+Key = tuple[Owner, ConnectionMode, bytes]
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +44,7 @@ class PoolEntry:
         return not self.is_open or self.users > 0 or is_asking
 
 
-class PoolFull(UpstreamError):
+class PoolFullError(UpstreamError):
     """The gateway's own limit, which says nothing of the server's health."""
 
 
@@ -62,7 +63,7 @@ class Pool:
         self._dialer = dialer
         self._opening_seconds = opening_seconds
         self._equip = equip
-        self._routes: dict[bool, Route] = {}  # what has worked for a client of each era
+        self._routes: dict[bool, ConnectionMode] = {}  # what has worked for a client of each era
         # Apart for each set of capabilities: one that a server chokes on must not bar the rest.
         self._backoff: Callable[[bytes], Backoff] = lru_cache(256)(lambda _: Backoff())
         self._ending: set[asyncio.Task[None]] = set()
@@ -91,7 +92,7 @@ class Pool:
         backoff.check()
         try:
             self._routes[is_modern], line = await self._first_that_opens(context)
-        except PoolFull:
+        except PoolFullError:
             raise
         except UpstreamError as fault:
             backoff.fail(fault)
@@ -111,9 +112,11 @@ class Pool:
             await asyncio.wait(self._ending)
         await self._dialer.close()
 
-    async def _first_that_opens(self, context: RequestContext | None) -> tuple[Route, PoolEntry]:
+    async def _first_that_opens(
+        self, context: RequestContext | None
+    ) -> tuple[ConnectionMode, PoolEntry]:
         known = self._routes.get(_is_modern(context))
-        routes = self._dialer.routes(modern_first=_is_modern(context))
+        routes = candidate_modes(self._section, modern_first=_is_modern(context))
         faults = []
         for route in sorted(routes, key=lambda route: route != known):
             try:
@@ -121,14 +124,15 @@ class Pool:
             except UpstreamError as fault:
                 # Some older servers die of a request that they do not know.
                 may_be_era = (
-                    route == Route("stdio", is_modern=True) and type(fault) is UpstreamError
+                    route == ConnectionMode("stdio", is_modern=True)
+                    and type(fault) is UpstreamError
                 )
-                if not (isinstance(fault, Rejected) or may_be_era):
+                if not (isinstance(fault, RejectedError) or may_be_era):
                     raise
                 faults.append(fault)
         raise faults[0]
 
-    async def _line_on(self, route: Route, context: RequestContext | None) -> PoolEntry:
+    async def _line_on(self, route: ConnectionMode, context: RequestContext | None) -> PoolEntry:
         key, capabilities = self._key(context, route)
         line = self.lines.get(key)
         if line is not None and line.link.fault is not None:
@@ -137,7 +141,7 @@ class Pool:
             owner = key[0]
             self._make_room(owner)
             agent = None if owner == _ALL_AGENTS else owner.agent
-            link = self._dialer.link(route, capabilities, agent, is_shared=_is_shared(owner))
+            link = self._dialer.new_session(route, capabilities, agent, is_shared=_is_shared(owner))
             opening = background.share(self._open(link), "link opening")
             line = self.lines[key] = PoolEntry(link, *self._equip(link, agent), opening)
             opening.add_done_callback(lambda _: setattr(line, "is_open", True))
@@ -157,10 +161,10 @@ class Pool:
                 else UpstreamError("did not finish its handshake")
             )
             if isinstance(error, TimeoutError):
-                raise Unreachable("did not finish its handshake in time") from None
+                raise UnreachableError("did not finish its handshake in time") from None
             raise
 
-    def _key(self, context: RequestContext | None, route: Route) -> tuple[Key, JsonObject]:
+    def _key(self, context: RequestContext | None, route: ConnectionMode) -> tuple[Key, JsonObject]:
         owner = self._owner(context)
         if context is None or not context.capabilities:
             return (owner, route, b"{}"), {}
@@ -189,7 +193,7 @@ class Pool:
         rivals = anonymous if owner.agent is None else list(self.lines)
         quiet = [key for key in rivals if not self.lines[key].is_calling]
         if not quiet:
-            raise PoolFull("has as many sessions as it may have (max_sessions)")
+            raise PoolFullError("has as many sessions as it may have (max_sessions)")
         self._end(min(quiet, key=self._worth))
 
     def _worth(self, key: Key) -> tuple[bool, bool, float]:

@@ -36,7 +36,7 @@ class Router:
     ) -> None:
         self.pending_requests: dict[int, PendingRequest] = {}
         self.answers = 0  # how many it has ever given
-        self.lose = on_lost
+        self._on_lost = on_lost
         self.roots = MissedRoots(reply)
         self._capabilities = capabilities
         self._listeners = listeners
@@ -56,6 +56,9 @@ class Router:
             else:
                 self._take_request(request_id, method, as_object(message.get("params")), pending)
         return False
+
+    def connection_lost(self, error: UpstreamError) -> None:
+        self._on_lost(error)
 
     def give_up(self, pending: PendingRequest) -> None:
         if pending.audience is None or pending.audience.client is None:

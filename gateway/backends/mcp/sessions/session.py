@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from gateway import background
-from gateway.backends.mcp.errors import Rejected, SessionExpired, UpstreamError
+from gateway.backends.mcp.errors import RejectedError, SessionExpiredError, UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.sessions.router import Router
@@ -55,12 +55,12 @@ class UpstreamSession:
         return None if offered is None else as_object(offered)
 
     async def open(self) -> None:
-        """Shake hands. Raises Rejected if the server does not speak this era."""
+        """Shake hands. Raises RejectedError if the server does not speak this era."""
         await self._transport.open()
         try:
             await (self._discover() if self.is_modern else self._initialize())
         except RemoteError as remote:
-            raise Rejected(f"refused the handshake (error {str(remote.code)[:10]})") from None
+            raise RejectedError(f"refused the handshake (error {str(remote.code)[:10]})") from None
 
     def request(
         self,
@@ -114,7 +114,7 @@ class UpstreamSession:
             discovery.cancel()
         versions = self.introduction.get("supportedVersions")
         if not isinstance(versions, list) or revisions.MODERN not in versions:
-            raise Rejected(f"does not speak {revisions.MODERN}")
+            raise RejectedError(f"does not speak {revisions.MODERN}")
 
     async def _notice_if_ignored(self, discovery: asyncio.Task[JsonObject]) -> None:
         """A slow start and an older server that ignores the request look alike, until a ping."""
@@ -126,7 +126,7 @@ class UpstreamSession:
         await asyncio.wait([discovery], timeout=1)
         ping.cancel()
         if not discovery.done():
-            raise Rejected("ignored server/discover")
+            raise RejectedError("ignored server/discover")
 
     async def _initialize(self) -> None:
         hello = {
@@ -137,7 +137,7 @@ class UpstreamSession:
         introduction = await self._exchange("initialize", hello)
         revision = introduction.get("protocolVersion")
         if not (isinstance(revision, str) and revision.isascii() and revision.isprintable()):
-            raise Rejected("named no revision in its handshake")
+            raise RejectedError("named no revision in its handshake")
         self.introduction, self.revision = introduction, revision[:20]
         self._transport.agree_on(self.revision)
 
@@ -210,7 +210,7 @@ class UpstreamSession:
         session = await self.begin_session()
         try:
             await self._send(message, pending, headers)
-        except SessionExpired:
+        except SessionExpiredError:
             if self._session is session:
                 self._start_renewal()
             await self.begin_session()
@@ -247,5 +247,5 @@ def _result_of(answer: JsonObject | UpstreamError) -> JsonObject:
     if isinstance(error := answer.get("error"), dict):
         raise RemoteError(error)
     if not isinstance(result := answer.get("result"), dict):
-        raise Rejected("sent an answer with no readable result")
+        raise RejectedError("sent an answer with no readable result")
     return result

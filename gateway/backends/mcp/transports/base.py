@@ -17,7 +17,7 @@ class Receiver(Protocol):
     def receive(self, message: JsonObject, size: int, pending: PendingRequest | None) -> bool:
         """Take a message, from `pending`'s own stream if given. True if it is a response."""
 
-    def lose(self, fault: UpstreamError) -> None:
+    def connection_lost(self, error: UpstreamError) -> None:
         """The connection has ended for good."""
 
 

@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from yarl import URL
 
-from gateway.backends.mcp.errors import Rejected, Unreachable, UpstreamError, too_large
+from gateway.backends.mcp.errors import RejectedError, UnreachableError, UpstreamError, too_large
 from gateway.backends.mcp.transports.connection import Connection
 from gateway.backends.mcp.transports.origin import Origin, basic_login
 from gateway.backends.mcp.transports.response import Response
@@ -79,7 +79,7 @@ class HttpClient:
         except ValueError:
             is_own = False
         if not is_own:
-            raise Unreachable("points to another origin, where its credentials may not go")
+            raise UnreachableError("points to another origin, where its credentials may not go")
         return target
 
     async def read(self, response: Response) -> bytes:
@@ -151,9 +151,9 @@ def fault_for(status: int) -> UpstreamError:
     if status in (401, 403):
         return UpstreamError(f"refused the gateway's credentials (HTTP {status})")
     if status < 300:
-        return Rejected("answered with something that is not MCP")
+        return RejectedError("answered with something that is not MCP")
     is_misunderstood = status in (400, 404, 405, 406, 415, 422, 500, 501)
-    return (Rejected if is_misunderstood else UpstreamError)(f"answered HTTP {status}")
+    return (RejectedError if is_misunderstood else UpstreamError)(f"answered HTTP {status}")
 
 
 def _standing_headers(url: URL, configured: Mapping[str, str]) -> dict[str, bytes]:

@@ -14,7 +14,7 @@ from aiohappyeyeballs import start_connection
 from yarl import URL
 
 from gateway import background
-from gateway.backends.mcp.errors import Unreachable
+from gateway.backends.mcp.errors import UnreachableError
 from gateway.protocol.http_head import MAX_HEAD_BYTES, join_lines
 
 _CONNECT_SECONDS = 10
@@ -49,7 +49,7 @@ class Origin:
             problem = f"its {'proxy' if self._proxy else 'host'} name is unknown"
         except OSError:
             problem = f"the connection {'through its proxy ' if self._proxy else ''}failed"
-        raise Unreachable(f"could not be reached: {problem}")
+        raise UnreachableError(f"could not be reached: {problem}")
 
     async def _connect(self) -> tuple[asyncio.Transport, asyncio.Transport]:
         addresses = await self._addresses()
@@ -97,7 +97,7 @@ class Origin:
         if status is None:
             raise ConnectionError
         if not 200 <= status < 300:
-            raise Unreachable(f"could not be reached: its proxy answered HTTP {status}")
+            raise UnreachableError(f"could not be reached: its proxy answered HTTP {status}")
 
 
 class _Opening(asyncio.Protocol):
@@ -148,7 +148,7 @@ def _proxy_for(url: URL) -> URL | None:
         return None
     proxy = URL(named if "://" in named else f"http://{named}")
     if proxy.scheme not in ("http", "https") or not proxy.host:
-        raise Unreachable("could not be reached: its proxy is not an http:// or https:// URL")
+        raise UnreachableError("could not be reached: its proxy is not an http:// or https:// URL")
     return proxy
 
 

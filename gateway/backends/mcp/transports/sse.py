@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from yarl import URL
 
 from gateway import background, jsontext
-from gateway.backends.mcp.errors import SessionExpired, UpstreamError
+from gateway.backends.mcp.errors import SessionExpiredError, UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.base import Receiver
 from gateway.backends.mcp.transports.event_stream import HttpTransport
@@ -44,7 +44,7 @@ class OldSseTransport(HttpTransport):
         response = await self._client.request("POST", sent, jsontext.encode(message), endpoint)
         response.release()
         if response.status == 404:
-            raise SessionExpired("has forgotten the session")
+            raise SessionExpiredError("has forgotten the session")
         if response.status >= 300:
             raise fault_for(response.status)
 
@@ -66,7 +66,7 @@ class OldSseTransport(HttpTransport):
             response.close()
             if not self._endpoint.done():
                 self._endpoint.set_result(fault)
-        self._receiver.lose(fault)
+        self._receiver.connection_lost(fault)
 
     def _take_event(self, event: Event, pending: PendingRequest | None) -> None:
         if event.name != "endpoint":

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway import background, jsontext
-from gateway.backends.mcp.errors import Unreachable, UpstreamError, too_large
+from gateway.backends.mcp.errors import UnreachableError, UpstreamError, too_large
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports import processes
 from gateway.backends.mcp.transports.base import Receiver, Transport
@@ -62,7 +62,7 @@ class ChildTransport(Transport):
         found = self._find_program(environment.get("PATH"))
         if found is None or not self._folder.is_dir():
             missing = "command" if found is None else "cwd"
-            raise Unreachable(f"could not be started: its {missing} was not found")
+            raise UnreachableError(f"could not be started: its {missing} was not found")
         _keep_descriptors_to_ourselves()
         try:
             process = self._process = await asyncio.create_subprocess_exec(
@@ -76,7 +76,7 @@ class ChildTransport(Transport):
                 start_new_session=True,  # a group of its own, so that all of it can be ended
             )
         except OSError as error:
-            raise Unreachable(f"could not be started: {error.strerror}") from None
+            raise UnreachableError(f"could not be started: {error.strerror}") from None
         assert process.stdout is not None
         assert process.stderr is not None
         reading = background.spawn(self._read(process.stdout), "child output")
@@ -120,7 +120,7 @@ class ChildTransport(Transport):
             while chunk := await stdout.read(_CHUNK):
                 for line, too_long in lines.feed(chunk):
                     if too_long:  # whose answer it was cannot be known
-                        self._receiver.lose(too_large(self._section.max_answer_bytes))
+                        self._receiver.connection_lost(too_large(self._section.max_answer_bytes))
                         return
                     self._take_line(line)
                     if self._throttle.seconds_ahead:
@@ -164,7 +164,7 @@ class ChildTransport(Transport):
         await asyncio.wait([reading], timeout=0.25)
         await processes.exits(process, 0.25)  # its output may close before its status is known
         status = "" if process.returncode is None else f" with status {process.returncode}"
-        self._receiver.lose(UpstreamError(f"exited{status}"))
+        self._receiver.connection_lost(UpstreamError(f"exited{status}"))
 
 
 def _keep_descriptors_to_ourselves() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from gateway import background, jsontext
-from gateway.backends.mcp.errors import SessionExpired, UpstreamError
+from gateway.backends.mcp.errors import SessionExpiredError, UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.base import Receiver
 from gateway.backends.mcp.transports.decoding import messages_in
@@ -58,7 +58,7 @@ class StreamableTransport(HttpTransport):
             elif pending is not None or response.status >= 300:
                 body = await self._client.read(response)
                 if _SESSION in sent and await self._has_expired(response.status, body, sent):
-                    raise SessionExpired("has forgotten the session")
+                    raise SessionExpiredError("has forgotten the session")
                 self._take_body(response.status, body, pending)
         except ConnectionError:
             raise broken() from None
