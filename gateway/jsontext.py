@@ -104,3 +104,11 @@ def _is_deeper(value: Any, nesting: int) -> bool:
 def as_object(value: object) -> JsonObject:
     """The value if it is a JSON object, else an empty one: for optional parts of a message."""
     return value if isinstance(value, dict) else {}
+
+
+def without(members: JsonObject, *names: str) -> JsonObject:
+    """Return a copy of an object without the named members."""
+    rest = members.copy()
+    for name in names:
+        rest.pop(name, None)
+    return rest

@@ -28,3 +28,13 @@ def negotiate(requested: object) -> str:
 def reports_bad_arguments_as_result(revision: str) -> bool:
     """Newer revisions hand a schema violation to the model, so that it can try again."""
     return revision >= NEWEST_LEGACY
+
+
+def if_supported(revision: str | None) -> str | None:
+    """Return the revision if the gateway serves it, and None otherwise."""
+    return revision if revision in SUPPORTED else None
+
+
+def has_sessions(revision: str | None) -> bool:
+    """Return whether a request may belong to a session. One that names no revision may."""
+    return revision != MODERN

@@ -11,6 +11,7 @@ from functools import lru_cache
 from gateway import jsontext
 from gateway.core.context import RequestContext, Session
 from gateway.jsontext import JsonObject, as_object
+from gateway.protocol import revisions
 from gateway.protocol.errors import Reason, Refusal
 from gateway.signing import Signer
 
@@ -22,6 +23,12 @@ _MAX_CAPABILITY_BYTES = 1500  # the id travels in a header
 
 def new_session(revision: str, client: str | None, capabilities: JsonObject) -> Session:
     return Session(secrets.token_urlsafe(12), revision, client, capabilities)
+
+
+def continues_session(context: RequestContext, payload: object) -> bool:
+    """Return whether a session id that came with this body applies to it."""
+    is_initialize = as_object(payload).get("method") == "initialize"
+    return revisions.has_sessions(context.revision) and not is_initialize
 
 
 class Sessions:

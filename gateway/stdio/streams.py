@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from gateway import background, jsontext
-from gateway.backends.python.threads import Threads
 from gateway.protocol.splitting import Line, LineSplitter
+from gateway.threads import Threads
 
 _CHUNK_BYTES = 256 * 1024
 

@@ -3,10 +3,9 @@
 from starlette.types import Scope
 
 from gateway.core.context import RequestContext
-from gateway.jsontext import as_object
-from gateway.protocol import revisions
 from gateway.runtime import Runtime
 from gateway.server.endpoint import Endpoint
+from gateway.server.sessions import continues_session
 from gateway.web.exchange import Exchange, Headers
 from gateway.web.route import AuthenticatedRoute, read_json
 
@@ -25,8 +24,7 @@ class McpRoute(AuthenticatedRoute):
     async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
         payload = await read_json(runtime, exchange, context)
         token = exchange.headers.get("mcp-session-id")
-        is_stateless = context.revision == revisions.MODERN
-        if token and not is_stateless and as_object(payload).get("method") != "initialize":
+        if token and continues_session(context, payload):
             context.session = runtime.sessions.resume(context, token)
         context.stream = exchange
         answered = await runtime.dispatcher.dispatch(

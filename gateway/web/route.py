@@ -47,7 +47,6 @@ class AuthenticatedRoute(ABC):
         settings = runtime.settings
         exchange = Exchange(scope, receive, send)
         headers = exchange.headers
-        revision = headers.get("mcp-protocol-version")
         context = RequestContext(
             self.entrance,
             self.category(scope, runtime),
@@ -57,7 +56,7 @@ class AuthenticatedRoute(ABC):
             headers=headers,
             logged=exchange.logged,
             until_disconnected=exchange.closed,
-            revision=revision if revision in revisions.SUPPORTED else None,
+            revision=revisions.if_supported(headers.get("mcp-protocol-version")),
             client=headers.get("user-agent"),
         )
         try:

@@ -24,10 +24,10 @@ class SessionRoute(AuthenticatedRoute):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = scope["gateway.headers"]
-        is_stateless = headers.get("mcp-protocol-version") == revisions.MODERN
+        has_sessions = revisions.has_sessions(headers.get("mcp-protocol-version"))
         if scope["method"] != "DELETE" and not _wants_stream(headers):
             await self._page(scope, receive, send)
-        elif "mcp-session-id" in headers and not is_stateless and scope["method"] != "HEAD":
+        elif "mcp-session-id" in headers and has_sessions and scope["method"] != "HEAD":
             await super().__call__(scope, receive, send)
         else:
             await _only_post(Exchange(scope, receive, send))

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 from gateway import jsontext
-from gateway.backends.mcp.compat.translate import without
 from gateway.backends.mcp.errors import UpstreamError, too_large
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import UpstreamSession
-from gateway.jsontext import JsonObject
+from gateway.jsontext import JsonObject, without
 from gateway.protocol.errors import RemoteError
 from gateway.protocol.methods import LISTS
 

@@ -15,7 +15,7 @@ from gateway.config.upstream import UpstreamSection
 from gateway.core.call import Answer, CheckedCall
 from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
-from gateway.jsontext import JsonObject, as_object
+from gateway.jsontext import JsonObject, as_object, without
 from gateway.protocol import modern, revisions
 from gateway.protocol.errors import RemoteError, unknown_method
 from gateway.protocol.log_levels import LOG_LEVELS, checked_level
@@ -45,7 +45,7 @@ class Relay:
             params["_meta"] = params.get("_meta", {}) | {translate.META_AGENT: agent}
             headers = {**headers, AGENT_HEADER: agent}
         if call.trace:
-            params["_meta"] = translate.without(params.get("_meta", {}), "tracestate") | call.trace
+            params["_meta"] = without(params.get("_meta", {}), "tracestate") | call.trace
             headers = {**headers, **call.trace}
         if link.is_modern and call.state and "upstream" in call.state:
             params["requestState"] = call.state["upstream"]

@@ -6,11 +6,10 @@ import time
 from collections.abc import Awaitable, Callable
 
 from gateway import background
-from gateway.backends.mcp.compat.translate import without
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.tool import UpstreamTool
-from gateway.jsontext import JsonObject, as_object
+from gateway.jsontext import JsonObject, as_object, without
 
 logger = logging.getLogger("gateway.upstreams")
 

@@ -18,7 +18,6 @@ from gateway.authoring.context import BlockingTransaction, Caller, Progress, Tra
 from gateway.authoring.results import ToolError
 from gateway.backends.crashes import report_crash
 from gateway.backends.python.progress import ProgressReporter
-from gateway.backends.python.threads import Threads
 from gateway.backends.python.tool import PythonTool
 from gateway.config.models import CategorySection
 from gateway.core import results
@@ -32,6 +31,7 @@ from gateway.jsontext import JsonObject
 from gateway.protocol.errors import database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.portable import storable
+from gateway.threads import Threads
 
 logger = logging.getLogger("gateway.tools")
 

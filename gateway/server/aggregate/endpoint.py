@@ -3,16 +3,16 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
-from gateway.backends.mcp.compat import translate
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend, Description
 from gateway.core.context import RequestContext
 from gateway.core.subscription import Subscription
 from gateway.core.tool import ToolFailure
 from gateway.errors import did_you_mean
-from gateway.jsontext import JsonObject, as_object
+from gateway.jsontext import JsonObject, as_object, without
 from gateway.pipeline import Pipeline
 from gateway.pipeline.authorization import callable_tools
+from gateway.protocol.capabilities import without_tasks
 from gateway.protocol.errors import (
     METHOD_NOT_FOUND,
     Reason,
@@ -69,7 +69,7 @@ class AggregateEndpoint:
         _without_tasks(context)
         if names.is_hashed(own):
             own = await self._own_tool(context, backend, name) or own
-        params = translate.without(params, "task") | {"name": own}
+        params = without(params, "task") | {"name": own}
         try:
             with _within(context, category):
                 result = await CategoryEndpoint(self._pipeline, category, self.name).call_tool(
@@ -223,9 +223,7 @@ def _within(context: RequestContext, category: str) -> Iterator[None]:
 def _without_tasks(context: RequestContext) -> RequestContext:
     """A task's id does not say whose it is, so no upstream is told that the client takes tasks."""
     if context.capabilities:
-        context.capabilities = translate.client_capabilities(
-            context.capabilities, roots=True, same_era=False
-        )
+        context.capabilities = without_tasks(context.capabilities)
     return context
 
 

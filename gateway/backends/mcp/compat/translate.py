@@ -3,11 +3,11 @@
 import secrets
 
 from gateway import jsontext
-from gateway.jsontext import JsonObject, as_object
+from gateway.jsontext import JsonObject, as_object, without
 from gateway.protocol import revisions
+from gateway.protocol.capabilities import TASKS_EXTENSION, without_tasks
 from gateway.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS
 
-TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 META_AGENT = "gateway/agent"
 URL_ELICITATION_REQUIRED = -32042
 
@@ -45,11 +45,7 @@ def can_be_asked(capabilities: JsonObject) -> bool:
 def client_capabilities(declared: JsonObject, *, roots: bool, same_era: bool) -> JsonObject:
     """What the server is told that the client can do."""
     told = {name: value for name, value in declared.items() if roots or name != "roots"}
-    if not same_era:
-        told.pop("tasks", None)
-        if TASKS_EXTENSION in as_object(told.get("extensions")):
-            told["extensions"] = without(told["extensions"], TASKS_EXTENSION)
-    return told
+    return told if same_era else without_tasks(told)
 
 
 def server_capabilities(declared: JsonObject, *, same_era: bool) -> JsonObject:
@@ -111,10 +107,3 @@ def question_for_legacy(params: JsonObject) -> JsonObject:
 
 def question_for_modern(method: str, params: JsonObject) -> JsonObject:
     return {"method": method, "params": without(params, "elicitationId", "task")}
-
-
-def without(members: JsonObject, *names: str) -> JsonObject:
-    rest = members.copy()
-    for name in names:
-        rest.pop(name, None)
-    return rest

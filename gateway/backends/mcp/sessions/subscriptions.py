@@ -5,12 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from gateway import background
-from gateway.backends.mcp.compat.translate import without
 from gateway.backends.mcp.errors import UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.core.subscription import LIST_CHANGES, RESOURCE_UPDATES, Subscription
-from gateway.jsontext import JsonObject, as_object
+from gateway.jsontext import JsonObject, as_object, without
 from gateway.protocol import revisions
 from gateway.protocol.errors import Reason, Refusal, RemoteError
 

@@ -1,0 +1,13 @@
+"""Removing task support from the capabilities that a client declared."""
+
+from gateway.jsontext import JsonObject, as_object, without
+
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+
+
+def without_tasks(capabilities: JsonObject) -> JsonObject:
+    """Remove both the legacy `tasks` capability and the modern tasks extension."""
+    rest = without(capabilities, "tasks")
+    if TASKS_EXTENSION in as_object(rest.get("extensions")):
+        rest["extensions"] = without(rest["extensions"], TASKS_EXTENSION)
+    return rest
