@@ -14,7 +14,7 @@ from sqlalchemy import text
 from benchmarks.call_log import Reader
 from benchmarks.load import cpu_seconds
 from benchmarks.seed import AGENTS, analyze, seed_calls
-from gateway.audit.usage.fold import fold
+from gateway.audit.usage.rollup import roll_up
 from gateway.storage import Database
 from tests.support import Gateway
 from tests.support.admins import bearer, new_admin
@@ -97,7 +97,7 @@ def main(calls, days, rounds) -> None:
         click.echo(f"Writing {calls:,} calls over {days:g} days", err=True)
         gateway.with_database(lambda database: seed_calls(database, calls, days))
         before = all_cpu_seconds([postgres.pid])
-        gateway.with_database(fold)
+        gateway.with_database(roll_up)
         folding_us = (all_cpu_seconds([postgres.pid]) - before) / calls * 1e6
         click.echo(f"Folding took {folding_us:.0f} µs of CPU for each call.\n")
         gateway.with_database(analyze)

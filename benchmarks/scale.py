@@ -10,7 +10,7 @@ from benchmarks.load import Target, measure, summarize
 from benchmarks.population import add_agents
 from benchmarks.seed import analyze, seed_calls
 from benchmarks.stage import Effort, Stage, ask_database
-from gateway.audit.usage.fold import fold
+from gateway.audit.usage.rollup import roll_up
 
 
 def scale(stage: Stage, effort: Effort) -> list[dict]:
@@ -48,7 +48,7 @@ def populated(stage: Stage, agents: int, tools: int, logged: int) -> Target:
     with callers.open("w") as lines:
         for category, key in add_agents(gateway, agents, categories):
             lines.write(f"/mcp/{category} {key}\n")
-    for step in (partial(seed_calls, total=logged, days=0.01), fold, analyze):
+    for step in (partial(seed_calls, total=logged, days=0.01), roll_up, analyze):
         gateway.with_database(step)
     ask_database(gateway, "CHECKPOINT")  # or it would fall in a burst
     return replace(stage.run(stage.serving(gateway)), tool="echo_@T@", tools=each, callers=callers)

@@ -13,7 +13,7 @@ import asyncpg
 
 from benchmarks.launch import OTHER_CORES, SERVERS, serve, serve_asgi
 from benchmarks.load import Target
-from gateway.audit.usage.fold import fold
+from gateway.audit.usage.rollup import roll_up
 from tests.support import Gateway, free_port, run_async
 from tests.support.postgres import Postgres, fresh_database
 
@@ -65,7 +65,7 @@ class Stage(ExitStack):
                 target,
                 database_pid=self.postgres.pid,
                 count_logged=partial(ask_database, gateway, "SELECT count(*) FROM gateway_calls"),
-                settle=partial(gateway.with_database, fold),
+                settle=partial(gateway.with_database, roll_up),
             )
 
     def run(self, server: AbstractContextManager[Target]) -> Target:

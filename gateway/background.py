@@ -35,6 +35,11 @@ async def join(task: "asyncio.Future[T]", timeout: float | None) -> T:
     return task.result()
 
 
+async def run_shielded(work: Coroutine[Any, Any, T], name: str, timeout: float | None) -> T:
+    """Wait for work that keeps running if the wait times out or is cancelled."""
+    return await join(share(work, name), timeout)
+
+
 async def first(*works: Coroutine[Any, Any, T]) -> T:
     """The outcome of whichever ends first. The others are cancelled."""
     tasks = [share(work, "race") for work in works]

@@ -30,7 +30,7 @@ class _Sweeper:
         if self.deadlines:
             self.start(loop)
         for deadline in due:
-            deadline.reached()
+            deadline.on_expiry()
 
 
 _sweeper = _Sweeper()
@@ -67,7 +67,7 @@ class Deadline:
             if is_ours_alone and kind is asyncio.CancelledError:
                 raise TimeoutError from None
 
-    def reached(self) -> None:
+    def on_expiry(self) -> None:
         self.interrupt()
 
     def interrupt(self) -> None:

@@ -18,10 +18,10 @@ from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
 from gateway.catalog.reload import follow_file
 from gateway.config import Settings, environment
-from gateway.limits.meter import Meter
+from gateway.limits.limiter import RateLimiter
 from gateway.monitoring.metrics import Metrics
 from gateway.monitoring.otlp import tracer_provider
-from gateway.monitoring.scrapers import Scrapers
+from gateway.monitoring.scraper_tokens import ScraperTokenCache
 from gateway.pipeline import Pipeline
 from gateway.pipeline.controls import Controls
 from gateway.pipeline.hooks import Hook, HookChain
@@ -54,7 +54,7 @@ class Runtime:
     signer: Signer
     sessions: Sessions
     metrics: Metrics
-    scrapers: Scrapers
+    scraper_tokens: ScraperTokenCache
     stopping: asyncio.Event  # tells open streams and held calls to end
 
     @property
@@ -92,7 +92,7 @@ async def open_runtime(settings: Settings, *, hooks: Sequence[Hook] = ()) -> Asy
 
         stopping = asyncio.Event()
         approvals = ApprovalCoordinator(lambda: catalog.settings, database, signer, stopping)
-        controls = Controls(Meter(database), approvals, RequestStates(signer, database))
+        controls = Controls(RateLimiter(database), approvals, RequestStates(signer, database))
         stack.push_async_callback(controls.close)
         hooks = [*_configured_hooks(), *hooks]
         for hook in hooks:
@@ -116,7 +116,7 @@ async def open_runtime(settings: Settings, *, hooks: Sequence[Hook] = ()) -> Asy
             signer,
             Sessions(signer),
             metrics,
-            Scrapers(database),
+            ScraperTokenCache(database),
             stopping,
         )
         jobs = {
@@ -125,7 +125,7 @@ async def open_runtime(settings: Settings, *, hooks: Sequence[Hook] = ()) -> Asy
             "mail expiry": repeat(shared.mailbox.forget_expired, 30),
             "approval expiry": repeat(controls.forget_expired, 60),
             "task expiry": repeat(partial(forget_expired_tasks, database), 3600),
-            "scrapers": repeat(runtime.scrapers.refresh, 10),
+            "scraper token refresh": repeat(runtime.scraper_tokens.refresh, 10),
             "link expiry": repeat(links.forget_expired, 600),
         }
         tasks = [background.spawn(job, name) for name, job in jobs.items()]

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from gateway.audit.rows import Row
 from gateway.audit.sinks import sink_for
-from gateway.audit.usage.fold import fold
+from gateway.audit.usage.rollup import roll_up
 from gateway.auth.admins import create_admin
 from gateway.backends.mcp.pins.review import read_differences
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.policy.grants import add_grant
+from gateway.policy.store import add_grant
 from gateway.storage import Database
 from tests.support import ROOT, Gateway, eventually
 from tests.support.browser import chromium, sign_in
@@ -86,7 +86,7 @@ async def _write_history(database: Database) -> None:
         await sink.commit(list(_made_up_calls()))
     finally:
         sink.close()
-    await fold(database)
+    await roll_up(database)
 
 
 def _made_up_calls() -> Iterator[Row]:

@@ -50,7 +50,7 @@ async def test_a_subclass_may_do_something_else_at_the_time():
     called = asyncio.Event()
 
     class Reminder(Deadline):
-        reached = called.set
+        on_expiry = called.set
 
     with Reminder(0) as deadline:
         await called.wait()

@@ -7,7 +7,7 @@ from functools import partial
 
 from gateway.admin.explain import unseen_tool
 from gateway.admin.history import NOT_FOR_GRANTS, Use, read_history
-from gateway.audit.search import CallFilter, all_calls, list_calls, why_not_whole
+from gateway.audit.search import CallFilter, all_calls, list_calls, why_arguments_incomplete
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
@@ -17,8 +17,8 @@ from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
 from gateway.pipeline.authorization import decide_tool, decide_whole, permit
 from gateway.policy.decision import Decision
-from gateway.policy.grants import choose_grants
 from gateway.policy.rules import check_rule
+from gateway.policy.store import choose_grants
 from gateway.protocol.errors import Refusal
 from gateway.storage import Database
 
@@ -146,7 +146,7 @@ async def _compare_each(
     async for call in all_calls(database, where):
         if not _is_for_grants(call):
             continue
-        if loss := why_not_whole(call):
+        if loss := why_arguments_incomplete(call):
             report.unjudged[loss] = report.unjudged.get(loss, 0) + 1
             continue
         before, after = (

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Literal
 
 from gateway import jsontext
-from gateway.audit.changes import require_agent
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
 from gateway.backends.mcp.tool import UpstreamTool
@@ -16,16 +15,16 @@ from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
 from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import RUNNABLE_PREFIX
 from gateway.core.tool import Tool
 from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
-from gateway.limits.store import list_limits, spent_limit
+from gateway.limits.store import exhausted_limit, list_limits
 from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import permit, permit_tool, unknown_tool
-from gateway.policy.rules import Facts, Unevaluable, holds
+from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
+from gateway.storage.agents import RUNNABLE_PREFIX, require_agent
 from gateway.storage.lease import Lease
 
 
@@ -155,7 +154,7 @@ async def _check_limits(
         for limit in await list_limits(database, found.agent)
         if parse_pattern(limit.pattern).matches(found.category, found.tool)
     ]
-    if spent := await spent_limit(database, found.agent, found.category, found.tool):
+    if spent := await exhausted_limit(database, found.agent, found.category, found.tool):
         raise Refusal(Reason.RATE_LIMITED, f"Over the agent's limit of {spent}.")
 
 
@@ -173,8 +172,8 @@ def _matching(found: Explanation, context: RequestContext) -> list[Grant]:
 def _tried(grant: Grant, found: Explanation, now: datetime) -> MatchingGrant:
     if grant.condition is None:
         return MatchingGrant(str(grant))
-    facts = Facts(found.args or {}, found.agent, now)
+    rule_input = RuleInput(found.args or {}, found.agent, now)
     try:
-        return MatchingGrant(str(grant), holds(grant.condition, facts))
-    except Unevaluable as problem:
+        return MatchingGrant(str(grant), evaluate_rule(grant.condition, rule_input))
+    except RuleEvaluationError as problem:
         return MatchingGrant(str(grant), problem=str(problem))

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from sqlalchemy import case, func, or_, select
 
-from gateway.audit.changes import require_agent
 from gateway.audit.search import CallFilter
 from gateway.core.grant import Grant
-from gateway.policy.grants import read_grants
+from gateway.policy.store import read_grants
 from gateway.storage import Database
+from gateway.storage.agents import require_agent
 from gateway.storage.tables import calls
 
 # No grant would have changed these.

@@ -9,7 +9,7 @@ import msgspec
 from gateway import jsontext
 from gateway.audit.bodies import stored_body
 from gateway.audit.masking import Masker
-from gateway.audit.search import get_call, why_not_whole
+from gateway.audit.search import get_call, why_arguments_incomplete
 from gateway.backends.runs.backend import REPLAY, RUN
 from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
@@ -87,7 +87,7 @@ def _obstacle(call: JsonObject) -> str | None:
         return "its caller was not admitted"  # it may be a thief's, with a revoked key
     if call["category"] == RUN and call["entrance"] not in (RUN, REPLAY):
         return "it did not come through /run"
-    loss = why_not_whole(call)
+    loss = why_arguments_incomplete(call)
     return loss and _LOSSES[loss]
 
 

@@ -3,10 +3,10 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from gateway import background, jsontext
 from gateway.approvals.poller import ApprovalPoller
@@ -15,24 +15,14 @@ from gateway.approvals.webhook import Webhook
 from gateway.config import Settings
 from gateway.core.call import Call
 from gateway.core.context import RequestContext
-from gateway.core.tool import Tool, ToolFailure
+from gateway.core.tool import Tool
 from gateway.protocol.errors import Reason, Refusal
 from gateway.signing import Signer
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.locks import TIMEOUT_SECONDS
 from gateway.storage.portable import storable
 
-T = TypeVar("T")
-
 _OWN_KEY = re.compile(r"gw[a-z]_[0-9a-f]{72}")
-_NOT_RUN = {
-    "pending": "A person must approve this call (approval {id}). Tell the user. "
-    "Once it is approved, repeat the call with exactly the same arguments.",
-    "expired": "Approval {id} has expired. Repeat the call to ask for a new one.",
-    "used": "Approval {id} was used by an identical call. "
-    "Repeat the call only if it should run a second time, which needs a new approval.",
-    "rejected": "A person rejected this call (approval {id}). Do not repeat it.",
-}
 
 
 class ApprovalCoordinator:
@@ -78,7 +68,9 @@ class ApprovalCoordinator:
                 self._webhook.announce(settings, approval, request)
             return approval
 
-        return await patiently(ask_and_announce())
+        return await background.run_shielded(
+            ask_and_announce(), "approval request", TIMEOUT_SECONDS
+        )
 
     async def wait(self, context: RequestContext, approval: ApprovalState) -> ApprovalState:
         """The ticket once it is decided, or as it was when the wait had to end."""
@@ -125,61 +117,3 @@ class ApprovalCoordinator:
             await asyncio.wait(self._returning, timeout=TIMEOUT_SECONDS)
         await self._poller.close()
         await self._webhook.close()
-
-
-class Hold:
-    """One call's way to its approval: ask, wait, use."""
-
-    def __init__(
-        self, coordinator: ApprovalCoordinator, call: Call, digest: str, approval: ApprovalState
-    ) -> None:
-        self.digest = digest
-        self.approval = approval
-        self.is_won = False
-        self._coordinator = coordinator
-        self._call = call
-        self._has_waited = False
-        self._using: asyncio.Task[tuple[ApprovalState, bool]] | None = None
-
-    async def advance(self) -> None:
-        """Take the next step, or raise why the call will not run."""
-        if self.approval.status == "approved":
-            self._using = self._coordinator.use(self._call, self.approval)
-            self.approval, self.is_won = await background.join(self._using, TIMEOUT_SECONDS)
-            if not self.is_won:
-                self._using = None
-        elif self.approval.status == "pending" and not self._has_waited:
-            self._has_waited = True
-            self.approval = await self._coordinator.wait(self._call.context, self.approval)
-        else:
-            self._call.reason = self.account
-            raise _not_run(self.approval)
-
-    @property
-    def account(self) -> str:
-        """What the call log says of it."""
-        approval = self.approval
-        is_decision = approval.status in ("approved", "rejected")
-        return (
-            f"{approval.id} {approval.status}{f' by {approval.decided_by}' if is_decision else ''}"
-        )
-
-    async def abandon(self) -> None:
-        """The call will not reach its tool under this approval, so a later one may."""
-        using, self._using = self._using, None
-        if using is not None:
-            returning = self._coordinator.put_back(self._call, self.approval, using)
-            if using.done():
-                await asyncio.wait([returning], timeout=TIMEOUT_SECONDS)
-
-
-async def patiently(query: Coroutine[Any, Any, T]) -> T:
-    return await background.join(background.share(query, "query"), TIMEOUT_SECONDS)
-
-
-def _not_run(approval: ApprovalState) -> ToolFailure:
-    code = "approval_rejected" if approval.status == "rejected" else "approval_required"
-    message = _NOT_RUN[approval.status].format(id=approval.id)
-    if approval.reason:
-        message += f" The reason: {approval.reason}"
-    return ToolFailure(code, message, approval_id=approval.id, approval_status=approval.status)

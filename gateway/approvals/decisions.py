@@ -8,10 +8,11 @@ from sqlalchemy import ColumnElement, Row, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway import jsontext
-from gateway.audit.changes import record_change, require_agent
+from gateway.audit.changes import record_change
 from gateway.errors import Conflict, NotFound, OperatorError
 from gateway.logs import CREDENTIAL
 from gateway.storage import Database
+from gateway.storage.agents import require_agent
 from gateway.storage.locks import database_time, lock_agent
 from gateway.storage.portable import storable
 from gateway.storage.tables import approvals

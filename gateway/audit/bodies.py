@@ -19,7 +19,7 @@ def stored_body(value: Any, most_bytes: int, masker: Masker) -> Body:
         encoded = original = jsontext.encode(value)
         if masker.secrets or may_hold_secret(encoded):
             encoded = jsontext.encode(masker.mask(value, most_bytes))
-            shortened = masker.stopped_short
+            shortened = masker.truncated
     except (RecursionError, UnicodeError):
         return f'"{MASK}"', True, False  # what cannot be inspected is not kept
     if len(encoded) <= most_bytes:

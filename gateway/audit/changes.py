@@ -1,24 +1,16 @@
 """Every change to access goes through here: versioned, recorded, and in force when it returns."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway import jsontext
 from gateway.clock import utc_now
-from gateway.core.principal import RUNNABLE_PREFIX
-from gateway.errors import NotFound, did_you_mean
 from gateway.storage import Database
-from gateway.storage.lease import LEASE_SECONDS
 from gateway.storage.portable import storable
-from gateway.storage.tables import access_version, agents, changes
-
-_CLOCK_MARGIN = 1.1  # for machines whose clocks run at slightly different rates
+from gateway.storage.tables import changes
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,24 +21,6 @@ class Change:
     action: str
     agent: str | None
     detail: jsontext.JsonObject
-
-
-@asynccontextmanager
-async def changing_access(
-    database: Database, *, wait: bool = True
-) -> AsyncIterator[AsyncConnection]:
-    """A transaction that every worker obeys once it has ended.
-
-    `wait=False` is for making something new, which no worker can have cached.
-    """
-    async with database.engine.begin() as connection:
-        # First, so that the row's lock puts concurrent changes in a line.
-        await connection.execute(
-            update(access_version).values(version=access_version.c.version + 1)
-        )
-        yield connection
-    if wait:
-        await asyncio.sleep(LEASE_SECONDS * _CLOCK_MARGIN)
 
 
 async def record_change(
@@ -74,13 +48,3 @@ async def list_changes(
     async with database.engine.connect() as connection:
         rows = await connection.execute(query)
     return [Change(**row._asdict() | {"detail": jsontext.decode(row.detail)}) for row in rows]
-
-
-async def require_agent(connection: AsyncConnection, name: str) -> None:
-    name = storable(name)
-    if await connection.scalar(select(agents.c.name).where(agents.c.name == name)) is None:
-        known = await connection.scalars(select(agents.c.name).limit(1000))
-        hint = did_you_mean(name, known)
-        if name.startswith(RUNNABLE_PREFIX):
-            hint += " A runnable agent's is made at its first run, which may be a dry run."
-        raise NotFound(f"There is no agent named {name!r}.{hint}")

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from gateway.audit.rows import OUTCOMES, label
+from gateway.audit.rows import OUTCOMES, sanitize
 from gateway.protocol import methods
 
 BUCKET_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -39,7 +39,7 @@ class CallCounts:
 
     def series_for(self, labels: Labels) -> Series:
         category, method, tool, outcome = labels
-        tool, tools = label(tool) or "", self._tools.setdefault(category, {""})
+        tool, tools = sanitize(tool) or "", self._tools.setdefault(category, {""})
         if len(tools) <= _MAX_TOOLS:
             tools.add(tool)
         bounded = (

@@ -10,8 +10,8 @@ from sqlalchemy import select
 from gateway import background
 from gateway.audit.counts import CallCounts
 from gateway.audit.rows import CallIds, Row
-from gateway.audit.usage.fold import fold
-from gateway.audit.writer import Writer
+from gateway.audit.usage.rollup import roll_up
+from gateway.audit.writer import LogWriter
 from gateway.clock import utc_now
 from gateway.config.models import Log
 from gateway.core.throttle import Throttle
@@ -32,7 +32,7 @@ class CallLog:
         self.settings = settings
         self.ids = CallIds()
         self.counts = CallCounts()
-        self.writer = Writer(database)
+        self.writer = LogWriter(database)
         self._database = database
         self._keyless_refusals = Throttle()
         self._counted: Counter[Tally] = Counter()
@@ -52,10 +52,10 @@ class CallLog:
                 self._prune_now.set()
         return self.writer.write(row)
 
-    def has_room_for_keyless_refusal(self) -> bool:
+    def may_store_anonymous_refusal(self) -> bool:
         return not self._keyless_refusals.take("all", _KEYLESS_REFUSALS_A_MINUTE, 60)
 
-    def count(self, tally: Tally) -> None:
+    def count_refusal(self, tally: Tally) -> None:
         """Note a refusal without a row of its own. No part of a tally is the caller's choice."""
         self._counted[tally] += 1
 
@@ -86,5 +86,5 @@ class CallLog:
                 newest_first.offset(self.settings.anonymous_rows).limit(1)
             )
         if over is not None:
-            await fold(self._database)  # so that they still count in statistics
+            await roll_up(self._database)  # so that they still count in statistics
             await delete_gradually(self._database, calls.c.seq, anonymous, calls.c.time <= over)

@@ -72,7 +72,7 @@ class Masker:
     """Masks the bodies of one call. Give it the arguments first."""
 
     secrets: Sequence[str] = ()  # longest first, since one may hold another
-    stopped_short = False  # whether the last `mask` left values out
+    truncated = False  # whether the last `mask` left values out
     _values_left = _characters_left = _embedded_left = 0
 
     def mask(self, value: Any, values: int = 0) -> Any:
@@ -95,7 +95,7 @@ class Masker:
         return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text
 
     def _walk_afresh(self, value: Any, values: int) -> Any:
-        self.stopped_short, self._values_left = False, values
+        self.truncated, self._values_left = False, values
         self._characters_left = max(values * _CHARACTERS_PER_VALUE, _LEAST_CHARACTERS)
         self._embedded_left = max(values, _EMBEDDED_VALUES)
         return self._walk(value)
@@ -116,7 +116,7 @@ class Masker:
         self._characters_left = max(room - len(text), 0)
         if len(text) <= room:
             return self.mask_text(text)
-        self.stopped_short = True
+        self.truncated = True
         if not room:
             return _LEFT_OUT
         # The cut may halve a secret. Its start, which masks within it can double, is dropped.
@@ -126,7 +126,7 @@ class Masker:
     def _within_budget(self, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
             if not self._values_left:
-                self.stopped_short = True
+                self.truncated = True
                 return
             self._values_left -= 1
             yield item
@@ -163,7 +163,7 @@ class Masker:
     def _start_of_embedded_json(self, text: str) -> str:
         if not jsontext.may_be_json(text):
             return text
-        self.stopped_short = True
+        self.truncated = True
         try:
             start = pydantic_core.from_json(text[: self._characters_left], allow_partial=True)
         except ValueError:

@@ -75,7 +75,7 @@ class CallIds:
         return hex(last)[2:] + self._worker  # 13 digits until the year 2112
 
 
-def label(text: str | None, longest: int = 200) -> str | None:
+def sanitize(text: str | None, longest: int = 200) -> str | None:
     """A caller's word made fit for a column: short, storable, and not a key."""
     if text is None or ("gw" not in text and len(text) <= longest and text.isprintable()):
         return text

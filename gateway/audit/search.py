@@ -63,7 +63,7 @@ async def get_call(database: Database, call_id: str) -> JsonObject:
     return _as_json(rows[0])
 
 
-def why_not_whole(call: JsonObject) -> str | None:
+def why_arguments_incomplete(call: JsonObject) -> str | None:
     """Whether a call's arguments were "cut", "masked" or "absent". None if they are as sent."""
     for loss in ("cut", "masked"):
         if call[f"arguments_{loss}"]:

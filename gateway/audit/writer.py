@@ -21,7 +21,7 @@ _RETRY_SECONDS = 0.25
 _CLOSING_SECONDS = 5
 
 
-class Writer:
+class LogWriter:
     def __init__(self, database: Database) -> None:
         self._sink = sink_for(database)
         # SQLite has one write lock, which a tool or a command may hold for a while.

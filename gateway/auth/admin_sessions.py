@@ -11,7 +11,7 @@ from gateway.auth.admins import ACTIVE_ADMINS, Admin, find_admin
 from gateway.clock import utc_now
 from gateway.errors import OperatorError
 from gateway.storage import Database
-from gateway.storage.tables import admin_passes, admins
+from gateway.storage.tables import admin_sessions, admins
 
 LINK_MINUTES = 15
 SESSION_LIFETIME = timedelta(hours=12)
@@ -28,7 +28,7 @@ async def create_link(database: Database, name: str, base_url: str, *, actor: st
     return f"{base_url}/admin/sign-in#{secret}"
 
 
-async def use_link(database: Database, digest: str) -> Admin | None:
+async def redeem_link(database: Database, digest: str) -> Admin | None:
     admin = await admin_of_session(database, digest)
     return admin if admin and await end_session(database, digest) else None
 
@@ -40,8 +40,8 @@ async def open_session(database: Database, admin: Admin, address: str) -> str:
 
 
 async def admin_of_session(database: Database, digest: str) -> Admin | None:
-    query = ACTIVE_ADMINS.join(admin_passes).where(
-        admin_passes.c.digest == digest, admin_passes.c.expires_at > utc_now()
+    query = ACTIVE_ADMINS.join(admin_sessions).where(
+        admin_sessions.c.digest == digest, admin_sessions.c.expires_at > utc_now()
     )
     async with database.engine.connect() as connection:
         row = (await connection.execute(query)).first()
@@ -52,7 +52,7 @@ async def end_session(database: Database, digest: str) -> bool:
     """True for only one of those who end it at once."""
     async with database.engine.begin() as connection:
         ended = await connection.execute(
-            delete(admin_passes).where(admin_passes.c.digest == digest)
+            delete(admin_sessions).where(admin_sessions.c.digest == digest)
         )
     return ended.rowcount == 1
 
@@ -61,14 +61,14 @@ async def known_digests(database: Database) -> set[str]:
     """Of every token, link and session that might still be good."""
     query = select(admins.c.digest).where(admins.c.revoked_at.is_(None))
     async with database.engine.connect() as connection:
-        return set(await connection.scalars(query.union_all(select(admin_passes.c.digest))))
+        return set(await connection.scalars(query.union_all(select(admin_sessions.c.digest))))
 
 
 async def _issue(connection: AsyncConnection, name: str, prefix: str, lifetime: timedelta) -> str:
     now, secret = utc_now(), tokens.new_token(prefix)
-    await connection.execute(delete(admin_passes).where(admin_passes.c.expires_at <= now))
+    await connection.execute(delete(admin_sessions).where(admin_sessions.c.expires_at <= now))
     await connection.execute(
-        insert(admin_passes).values(
+        insert(admin_sessions).values(
             digest=tokens.digest_of(secret, prefix), admin=name, expires_at=now + lifetime
         )
     )

@@ -16,7 +16,7 @@ from gateway.clock import utc_now
 from gateway.errors import NotFound, OperatorError, did_you_mean
 from gateway.storage import Database
 from gateway.storage.portable import storable, upsert
-from gateway.storage.tables import admin_passes, admins
+from gateway.storage.tables import admin_sessions, admins
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ async def create_admin(
             raise OperatorError(
                 f"The admin {name} already exists. To sign in, run: gateway admin link {name}"
             )
-        await connection.execute(delete(admin_passes).where(admin_passes.c.admin == name))
+        await connection.execute(delete(admin_sessions).where(admin_sessions.c.admin == name))
         await record_change(
             connection, actor, "admin.create", None, admin=name, read_only=read_only
         )

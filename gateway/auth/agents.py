@@ -7,14 +7,16 @@ from datetime import datetime
 
 from sqlalchemy import insert, select, update
 
-from gateway.audit.changes import changing_access, record_change, require_agent
+from gateway.audit.changes import record_change
 from gateway.auth.keys import IssuedKey, StoredKey, insert_key, list_keys
 from gateway.clock import utc_now
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
 from gateway.errors import Conflict, OperatorError
-from gateway.policy.grants import StoredGrant, insert_grant, list_grants
+from gateway.policy.store import StoredGrant, insert_grant, list_grants
 from gateway.storage import Database
+from gateway.storage.access_version import access_transaction
+from gateway.storage.agents import require_agent
 from gateway.storage.portable import storable
 from gateway.storage.tables import agents
 
@@ -48,7 +50,7 @@ async def create_agent(
     """Make an agent with its first key, allowed what the patterns match."""
     check_name(name)
     allowed = [Grant(parse_pattern(pattern)) for pattern in patterns]
-    async with changing_access(database, wait=False) as connection:
+    async with access_transaction(database, wait=False) as connection:
         if await connection.scalar(select(agents.c.name).where(agents.c.name == name)):
             raise Conflict(
                 f"The agent {name} already exists. For another key, run: gateway key create {name}"
@@ -61,7 +63,7 @@ async def create_agent(
 
 
 async def set_enabled(database: Database, name: str, enabled: bool, *, actor: str) -> None:
-    async with changing_access(database) as connection:
+    async with access_transaction(database) as connection:
         await require_agent(connection, name)
         disabled_at = None if enabled else utc_now()
         await connection.execute(

@@ -80,4 +80,4 @@ class AuthenticatorChain:
 
     async def until_stale(self, context: RequestContext) -> None:
         """Return when the caller's credential or grants may have changed."""
-        await self._identities.outlived(context.principal)
+        await self._identities.until_stale(context.principal)

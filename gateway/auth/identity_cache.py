@@ -42,12 +42,12 @@ class IdentityCache:
             and (principal.expires_at is None or time.time() < principal.expires_at)
         )
 
-    async def outlived(self, principal: Principal) -> None:
+    async def until_stale(self, principal: Principal) -> None:
         """Return when an identity needs to be looked up again."""
         lifetime = principal.expires_at and principal.expires_at - time.time()
         with suppress(TimeoutError):
             async with asyncio.timeout(lifetime):
-                await self.lease.outlived(principal.version or self.lease.version)
+                await self.lease.until_changed(principal.version or self.lease.version)
 
     def cached(self, key: str) -> Principal | None:
         """What `by_key` would find, if that is certain without waiting."""

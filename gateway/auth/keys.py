@@ -8,11 +8,13 @@ from typing import Any, Literal
 from sqlalchemy import Row, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.audit.changes import changing_access, record_change, require_agent
+from gateway.audit.changes import record_change
 from gateway.auth import tokens
 from gateway.clock import utc_now
 from gateway.errors import Conflict, NotFound, OperatorError
 from gateway.storage import Database
+from gateway.storage.access_version import access_transaction
+from gateway.storage.agents import require_agent
 from gateway.storage.portable import one_page, storable
 from gateway.storage.tables import changes, keys
 
@@ -40,7 +42,7 @@ class StoredKey:
 async def create_key(
     database: Database, agent: str, *, lifetime: timedelta | None = None, actor: str
 ) -> IssuedKey:
-    async with changing_access(database, wait=False) as connection:
+    async with access_transaction(database, wait=False) as connection:
         await require_agent(connection, agent)
         return await insert_key(connection, agent, lifetime, actor)
 
@@ -81,7 +83,7 @@ async def rotate_key(
     actor: str,
 ) -> IssuedKey:
     """Issue a successor, by default as long-lived as the old key, which ends after `grace`."""
-    async with changing_access(database) as connection:
+    async with access_transaction(database) as connection:
         old = await _find(connection, key_id)
         if old.revoked_at:
             raise Conflict(f"{old.key_id} is revoked. Run: gateway key create {old.agent}")
@@ -105,7 +107,7 @@ async def rotate_key(
 
 
 async def revoke_key(database: Database, key_id: str, *, actor: str) -> StoredKey:
-    async with changing_access(database) as connection:
+    async with access_transaction(database) as connection:
         key = await _find(connection, key_id)
         if key.revoked_at is None:
             revoke = update(keys).where(keys.c.id == key.key_id).values(revoked_at=utc_now())

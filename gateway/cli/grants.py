@@ -15,8 +15,8 @@ from gateway.cli.command import Group, actor, connected
 from gateway.config import load_settings
 from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
-from gateway.policy import grants
 from gateway.policy.rules import check_rule
+from gateway.policy.store import add_grant, list_grants, remove_grants
 
 GRANT_COLUMNS = ["agent", "effect", "pattern", "condition", "created_at"]
 
@@ -47,7 +47,7 @@ async def add(agent: str, pattern: str, when: str | None, dry_run: bool, **flags
     if when is not None:
         check_rule(when)
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
-        held = [stored.as_grant() for stored in await grants.list_grants(database, agent)]
+        held = [stored.as_grant() for stored in await list_grants(database, agent)]
         if when is not None and not dry_run:  # a first list is pinned, which a dry run must not do
             logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)  # a warning says it
             await look_if_unseen(catalog.categories.get(new.pattern.category))
@@ -56,7 +56,7 @@ async def add(agent: str, pattern: str, when: str | None, dry_run: bool, **flags
         if dry_run:
             _show_dry_run(await dry_run_add(catalog, database, agent, new), warnings)
             return
-        added = await grants.add_grant(database, agent, new, actor=actor())
+        added = await add_grant(database, agent, new, actor=actor())
     written = {"agent": agent, "pattern": pattern, "effect": new.effect, "condition": when}
     output.show(
         written | {"warnings": warnings},
@@ -86,7 +86,7 @@ async def remove(agent: str, pattern: str, when: str | None, dry_run: bool, **fl
                 )
             _show_dry_run(report, [])
             return
-        removed = await grants.remove_grants(
+        removed = await remove_grants(
             database, agent, pattern, effect=effect, condition=when, actor=actor()
         )
     output.show(removed, *(f"Removed from {agent}: {one.as_grant()}" for one in removed))
@@ -97,7 +97,7 @@ async def remove(agent: str, pattern: str, when: str | None, dry_run: bool, **fl
 async def list_(agent: str | None) -> None:
     """List the grants of one agent, or of all."""
     async with connected() as database:
-        found = await grants.list_grants(database, agent)
+        found = await list_grants(database, agent)
     output.show_table(found, GRANT_COLUMNS, empty="No grants. Run: gateway grant add AGENT PATTERN")
 
 

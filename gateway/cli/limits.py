@@ -8,7 +8,7 @@ from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
 from gateway.config import load_settings
 from gateway.core.grant import PERIOD_SECONDS
-from gateway.limits import store as limits
+from gateway.limits.store import list_limits, remove_limits, set_limit
 
 _COLUMNS = ["agent", "pattern", "calls", "period", "used", "resets_at"]
 
@@ -30,7 +30,7 @@ async def set_(agent: str, rate: str, pattern: str) -> None:
     """Set or change a limit. RATE is like 100/minute, by the second, minute, hour or day."""
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
         warnings = await limit_warnings(catalog, pattern)
-        stored = await limits.set_limit(database, agent, rate, pattern, actor=actor())
+        stored = await set_limit(database, agent, rate, pattern, actor=actor())
     output.warn(warnings)
     output.show(stored, f"{agent} now has the limit: {stored}")
 
@@ -42,7 +42,7 @@ async def set_(agent: str, rate: str, pattern: str) -> None:
 async def remove(agent: str, pattern: str, per: str | None) -> None:
     """Remove the limits that were set on a pattern."""
     async with connected() as database:
-        removed = await limits.remove_limits(database, agent, pattern, per, actor=actor())
+        removed = await remove_limits(database, agent, pattern, per, actor=actor())
     output.show(removed, *(f"Removed from {agent}: {one}" for one in removed))
 
 
@@ -51,5 +51,5 @@ async def remove(agent: str, pattern: str, per: str | None) -> None:
 async def list_(agent: str | None) -> None:
     """List the limits of one agent, or of all, and how much of each is used."""
     async with connected() as database:
-        found = await limits.list_limits(database, agent)
+        found = await list_limits(database, agent)
     output.show_table(found, _COLUMNS, empty="No limits. Run: gateway limit set AGENT 100/minute")

@@ -12,8 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from gateway import background
-from gateway.auth import admin_sessions as admin_passes
-from gateway.auth import admins, tokens
+from gateway.auth import admin_sessions, admins, tokens
 from gateway.auth.admins import Admin
 from gateway.core.throttle import Throttle
 from gateway.storage import Database
@@ -24,8 +23,8 @@ _SLOWED_SECONDS = 0.5
 _TIMEOUT_SECONDS = 5
 _LOOKUPS = {
     tokens.ADMIN_TOKEN_PREFIX: admins.admin_of_token,
-    tokens.SIGN_IN_LINK_PREFIX: admin_passes.use_link,
-    tokens.SESSION_PREFIX: admin_passes.admin_of_session,
+    tokens.SIGN_IN_LINK_PREFIX: admin_sessions.redeem_link,
+    tokens.SESSION_PREFIX: admin_sessions.admin_of_session,
 }
 
 
@@ -38,14 +37,21 @@ class Credentials:
         """Raises 429 in place of returning None, once the address has failed too often."""
         address = address_in(request)
         if digest := tokens.digest_of(secret, prefix):
-            database, scrapers = request.state.runtime.database, request.state.runtime.scrapers
+            database, scraper_tokens = (
+                request.state.runtime.database,
+                request.state.runtime.scraper_tokens,
+            )
             is_scrape = request.scope["path"] == "/metrics" and prefix == tokens.ADMIN_TOKEN_PREFIX
             if (
                 not self._failures.is_spent(address)
-                or (is_scrape and scrapers.knows(digest))
+                or (is_scrape and scraper_tokens.is_cached(digest))
                 or await self._is_known(database, digest)
             ):
-                find = scrapers.admin_of_token if is_scrape else partial(_LOOKUPS[prefix], database)
+                find = (
+                    scraper_tokens.admin_of_token
+                    if is_scrape
+                    else partial(_LOOKUPS[prefix], database)
+                )
                 lookup = background.share(find(digest), "admin lookup")
                 if admin := await background.join(lookup, _TIMEOUT_SECONDS):
                     return admin
@@ -62,7 +68,7 @@ class Credentials:
     async def _read_soon(self, database: Database) -> set[str]:
         await asyncio.sleep(_SLOWED_SECONDS)
         self._next_reading = None  # whoever comes now may hold something newer than this reading
-        return await admin_passes.known_digests(database)
+        return await admin_sessions.known_digests(database)
 
 
 def address_in(request: Request) -> str:

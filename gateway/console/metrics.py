@@ -6,15 +6,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gateway.monitoring.metrics import NotShared
+from gateway.monitoring.metrics import MetricsUnavailable
 
 
 async def metrics(request: Request) -> Response:
     from gateway.monitoring import exposition  # late: most gateways are never scraped
 
     try:
-        snapshots = await request.state.runtime.metrics.of_all_workers()
-    except NotShared as failure:
+        snapshots = await request.state.runtime.metrics.collect()
+    except MetricsUnavailable as failure:
         raise HTTPException(503, str(failure)) from None
     text = await asyncio.to_thread(exposition.expose, snapshots)
     return Response(text, media_type=exposition.CONTENT_TYPE)

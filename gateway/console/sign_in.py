@@ -5,8 +5,7 @@ import re
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from gateway.auth import admin_sessions as admin_passes
-from gateway.auth import tokens
+from gateway.auth import admin_sessions, tokens
 from gateway.auth.admins import has_admins
 from gateway.console.credentials import Credentials, address_in
 from gateway.console.forms import parse_form, read_body
@@ -34,11 +33,11 @@ class SignIn:
         if admin is None:
             return await sign_in_page(request, 401, destination, _why_not(secret))
         database = request.state.runtime.database
-        session = await admin_passes.open_session(database, admin, address_in(request))
+        session = await admin_sessions.open_session(database, admin, address_in(request))
         response = RedirectResponse(
             destination if _OWN_PAGE.fullmatch(destination) else "/admin", 303
         )
-        _set_cookie(request, response, session, admin_passes.SESSION_LIFETIME.total_seconds())
+        _set_cookie(request, response, session, admin_sessions.SESSION_LIFETIME.total_seconds())
         return response
 
 
@@ -48,8 +47,8 @@ async def sign_out(request: Request) -> Response:
     if digest := tokens.digest_of(session, tokens.SESSION_PREFIX):
         check_csrf(request, await read_body(request, _FORM_BYTES), session)
         database = request.state.runtime.database
-        if await admin_passes.admin_of_session(database, digest):
-            await admin_passes.end_session(database, digest)
+        if await admin_sessions.admin_of_session(database, digest):
+            await admin_sessions.end_session(database, digest)
         _set_cookie(request, response, "", 0)
     return response
 

@@ -4,8 +4,6 @@ from msgspec import Struct
 
 from gateway.core.grant import Grant, Limit
 
-RUNNABLE_PREFIX = "run:"  # of the agent that a runnable agent calls tools as
-
 
 class Owner(Struct, frozen=True):
     """Whom upstream sessions, tasks, cached lists and signed tokens belong to.

@@ -20,7 +20,7 @@ _LARGEST_BLOCK = 1000
 
 
 @dataclass(slots=True)
-class Block:
+class Reservation:
     """What a worker last learnt of one limit, and the calls that it may still hand out."""
 
     calls: int  # the limit at that time
@@ -32,8 +32,8 @@ class Block:
 
 
 async def reserve(
-    database: Database, agent: str, held: Mapping[int, Block | None], *, take: bool
-) -> dict[int, Block]:
+    database: Database, agent: str, held: Mapping[int, Reservation | None], *, take: bool
+) -> dict[int, Reservation]:
     """Give back what is left of these limits' blocks, and with `take` count one call.
 
     The call counts under all of them, or if any is spent, under none.
@@ -47,7 +47,9 @@ async def reserve(
         take &= all(taken < row.calls for row, (_, taken) in zip(rows, windows, strict=True))
         for row, (start, taken) in zip(rows, windows, strict=True):
             ends_at = began + start + PERIOD_SECONDS[row.period] - now.timestamp()
-            block = blocks[row.id] = Block(row.calls, start, began, ends_at, taken >= row.calls)
+            block = blocks[row.id] = Reservation(
+                row.calls, start, began, ends_at, taken >= row.calls
+            )
             if take:
                 size = _block_size(row.calls, row.calls - taken)
                 taken, block.left = taken + size, size - 1
@@ -64,7 +66,7 @@ def current_window(row: Row[Any], now: datetime) -> tuple[int, int]:
     return (start, 0) if start > row.window_start else (row.window_start, row.taken)
 
 
-def _window_without(block: Block | None, row: Row[Any], now: datetime) -> tuple[int, int]:
+def _window_without(block: Reservation | None, row: Row[Any], now: datetime) -> tuple[int, int]:
     start, taken = current_window(row, now)
     return start, taken - (block.left if block and block.window_start == start else 0)
 

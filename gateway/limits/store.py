@@ -7,13 +7,15 @@ from datetime import UTC, datetime
 from sqlalchemy import delete, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.audit.changes import changing_access, record_change, require_agent
+from gateway.audit.changes import record_change
 from gateway.clock import utc_now
 from gateway.core.grant import PERIOD_SECONDS, Limit
 from gateway.core.patterns import parse_pattern
 from gateway.errors import NotFound, OperatorError
 from gateway.limits.reservations import current_window
 from gateway.storage import Database
+from gateway.storage.access_version import access_transaction
+from gateway.storage.agents import require_agent
 from gateway.storage.locks import database_time
 from gateway.storage.portable import one_page, storable, upsert
 from gateway.storage.tables import limits
@@ -41,7 +43,7 @@ async def set_limit(
     """Replace the limit that has this pattern and period, and keep what it has counted."""
     calls, period = _parse_rate(rate)
     key = {"pattern": str(parse_pattern(pattern)), "period": period}
-    async with changing_access(database) as connection:
+    async with access_transaction(database) as connection:
         await require_agent(connection, agent)
         new = upsert(connection, limits).values(
             agent=agent, calls=calls, created_at=utc_now(), window_start=0, taken=0, **key
@@ -57,7 +59,7 @@ async def remove_limits(
     database: Database, agent: str, pattern: str = "*", period: str | None = None, *, actor: str
 ) -> list[StoredLimit]:
     """Remove the limits that were set on this pattern, of one period or of all."""
-    async with changing_access(database) as connection:
+    async with access_transaction(database) as connection:
         await require_agent(connection, agent)
         found = await _stored(database, connection, agent=agent, pattern=storable(pattern))
         removed = [limit for limit in found if period in (None, limit.period)]
@@ -85,7 +87,7 @@ async def list_limits(
         return await _stored(database, connection, after, limit, agent=agent)
 
 
-async def spent_limit(
+async def exhausted_limit(
     database: Database, agent: str, category: str, tool: str
 ) -> StoredLimit | None:
     """The limit that would refuse this call now. Of several, the one that resets last."""

@@ -20,7 +20,7 @@ logger = logging.getLogger("gateway.metrics")
 _POSTING_SECONDS = 1
 
 
-class NotShared(OperatorError):
+class MetricsUnavailable(OperatorError):
     """The workers cannot see each other's figures, and a part of them would mislead."""
 
 
@@ -35,7 +35,7 @@ class Metrics:
         if multiprocessing.parent_process() is not None:
             self._posting = background.spawn(self._keep_posting(), "metrics")
 
-    async def of_all_workers(self) -> list[Snapshot]:
+    async def collect(self) -> list[Snapshot]:
         if self._posting is None:
             return [take_snapshot(self._log, self._catalog)]
         # Nothing is shown before it is posted, or the next worker to be asked would show less.
@@ -44,13 +44,13 @@ class Metrics:
     async def close(self) -> None:
         await background.stop(self._posting)
         if self._board is not None:
-            with suppress(NotShared):
+            with suppress(MetricsUnavailable):
                 await self._share()
             self._board.leave()
 
     async def _keep_posting(self) -> None:
         while True:
-            with suppress(NotShared):
+            with suppress(MetricsUnavailable):
                 await self._share()
             await asyncio.sleep(_POSTING_SECONDS)
 
@@ -72,7 +72,7 @@ class Metrics:
             if not self._has_warned:
                 self._has_warned = True
                 logger.warning(message)
-            raise NotShared(message) from None
+            raise MetricsUnavailable(message) from None
 
     async def _join(self) -> "WorkerMetricsFiles":
         from gateway.monitoring.worker_files import WorkerMetricsFiles

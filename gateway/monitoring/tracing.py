@@ -12,7 +12,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from gateway.audit.counts import known_method
-from gateway.audit.rows import FAILED, REFUSED, label
+from gateway.audit.rows import FAILED, REFUSED, sanitize
 from gateway.core.call import Call
 from gateway.jsontext import as_object
 from gateway.pipeline.hooks import Hook
@@ -57,7 +57,7 @@ class TracingHook(Hook):
                     self._describe(span, call)
 
     def _describe(self, span: Span, call: Call) -> None:
-        context, tool = call.context, label(call.found_tool)
+        context, tool = call.context, sanitize(call.found_tool)
         if tool:
             span.update_name(f"{call.method} {tool}")
         attributes = {

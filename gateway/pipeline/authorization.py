@@ -13,8 +13,8 @@ from gateway.core.context import RequestContext
 from gateway.core.tool import Tool
 from gateway.errors import did_you_mean
 from gateway.pipeline.admission import key_needed
-from gateway.policy.decision import Decision, decide, decide_for
-from gateway.policy.rules import Facts
+from gateway.policy.decision import Decision, decide, decide_cached
+from gateway.policy.rules import RuleInput
 from gateway.protocol.errors import Reason, Refusal, quoted
 
 _NOT_READ_ONLY = Decision("deny", "only read-only tools can be called while evaluating")
@@ -26,13 +26,13 @@ _NOT_VALIDATED = Decision(
 def decide_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decision:
     if context.read_only and not tool.read_only:
         return _NOT_READ_ONLY
-    return decide_for(
+    return decide_cached(
         context.principal.grants, backend.name, tool.name, backend.public and not tool.private
     )
 
 
 def decide_whole(context: RequestContext, backend: Backend) -> Decision:
-    return decide_for(context.principal.grants, backend.name, None, backend.public)
+    return decide_cached(context.principal.grants, backend.name, None, backend.public)
 
 
 def callable_tools(
@@ -59,13 +59,13 @@ def permit(
     if not decision.provisional:
         return decision, checked
     principal, public = context.principal, backend.public and not tool.private
-    facts = Facts(tool.rule_arguments(checked), principal.agent, now or utc_now())
+    rule_input = RuleInput(tool.rule_arguments(checked), principal.agent, now or utc_now())
     if tool.skipped_validation(
         checked
     ):  # the server might convert a "true" that a rule took for text
         decision = _NOT_VALIDATED
     else:
-        decision = decide(principal.grants, backend.name, tool.name, public, facts)
+        decision = decide(principal.grants, backend.name, tool.name, public, rule_input)
     decision = replace(decision, reason=mask_rules(decision.reason))
     if decision.denied:
         message = f"Agent not permitted to call {backend.name}/{tool.name} with these arguments."

@@ -10,14 +10,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.approvals.coordinator import ApprovalCoordinator, Hold, patiently
+from gateway import background
+from gateway.approvals.coordinator import ApprovalCoordinator
+from gateway.approvals.held_call import HeldCall
 from gateway.core.backend import Backend
 from gateway.core.call import Call
 from gateway.core.grant import Limit
 from gateway.core.tool import Tool
-from gateway.limits.meter import Account, Meter
+from gateway.limits.limiter import AgentLimiter, RateLimiter
 from gateway.pipeline.request_state import RequestStates
 from gateway.protocol.modern import TAKES_INPUT
+from gateway.storage.locks import TIMEOUT_SECONDS
 
 
 class Authorized(Struct):
@@ -33,9 +36,9 @@ class Controls:
     """Enforces limits and approvals on authorized calls."""
 
     def __init__(
-        self, meter: Meter, approvals: ApprovalCoordinator, request_states: RequestStates
+        self, limiter: RateLimiter, approvals: ApprovalCoordinator, request_states: RequestStates
     ) -> None:
-        self.meter = meter
+        self.limiter = limiter
         self.approvals = approvals
         self.request_states = request_states
 
@@ -64,7 +67,7 @@ class Controls:
         await self.request_states.forget_expired()
 
     async def close(self) -> None:
-        await asyncio.gather(self.meter.close(), self.approvals.close())
+        await asyncio.gather(self.limiter.close(), self.approvals.close())
 
 
 class _Steps:
@@ -75,7 +78,7 @@ class _Steps:
         self._call = call
         # A round that skips no control may be repeated: it is counted and held like a first one.
         self._unspent = state_id if call.counted_under or call.approved else None
-        self._hold: Hold | None = None
+        self._held: HeldCall | None = None
 
     async def take_next(self, authorized: Authorized) -> bool:
         """Return True if the call must be authorized again and then take another step."""
@@ -84,27 +87,28 @@ class _Steps:
         if authorized.needs_approval and await self._approval_step(authorized, uncounted):
             return True
         if uncounted:
-            has_waited = not self._account.take_reserved(uncounted)
+            has_waited = not self._limiter.take_reserved(uncounted)
             if has_waited:
-                await self._account.take(uncounted)
+                await self._limiter.take(uncounted)
             call.counted_under += tuple(limit.id for limit in uncounted)
             if has_waited:
                 return True
         if self._unspent is not None:
             state_id, self._unspent = self._unspent, None
-            await patiently(self._controls.request_states.spend(state_id))
+            spending = self._controls.request_states.spend(state_id)
+            await background.run_shielded(spending, "request state use", TIMEOUT_SECONDS)
             return True
         if call.approved is not None:
             earlier = f"{call.approved[0]} approved for an earlier round"
-            call.reason = f"{self._hold.account if self._hold else earlier}; {call.reason}"
+            call.reason = f"{self._held.log_reason if self._held else earlier}; {call.reason}"
         return False
 
     async def abandon(self) -> None:
         """Release the approval of a call that will not run."""
-        hold, self._hold = self._hold, None
-        if hold is not None:
+        held, self._held = self._held, None
+        if held is not None:
             self._call.approved = None
-            await hold.abandon()
+            await held.abandon()
 
     async def _approval_step(self, authorized: Authorized, uncounted: Sequence[Limit]) -> bool:
         call, approvals, tool = self._call, self._controls.approvals, authorized.tool
@@ -112,15 +116,15 @@ class _Steps:
         digest = approvals.digest(call, tool)
         if call.approved is not None and call.approved[1] == digest:
             return False
-        if self._hold is not None and self._hold.digest == digest:
-            await self._hold.advance()
-            if self._hold.is_won:
-                call.approved = self._hold.approval.id, digest
+        if self._held is not None and self._held.digest == digest:
+            await self._held.advance()
+            if self._held.owns_approval:
+                call.approved = self._held.approval.id, digest
         else:
             await self.abandon()  # a changed tool needs a new approval
-            await self._account.require_room(uncounted)  # or a person would decide in vain
+            await self._limiter.require_capacity(uncounted)  # or a person would decide in vain
             approval = await approvals.ask(call, tool, authorized.arguments, digest)
-            self._hold = Hold(approvals, call, digest, approval)
+            self._held = HeldCall(approvals, call, digest, approval)
         return True
 
     def _uncounted(self, tool: Tool | None) -> list[Limit]:
@@ -135,5 +139,5 @@ class _Steps:
         ]
 
     @property
-    def _account(self) -> Account:
-        return self._controls.meter.account(str(self._call.context.principal.agent))
+    def _limiter(self) -> AgentLimiter:
+        return self._controls.limiter.for_agent(str(self._call.context.principal.agent))

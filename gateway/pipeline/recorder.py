@@ -7,7 +7,7 @@ from typing import Any
 from gateway.audit.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, stored_body
 from gateway.audit.log import CallLog
 from gateway.audit.masking import Masker
-from gateway.audit.rows import Row, label
+from gateway.audit.rows import Row, sanitize
 from gateway.core.call import Call
 from gateway.protocol.errors import Reason, Refusal
 
@@ -27,12 +27,12 @@ class Recorder:
         context, reason = call.context, refusal.reason
         # With a detail, the outage met a tool that had begun, and that deserves a row.
         if (reason is Reason.UNAVAILABLE and refusal.detail is None) or (
-            _is_keyless(call, refusal) and not self._log.has_room_for_keyless_refusal()
+            _is_keyless(call, refusal) and not self._log.may_store_anonymous_refusal()
         ):
             seconds = time.perf_counter() - context.arrived
             category = self._count(call, reason.outcome, seconds) or None
             who = context.principal.agent, context.principal.key_id
-            self._log.count((*who, category, reason.outcome, context.entrance))
+            self._log.count_refusal((*who, category, reason.outcome, context.entrance))
             context.logged.call_ids.remove(call.id)
             return
         call.reason = refusal.detail or refusal.message
@@ -64,14 +64,14 @@ class Recorder:
             time.time() - seconds,
             context.principal.agent,
             context.principal.key_id,
-            label(call.category or None),
-            label(call.method or None),
-            label(call.target and masker.mask_text(call.target[:400])),
+            sanitize(call.category or None),
+            sanitize(call.method or None),
+            sanitize(call.target and masker.mask_text(call.target[:400])),
             outcome,
-            label(reason, 500),
+            sanitize(reason, 500),
             int(seconds * 1e6) / 1000,
             context.entrance,
-            label(context.client),
+            sanitize(context.client),
             context.revision,
             context.address,
             call.first_call_id or context.parent_id,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from gateway.core.grant import Effect, Grant
-from gateway.policy.rules import Facts, Unevaluable, holds
+from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ def decide(
     category: str,
     tool: str | None,
     public: bool,
-    facts: Facts | None = None,
+    rule_input: RuleInput | None = None,
 ) -> Decision:
     """Judge a tool, or with `tool=None` the category's resources and prompts.
 
-    Without `facts`, a tool is denied only if no arguments could let it through.
+    Without `rule_input`, a tool is denied only if no arguments could let it through.
     """
     matching = [grant for grant in grants if grant.pattern.matches(category, tool)]
     plain = [grant for grant in matching if grant.condition is None]
@@ -47,18 +47,20 @@ def decide(
     hopeful = _strongest([grant for grant in matching if grant.effect != "deny"], public)
     if hopeful.denied:
         return hopeful
-    if facts is None:
+    if rule_input is None:
         return replace(hopeful, provisional=True)
-    return _by_rules(plain, ruled, public, facts)
+    return _by_rules(plain, ruled, public, rule_input)
 
 
-def _by_rules(plain: list[Grant], ruled: list[Grant], public: bool, facts: Facts) -> Decision:
+def _by_rules(
+    plain: list[Grant], ruled: list[Grant], public: bool, rule_input: RuleInput
+) -> Decision:
     held = []
     for grant in ruled:
         try:
-            if holds(str(grant.condition), facts):
+            if evaluate_rule(str(grant.condition), rule_input):
                 held.append(grant)
-        except Unevaluable as problem:
+        except RuleEvaluationError as problem:
             return Decision("deny", f"a rule could not be evaluated, as {problem}: {grant}", grant)
     decision = _strongest([*held, *plain], public)
     required = [grant for grant in ruled if grant.effect == "allow"]
@@ -77,7 +79,7 @@ def _strongest(grants: Sequence[Grant], public: bool) -> Decision:
 
 
 @lru_cache(maxsize=32768)
-def decide_for(
+def decide_cached(
     grants: tuple[Grant, ...], category: str, tool: str | None, public: bool
 ) -> Decision:
     """`decide`, remembered. Agents with the same grants share the answer."""
@@ -85,7 +87,7 @@ def decide_for(
 
 
 @lru_cache(maxsize=32768)
-def decide_entry(grants: tuple[Grant, ...], category: str, public: bool) -> Decision:
+def decide_category(grants: tuple[Grant, ...], category: str, public: bool) -> Decision:
     """Judge whether a caller may speak to a category at all."""
     reaching = [grant for grant in grants if grant.pattern.reaches(category)]
     for grant in reaching:

@@ -30,7 +30,7 @@ class _Watch(Deadline):
     find_cause: Callable[[], Coroutine[Any, Any, Exception]]
     task: asyncio.Task[Exception] | None = None
 
-    def reached(self) -> None:
+    def on_expiry(self) -> None:
         self.task = background.spawn(self.find_cause(), "call watch")
         self.task.add_done_callback(lambda _: self.interrupt())
 

@@ -46,7 +46,7 @@ class Lease:
         except DATABASE_ERRORS:
             raise database_unavailable() from None
 
-    async def outlived(self, version: int) -> None:
+    async def until_changed(self, version: int) -> None:
         """Return when `version` is no longer the latest, or the database has gone quiet."""
         self._watchers += 1
         try:

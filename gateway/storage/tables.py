@@ -120,7 +120,7 @@ admins = Table(
 )
 
 # Sign-in links and browser sessions. The digest covers the prefix, which tells the two apart.
-admin_passes = Table(
+admin_sessions = Table(
     "gateway_admin_passes",
     metadata,
     Column("digest", Text, primary_key=True),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gateway.admin.review import narrowed
 from gateway.clock import utc_now
 from gateway.policy.decision import decide
-from gateway.policy.rules import Facts
+from gateway.policy.rules import RuleInput
 from tests.support.commands import command, fails, succeeds
 from tests.support.grants import agent_with, grant, grant_lists
 from tests.support.workshop import echo, post_call, row_of
@@ -30,8 +30,8 @@ def test_narrower_grants_serve_what_was_used_and_open_nothing(texts, used):
     held = list(dict.fromkeys(map(grant, texts)))
     proposed = narrowed(held, used, PUBLIC)
     for target, n in product(TARGETS, range(3)):
-        facts = Facts({"n": n}, "bot", utc_now())
-        before, after = (decide(g, *target, target in PUBLIC, facts) for g in (held, proposed))
+        rule_input = RuleInput({"n": n}, "bot", utc_now())
+        before, after = (decide(g, *target, target in PUBLIC, rule_input) for g in (held, proposed))
         assert LENIENCE.index(after.effect) <= LENIENCE.index(before.effect), target
         assert after.effect == before.effect or target not in used, target
 

@@ -112,7 +112,7 @@ def test_a_long_text_is_cut_in_no_secret(shift):
 def test_only_the_start_of_many_values_in_a_text_is_read(start, end, kept):
     masker = Masker()
     assert masker.mask(start + "[]," * 500_000 + end).startswith(kept)
-    assert masker.stopped_short
+    assert masker.truncated
 
 
 def test_secrets_that_overlap_the_mask_do_not_multiply_it():

@@ -17,8 +17,8 @@ from gateway import Usage
 from gateway.audit.rows import FAILED, REFUSED, CallIds, Row
 from gateway.audit.sinks import sink_for
 from gateway.audit.usage.aggregator import declare_names, expire
-from gateway.audit.usage.fold import fold
 from gateway.audit.usage.periods import DAY, HOUR, Period
+from gateway.audit.usage.rollup import roll_up
 from gateway.audit.usage.snapshot import take_snapshot
 from gateway.storage import open_database, tables
 from tests.support.postgres import fresh_database
@@ -141,11 +141,11 @@ async def test_every_figure_matches_the_rows_however_many_are_folded(database, u
     await declare_names(database, set(TOOLS))
     await log(database, *rows[:1500])
     await assert_reports(usage, rows[:1500], "30d", None)
-    await fold(database)
+    await roll_up(database)
     await log(database, *rows[1500:])
     for period in periods:
         await assert_reports(usage, rows, *period)
-    await fold(database)
+    await roll_up(database)
     await expire(database, 30)
     assert await scalar(database, select(tables.usage_mark.c.seq)) == len(rows)
     for period in periods:
@@ -159,14 +159,16 @@ async def test_a_call_on_a_boundary_is_counted_once(database, usage):
     for _ in ("unfolded", "folded"):
         line = await usage.timeline("1d", datetime.fromtimestamp(midnight, UTC))
         assert [point.calls for point in line.points] == [1, *[0] * 22, 1]
-        await fold(database)
+        await roll_up(database)
 
 
 async def test_workers_that_fold_together_count_each_call_once(database, url, usage):
     other = await open_database(url)
     for written in range(1, 6):
         await log(database, *(call(ago=300) for _ in range(20)))
-        *_, seen = await asyncio.gather(fold(database), fold(other), fold(other), total(usage))
+        *_, seen = await asyncio.gather(
+            roll_up(database), roll_up(other), roll_up(other), total(usage)
+        )
         assert seen == await total(usage) == written * 20
     await other.close()
 
@@ -175,7 +177,7 @@ async def test_a_fold_during_a_reading_changes_nothing_in_it(database, usage):
     await log(database, call(ago=300))
     period = Period.of("1h", None, timedelta(days=30))
     async with take_snapshot(database.engine, period) as snapshot:
-        await fold(database)
+        await roll_up(database)
         assert [row.calls for row in await snapshot.totals(["outcome"], {})] == [1]
 
 
@@ -185,10 +187,10 @@ async def test_a_row_that_commits_after_a_later_one_is_not_passed_over(database,
     async with database.engine.begin() as slow_worker:
         await slow_worker.execute(insert(tables.calls), slow)
         await log(database, call())
-        await fold(database)
+        await roll_up(database)
         assert await total(usage) == 1
     assert await total(usage) == 2
-    await fold(database)
+    await roll_up(database)
     assert await scalar(database, select(tables.usage_mark.c.seq)) == 2
     assert await total(usage) == 2
 
@@ -214,13 +216,13 @@ async def test_made_up_names_add_no_rows_and_are_never_shown(database, usage):
             (None, None, 50),
             ("shop", "buy", 1),
         ]
-        await fold(database)
+        await roll_up(database)
     assert await scalar(database, select(func.count()).select_from(tables.usage)) < 100
 
 
 async def test_totals_expire_with_the_log_but_outlive_rows_removed_early(database, usage):
     await log(database, call(ago=9 * DAY), call(ago=2 * DAY), call(ago=300))
-    await fold(database)
+    await roll_up(database)
     async with database.engine.begin() as connection:
         await connection.execute(delete(tables.calls))
     assert await total(usage) == 3
@@ -232,7 +234,7 @@ async def test_totals_expire_with_the_log_but_outlive_rows_removed_early(databas
 
 async def test_an_instant_call_and_one_from_a_clock_ahead_are_counted(database, usage):
     await log(database, call(duration_ms=0.0), call(ago=-90, duration_ms=0.0))
-    await fold(database)
+    await roll_up(database)
     overview = await usage.overview("5m")
     assert sum(point.calls for point in overview.points) == 2
     assert (overview.latency.calls, overview.latency.p99_ms) == (2, 0)

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from gateway.auth.admin_sessions import create_link
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.policy.grants import add_grant
+from gateway.policy.store import add_grant
 from tests.support.admins import MARKUP, new_admin
 from tests.support.browser import CHROMIUM, chromium, sign_in
 from tests.support.workshop import WORKSHOP, echo, post_call, row_of

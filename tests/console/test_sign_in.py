@@ -11,7 +11,7 @@ from gateway.auth import tokens
 from gateway.auth.admin_sessions import create_link
 from gateway.auth.admins import create_admin, revoke_admin
 from gateway.clock import utc_now
-from gateway.storage.tables import admin_passes
+from gateway.storage.tables import admin_sessions
 from tests.support.admins import PAGE, bearer, new_admin, signed_in
 from tests.support.commands import fails, succeeds
 
@@ -77,7 +77,7 @@ def test_links_and_sessions_expire(gateway):
     async def age(database):
         async with database.engine.begin() as connection:
             past = utc_now() - timedelta(seconds=1)
-            await connection.execute(update(admin_passes).values(expires_at=past))
+            await connection.execute(update(admin_sessions).values(expires_at=past))
 
     with signed_in(gateway, admin.token) as browser:
         link = link_for(gateway, admin)

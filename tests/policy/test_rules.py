@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from gateway.errors import OperatorError
 from gateway.policy.decision import decide
-from gateway.policy.rules import Facts, Unevaluable, check_rule, holds
+from gateway.policy.rules import RuleEvaluationError, RuleInput, check_rule, evaluate_rule
 from gateway.policy.rules.paths import under
 from tests.support.commands import command, fails, succeeds
 from tests.support.grants import agent_with, grant
@@ -21,8 +21,8 @@ SUNDAY_NIGHT = datetime(2030, 3, 31, 23, 30, tzinfo=UTC)
 YES, NO, BROKEN = (f"git/push when args.{rule}" for rule in ("n == 1", "n == 2", "absent"))
 
 
-def facts(**args):
-    return Facts(args, "bot", SUNDAY_NIGHT)
+def rule_input(**args):
+    return RuleInput(args, "bot", SUNDAY_NIGHT)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_the_decision(grants, public, listed, effect):
     for order in (grants, grants[::-1]):
         held = list(map(grant, order))
         assert decide(held, "git", "push", public).denied is not listed
-        assert decide(held, "git", "push", public, facts(n=1)).effect == effect
+        assert decide(held, "git", "push", public, rule_input(n=1)).effect == effect
 
 
 @pytest.mark.parametrize("other", ["git when true", "!git when false", "?git", "?* when false"])
@@ -95,7 +95,7 @@ def test_a_rule_or_an_approval_on_a_whole_category_closes_its_resources(other):
 )
 def test_rules_that_hold(rule, args):
     check_rule(rule)
-    assert holds(rule, facts(**args))
+    assert evaluate_rule(rule, rule_input(**args))
 
 
 @pytest.mark.parametrize(
@@ -124,8 +124,8 @@ def test_rules_that_hold(rule, args):
     ids=lambda value: ascii(value[:30]) if isinstance(value, str) else "",
 )
 def test_rules_that_cannot_be_evaluated(rule, value, why, caplog, capfd):
-    with pytest.raises(Unevaluable, match=why) as raised:
-        holds(rule, facts(v=value))
+    with pytest.raises(RuleEvaluationError, match=why) as raised:
+        evaluate_rule(rule, rule_input(v=value))
     assert "hunter2" not in f"{raised.value} {caplog.text} {capfd.readouterr()}"
 
 

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.approvals import decisions as approvals
+from gateway.approvals import decisions
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
 from gateway.limits.store import set_limit
-from gateway.policy.grants import insert_grant
+from gateway.policy.store import insert_grant
 from tests.support.system import eventually
 
 
@@ -36,7 +36,7 @@ def supervised(gateway, pattern, *allowed):
 
 
 def pending(gateway, agent):
-    return gateway.with_database(lambda db: approvals.list_approvals(db, agent=agent.name))
+    return gateway.with_database(lambda db: decisions.list_approvals(db, agent=agent.name))
 
 
 def asked(gateway, agent):
@@ -46,11 +46,11 @@ def asked(gateway, agent):
 
 
 def stored(gateway, approval_id):
-    return gateway.with_database(lambda db: approvals.get_approval(db, approval_id))
+    return gateway.with_database(lambda db: decisions.get_approval(db, approval_id))
 
 
 def approve(gateway, approval_id):
-    return gateway.with_database(lambda db: approvals.approve(db, approval_id, actor="test:ada"))
+    return gateway.with_database(lambda db: decisions.approve(db, approval_id, actor="test:ada"))
 
 
 def at_once(times, work):

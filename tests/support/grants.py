@@ -2,11 +2,11 @@
 
 from hypothesis import strategies as st
 
-from gateway.audit.changes import changing_access
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.policy.grants import insert_grant
+from gateway.policy.store import insert_grant
 from gateway.storage import tables
+from gateway.storage.access_version import access_transaction
 
 EFFECTS = {"!": "deny", "?": "approval"}
 
@@ -21,7 +21,7 @@ def agent_with(gateway, *grants):
 
     async def add(database):
         # No worker has seen this agent, so there is no lease to wait out.
-        async with changing_access(database, wait=False) as connection:
+        async with access_transaction(database, wait=False) as connection:
             for text in grants:
                 await insert_grant(connection, agent.name, grant(text), "test")
 
@@ -33,7 +33,7 @@ def regrant(gateway, agent, *grants):
     """Give the agent these grants in place of its own."""
 
     async def replace(database):
-        async with changing_access(database) as connection:
+        async with access_transaction(database) as connection:
             await connection.execute(tables.grants.delete().filter_by(agent=agent.name))
             for text in grants:
                 await insert_grant(connection, agent.name, grant(text), "test")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import asyncpg
 
-from gateway.audit.usage.fold import fold
+from gateway.audit.usage.rollup import roll_up
 from gateway.backends.mcp.tasks import TaskOwners
 from gateway.core.context import RequestContext
 from gateway.pipeline.request_state import RequestStates
@@ -124,7 +124,7 @@ def _use_everything(gateway):
 async def _leave_passing_rows(database):
     """Those that a server keeps only for a while, through the code that it writes them with."""
     context = RequestContext("mcp", "remote")
-    await fold(database)
+    await roll_up(database)
     await Mailbox(database).post("nobody", {"text": "hello"})
     await ResourceLinks(database).note(context, "remote", ["file:///notes"])
     await TaskOwners("remote", database).note(context, {"task": {"taskId": "first"}})

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from sqlalchemy import delete, func, select
 
 from gateway import background
-from gateway.audit.usage.facts import FACETS
-from gateway.audit.usage.fold import fold
+from gateway.audit.usage.dimensions import FACETS
 from gateway.audit.usage.periods import DAY, HOUR, MINUTE, MINUTES_KEPT, SPANS
+from gateway.audit.usage.rollup import roll_up
 from gateway.storage import Database
 from gateway.storage.maintenance import repeat
 from gateway.storage.portable import storable, upsert
@@ -46,7 +46,7 @@ class UsageAggregator:
         if new := await self._names() - self._declared:
             await declare_names(self._database, new)
             self._declared |= new
-        await fold(self._database)
+        await roll_up(self._database)
 
 
 async def declare_names(database: Database, names: Names) -> None:

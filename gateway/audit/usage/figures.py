@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Row
 
 from gateway.audit.rows import FAILED, REFUSED
-from gateway.audit.usage.facts import middle_of_bin
+from gateway.audit.usage.dimensions import middle_of_bin
 from gateway.audit.usage.periods import Step
 
 Rows = Sequence[Row[*tuple[Any, ...]]]

@@ -9,10 +9,10 @@ from typing import Any
 from sqlalchemy import Select, select, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from gateway.audit.usage.facts import FACETS, facts, sums, unix_seconds
+from gateway.audit.usage.dimensions import FACETS, call_rows, sums, unix_seconds
 from gateway.audit.usage.figures import Rows
-from gateway.audit.usage.fold import tune_planner
 from gateway.audit.usage.periods import DAY, Period
+from gateway.audit.usage.rollup import tune_planner
 from gateway.storage.portable import storable
 from gateway.storage.tables import calls, usage, usage_mark
 
@@ -55,7 +55,7 @@ class Snapshot:
 
     def _sources(self, facet: str, longest: int) -> list[Select[*tuple[Any, ...]]]:
         dialect = self.connection.dialect.name
-        logged, since, end = facts(dialect), self.period.since, self.period.end
+        logged, since, end = call_rows(dialect), self.period.since, self.period.end
         stretches = self.period.stretches(longest)
         if not stretches:
             return [logged.where(calls.c.time >= since, calls.c.time < end)]

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from gateway.audit.changes import changing_access, record_change
+from gateway.audit.changes import record_change
 from gateway.clock import utc_now
 from gateway.core.grant import Grant
-from gateway.core.principal import RUNNABLE_PREFIX
-from gateway.policy.grants import insert_grant
+from gateway.policy.store import insert_grant
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
+from gateway.storage.access_version import access_transaction
+from gateway.storage.agents import RUNNABLE_PREFIX
 from gateway.storage.portable import upsert
 from gateway.storage.tables import agents
 
@@ -34,7 +35,7 @@ class RunnableAccount:
             raise Refusal(Reason.TOOL_FORBIDDEN, f"The agent {self.name} is disabled.")
 
     async def _create(self) -> None:
-        async with changing_access(self._database, wait=False) as connection:
+        async with access_transaction(self._database, wait=False) as connection:
             new = upsert(connection, agents).values(name=self.name, created_at=utc_now())
             if await connection.scalar(new.on_conflict_do_nothing().returning(agents.c.name)):
                 await record_change(connection, "gateway", "agent.create", self.name)

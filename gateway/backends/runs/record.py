@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 from gateway import background
 from gateway.audit.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, stored_body
 from gateway.audit.masking import Masker
-from gateway.audit.rows import label
+from gateway.audit.rows import sanitize
 from gateway.backends.runs.idempotency import idempotency_key
 from gateway.backends.runs.messages import RunRequest, failure, invalid_request
 from gateway.backends.runs.runnable import Runnable
@@ -49,7 +49,7 @@ class RunRecord:
         row = {
             "id": self._call.id,
             "agent": agent.name,
-            "version": label(agent.definition["version"]),
+            "version": sanitize(agent.definition["version"]),
             "caller": self._call.context.principal.agent,
             "triggered_by": self._text(request.triggered_by, 200),
             "dry_run": request.dry_run,
@@ -123,4 +123,4 @@ class RunRecord:
         return dict(zip(names, body if self._log.bodies else NO_BODY, strict=True))
 
     def _text(self, text: str | None, longest: int) -> str | None:
-        return label(text and self._masker.mask_text(text), longest)
+        return sanitize(text and self._masker.mask_text(text), longest)

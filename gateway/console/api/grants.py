@@ -10,9 +10,9 @@ from gateway.admin.grant_warnings import grant_warnings
 from gateway.console.api.operation import Context, Given, Page, PagedByNumber, Word
 from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
-from gateway.policy import grants
-from gateway.policy.grants import StoredGrant
+from gateway.policy import store
 from gateway.policy.rules import check_rule
+from gateway.policy.store import StoredGrant
 
 Rule = Annotated[str, Meta(description="A CEL rule over args, agent and now.")]
 
@@ -51,7 +51,7 @@ class DryRunReport(DryRun):
 
 async def list_grants(context: Context, given: PagedByNumber) -> Page[StoredGrant]:
     """List grants, oldest first."""
-    found = await grants.list_grants(
+    found = await store.list_grants(
         context.database, given.agent, after=given.last_id, limit=given.with_spare
     )
     return given.page(found, lambda one: one.id)
@@ -60,13 +60,13 @@ async def list_grants(context: Context, given: PagedByNumber) -> Page[StoredGran
 async def add_grant(context: Context, given: NewGrant) -> AddedGrant:
     """Allow or forbid what a pattern matches, or have a person approve it."""
     grant, warnings = await _checked(context, given)
-    added = await grants.add_grant(context.database, given.agent, grant, actor=context.actor)
+    added = await store.add_grant(context.database, given.agent, grant, actor=context.actor)
     return AddedGrant(given.agent, given.pattern, given.effect, given.condition, added, warnings)
 
 
 async def remove_grants(context: Context, given: ChosenGrants) -> RemovedGrants:
     """Remove the grants that have this pattern, or one of them by its effect and rule."""
-    removed = await grants.remove_grants(
+    removed = await store.remove_grants(
         context.database,
         given.agent,
         given.pattern,
@@ -101,5 +101,5 @@ async def _checked(context: Context, given: NewGrant) -> tuple[Grant, list[str]]
     grant = Grant(parse_pattern(given.pattern), given.effect, given.condition)
     if given.condition is not None:
         check_rule(given.condition)
-    held = [one.as_grant() for one in await grants.list_grants(context.database, given.agent)]
+    held = [one.as_grant() for one in await store.list_grants(context.database, given.agent)]
     return grant, await grant_warnings(context.catalog, grant, held)

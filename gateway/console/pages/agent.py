@@ -18,9 +18,9 @@ from gateway.console.pages.page import Handler, Page, get, post
 from gateway.core.grant import PERIOD_SECONDS, Effect, Grant
 from gateway.core.patterns import parse_pattern
 from gateway.errors import NotFound, OperatorError
-from gateway.limits import store as limits
-from gateway.policy import grants
+from gateway.limits.store import list_limits, remove_limits, set_limit
 from gateway.policy.rules import check_rule
+from gateway.policy.store import add_grant, list_grants, remove_grants
 from gateway.web.callers import public_url
 
 _RECENT_CALLS = 8
@@ -32,7 +32,7 @@ async def agent(page: Page, problem: Exception | None = None) -> Response:
         "agent.html",
         problem=problem,
         agent=await show_agent(page.database, name),
-        limits=await limits.list_limits(page.database, name),
+        limits=await list_limits(page.database, name),
         calls=await list_calls(page.database, CallFilter(agent=name), limit=_RECENT_CALLS),
         categories=list(page.catalog.backends),
         periods=PERIOD_SECONDS,
@@ -43,7 +43,7 @@ async def review(page: Page) -> Response:
     name, period = page.path["name"], page.query.get("period", "30d")
     since = utc_now() - parse_duration(period)
     found = await review_agent(page.catalog, page.database, name, since=since)
-    held = {str(one.as_grant()): one for one in await grants.list_grants(page.database, name)}
+    held = {str(one.as_grant()): one for one in await list_grants(page.database, name)}
     return await page.show("review.html", review=found, held=held, period=period)
 
 
@@ -92,16 +92,16 @@ async def _add_grant(page: Page) -> Response:
     if new.condition is not None:
         check_rule(new.condition)
     warnings = await grant_warnings(page.catalog, new, await _held(page))
-    added = await grants.add_grant(page.database, page.path["name"], new, actor=page.actor)
+    added = await add_grant(page.database, page.path["name"], new, actor=page.actor)
     return _done(page, f"{'Added' if added else 'It already had'} the grant: {new}", warnings)
 
 
 async def _remove_grant(page: Page) -> Response:
     # Found by its id, since a browser rewrites the line ends of a rule that it posts.
     name, wanted = page.path["name"], page.field("grant_id")
-    for one in await grants.list_grants(page.database, name):
+    for one in await list_grants(page.database, name):
         if str(one.id) == wanted:
-            await grants.remove_grants(
+            await remove_grants(
                 page.database,
                 name,
                 one.pattern,
@@ -116,20 +116,18 @@ async def _remove_grant(page: Page) -> Response:
 async def _set_limit(page: Page) -> Response:
     rate, pattern = f"{page.field('calls')}/{page.field('period')}", page.field("on", "*")
     warnings = await limit_warnings(page.catalog, pattern)
-    limit = await limits.set_limit(
-        page.database, page.path["name"], rate, pattern, actor=page.actor
-    )
+    limit = await set_limit(page.database, page.path["name"], rate, pattern, actor=page.actor)
     return _done(page, f"Set the limit: {limit}", warnings)
 
 
 async def _remove_limit(page: Page) -> Response:
     which = page.field("limit_on"), page.field("limit_period")
-    removed = await limits.remove_limits(page.database, page.path["name"], *which, actor=page.actor)
+    removed = await remove_limits(page.database, page.path["name"], *which, actor=page.actor)
     return _done(page, f"Removed the limit: {removed[0]}")
 
 
 async def _held(page: Page) -> list[Grant]:
-    return [one.as_grant() for one in await grants.list_grants(page.database, page.path["name"])]
+    return [one.as_grant() for one in await list_grants(page.database, page.path["name"])]
 
 
 async def _own_key(page: Page) -> str:

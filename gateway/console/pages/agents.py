@@ -15,7 +15,7 @@ from gateway.core.patterns import parse_pattern
 from gateway.core.tool import Tool
 from gateway.errors import OperatorError
 from gateway.policy.decision import decide
-from gateway.policy.grants import grants_by_agent
+from gateway.policy.store import grants_by_agent
 
 
 async def agents(page: Page) -> Response:

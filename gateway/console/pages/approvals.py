@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from starlette.responses import Response
 
-from gateway.approvals import decisions as approvals
+from gateway.approvals import decisions
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.console.pages.upstreams import changed_tools
 from gateway.errors import OperatorError
@@ -12,7 +12,7 @@ from gateway.errors import OperatorError
 
 async def listing(page: Page) -> Response:
     pending_only = "all" not in page.query
-    found = await approvals.list_approvals(
+    found = await decisions.list_approvals(
         page.database,
         pending_only=pending_only,
         before=page.query.get("before"),
@@ -27,7 +27,7 @@ async def listing(page: Page) -> Response:
 
 
 async def approval(page: Page, problem: Exception | None = None) -> Response:
-    found = await approvals.get_approval(page.database, page.path["id"])
+    found = await decisions.get_approval(page.database, page.path["id"])
     backend = page.catalog.backends.get(found.category)
     tools = await backend.known_tools() if backend else None
     tool = (tools or {}).get(found.tool)
@@ -37,7 +37,7 @@ async def approval(page: Page, problem: Exception | None = None) -> Response:
 
 async def approve(page: Page) -> Response:
     try:
-        done = await approvals.approve(page.database, page.path["id"], actor=page.actor)
+        done = await decisions.approve(page.database, page.path["id"], actor=page.actor)
     except OperatorError as error:
         return await approval(page, error)
     notice = f"Approved. {done.agent} may make this call of {done.category}/{done.tool} once."
@@ -47,7 +47,7 @@ async def approve(page: Page) -> Response:
 async def reject(page: Page) -> Response:
     reason = page.field("reason")
     try:
-        done = await approvals.reject(page.database, page.path["id"], reason, actor=page.actor)
+        done = await decisions.reject(page.database, page.path["id"], reason, actor=page.actor)
     except OperatorError as error:
         return await approval(page, error)
     notice = f"Rejected {done.agent}'s call of {done.category}/{done.tool}."

@@ -9,7 +9,7 @@ from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
 from gateway.config.load import read_settings
 from gateway.errors import OperatorError
-from gateway.policy.grants import remove_grants
+from gateway.policy.store import remove_grants
 from tests.support import ROOT
 from tests.support.runs import WORKSHOP, body_for, four_fields, handyman, note, notes, post_run, run
 

@@ -4,7 +4,7 @@ import pytest
 
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
-from gateway.policy.grants import add_grant
+from gateway.policy.store import add_grant
 from tests.support import MODERN, UNLIMITED, eventually, free_port
 from tests.support.listening import session_of, session_stream, subscription
 from tests.support.relay import Relay

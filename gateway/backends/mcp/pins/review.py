@@ -12,13 +12,14 @@ from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway import jsontext
-from gateway.audit.changes import changing_access, record_change
+from gateway.audit.changes import record_change
 from gateway.backends.mcp.pins import store
 from gateway.backends.mcp.pins.store import PinRow
 from gateway.clock import utc_now
 from gateway.errors import Conflict, NotFound, did_you_mean
 from gateway.jsontext import JsonObject
 from gateway.storage import Database
+from gateway.storage.access_version import access_transaction
 from gateway.storage.portable import storable
 from gateway.storage.tables import pin_baselines, pins
 from gateway.terminal import visible
@@ -84,7 +85,7 @@ async def accept_differences(
     digests: Collection[str] | None = None,
 ) -> Acceptance:
     """Accept these digests, or what was shown to the actor, or else all. Workers then obey."""
-    async with changing_access(database) as connection:
+    async with access_transaction(database) as connection:
         await store.lock(connection, upstream)
         rows = await store.read_pins(connection, upstream)
         lists = await store.read_lists(connection, upstream)

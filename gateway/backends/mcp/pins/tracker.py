@@ -101,7 +101,7 @@ class Pins:
                 if earlier and accepted != earlier:
                     tell()
                 earlier = accepted
-            await self._lease.outlived(version)
+            await self._lease.until_changed(version)
 
     async def saved(self) -> None:
         if self._saving is not None and not self._saving.done():

@@ -46,7 +46,7 @@ def middle_of_bin(number: int) -> float:
     return _FIRST_BIN_MS * _BIN_RATIO ** (number - 1)
 
 
-def facts(dialect: str) -> Select[*tuple[Any, ...]]:
+def call_rows(dialect: str) -> Select[*tuple[Any, ...]]:
     """One row for each row of the log.
 
     A name that a caller made up is left blank: it could multiply the totals' rows, and it is the

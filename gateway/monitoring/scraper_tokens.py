@@ -9,7 +9,7 @@ _TIMEOUT_SECONDS = 5
 _TIMEOUT_IF_KNOWN_SECONDS = 1
 
 
-class Scrapers:
+class ScraperTokenCache:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._last_known: dict[str, Admin] = {}
@@ -36,5 +36,5 @@ class Scrapers:
             self._last_known[digest] = admin
         return admin
 
-    def knows(self, digest: str) -> bool:
+    def is_cached(self, digest: str) -> bool:
         return digest in self._last_known

@@ -7,13 +7,15 @@ from datetime import datetime
 from sqlalchemy import delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.audit.changes import changing_access, record_change, require_agent
+from gateway.audit.changes import record_change
 from gateway.clock import utc_now
 from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
 from gateway.errors import NotFound
 from gateway.policy.rules import check_rule
 from gateway.storage import Database
+from gateway.storage.access_version import access_transaction
+from gateway.storage.agents import require_agent
 from gateway.storage.portable import one_page
 from gateway.storage.tables import grants
 
@@ -35,7 +37,7 @@ async def add_grant(database: Database, agent: str, grant: Grant, *, actor: str)
     """False if the agent had this very grant already."""
     if grant.condition is not None:
         check_rule(grant.condition)
-    async with changing_access(database) as connection:
+    async with access_transaction(database) as connection:
         await require_agent(connection, agent)
         return await insert_grant(connection, agent, grant, actor)
 
@@ -59,7 +61,7 @@ async def remove_grants(
     actor: str,
 ) -> list[StoredGrant]:
     """Remove the grants that `choose_grants` picks."""
-    async with changing_access(database) as connection:
+    async with access_transaction(database) as connection:
         await require_agent(connection, agent)
         held = await read_grants(connection, agent)
         removed = []

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from gateway import background
 from gateway.core.grant import Limit
-from gateway.limits.reservations import Block, reserve
+from gateway.limits.reservations import Reservation, reserve
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.locks import TIMEOUT_SECONDS
@@ -16,17 +16,17 @@ from gateway.storage.locks import TIMEOUT_SECONDS
 _REFUSING_SECONDS = 1  # without asking again: another worker may yet give calls back
 _CLOSING_SECONDS = 2
 
-Spent = list[tuple[Limit, Block]]
+Spent = list[tuple[Limit, Reservation]]
 
 
-class Meter:
+class RateLimiter:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._accounts: dict[str, Account] = {}
+        self._accounts: dict[str, AgentLimiter] = {}
 
-    def account(self, agent: str) -> "Account":
+    def for_agent(self, agent: str) -> "AgentLimiter":
         if agent not in self._accounts:
-            self._accounts[agent] = Account(self._database, agent)
+            self._accounts[agent] = AgentLimiter(self._database, agent)
         return self._accounts[agent]
 
     async def close(self) -> None:
@@ -40,13 +40,13 @@ class Meter:
             await account.give_back()
 
 
-class Account:
+class AgentLimiter:
     """One agent's blocks. It has one query under way at most, however many calls wait."""
 
     def __init__(self, database: Database, agent: str) -> None:
         self._database = database
         self._agent = agent
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, Reservation] = {}
         self._line = asyncio.Lock()
         self._query: asyncio.Task[Spent] | None = None
         self._query_deadline = 0.0
@@ -63,7 +63,7 @@ class Account:
         """Count a call under all of these limits, or raise and count it under none."""
         await self._ask(limits, take=True)
 
-    async def require_room(self, limits: Sequence[Limit]) -> None:
+    async def require_capacity(self, limits: Sequence[Limit]) -> None:
         """Raise as `take` would, and count nothing."""
         if not self._has_reserved(limits):
             await self._ask(limits, take=False)

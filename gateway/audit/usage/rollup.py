@@ -20,7 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.audit.usage.facts import BLANKS, FACETS, facts, sums
+from gateway.audit.usage.dimensions import BLANKS, FACETS, call_rows, sums
 from gateway.audit.usage.periods import MINUTE, MINUTES_KEPT, SPANS
 from gateway.storage import Database
 from gateway.storage.tables import calls, usage, usage_mark
@@ -42,7 +42,7 @@ _TUNING = text(
 )
 
 
-async def fold(database: Database) -> None:
+async def roll_up(database: Database) -> None:
     """Catch up with the log, unless another worker is doing so."""
     async with database.engine.connect() as connection:
         newest = select(func.coalesce(func.max(calls.c.seq), 0)).scalar_subquery()
@@ -96,7 +96,7 @@ async def _move_mark(connection: AsyncConnection, old: int, new: int) -> bool:
 @cache  # building it would hold up the event loop each time
 def _add_to_totals(dialect: str) -> Executable:
     is_new = calls.c.seq > bindparam("after"), calls.c.seq <= bindparam("last")
-    new = facts(dialect).where(*is_new).subquery()
+    new = call_rows(dialect).where(*is_new).subquery()
     keys = [(new.c.start // MINUTE * MINUTE).label("start"), *(new.c[name] for name in BLANKS)]
     minutes = select(*keys, *sums(new)).group_by(*keys).cte("minutes")
     parts = [_totals(minutes, facet, span) for facet in FACETS for span in SPANS.values()]

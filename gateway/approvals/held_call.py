@@ -1,0 +1,73 @@
+"""The progress of one call through approval."""
+
+import asyncio
+
+from gateway import background
+from gateway.approvals.coordinator import ApprovalCoordinator
+from gateway.approvals.store import ApprovalState
+from gateway.core.call import Call
+from gateway.core.tool import ToolFailure
+from gateway.storage.locks import TIMEOUT_SECONDS
+
+_NOT_RUN = {
+    "pending": "A person must approve this call (approval {id}). Tell the user. "
+    "Once it is approved, repeat the call with exactly the same arguments.",
+    "expired": "Approval {id} has expired. Repeat the call to ask for a new one.",
+    "used": "Approval {id} was used by an identical call. "
+    "Repeat the call only if it should run a second time, which needs a new approval.",
+    "rejected": "A person rejected this call (approval {id}). Do not repeat it.",
+}
+
+
+class HeldCall:
+    """One call's way to its approval: ask, wait, use."""
+
+    def __init__(
+        self, coordinator: ApprovalCoordinator, call: Call, digest: str, approval: ApprovalState
+    ) -> None:
+        self.digest = digest
+        self.approval = approval
+        self.owns_approval = False
+        self._coordinator = coordinator
+        self._call = call
+        self._has_waited = False
+        self._using: asyncio.Task[tuple[ApprovalState, bool]] | None = None
+
+    async def advance(self) -> None:
+        """Take the next step, or raise why the call will not run."""
+        if self.approval.status == "approved":
+            self._using = self._coordinator.use(self._call, self.approval)
+            self.approval, self.owns_approval = await background.join(self._using, TIMEOUT_SECONDS)
+            if not self.owns_approval:
+                self._using = None
+        elif self.approval.status == "pending" and not self._has_waited:
+            self._has_waited = True
+            self.approval = await self._coordinator.wait(self._call.context, self.approval)
+        else:
+            self._call.reason = self.log_reason
+            raise _not_run(self.approval)
+
+    @property
+    def log_reason(self) -> str:
+        """What the call log says of it."""
+        approval = self.approval
+        is_decision = approval.status in ("approved", "rejected")
+        return (
+            f"{approval.id} {approval.status}{f' by {approval.decided_by}' if is_decision else ''}"
+        )
+
+    async def abandon(self) -> None:
+        """The call will not reach its tool under this approval, so a later one may."""
+        using, self._using = self._using, None
+        if using is not None:
+            returning = self._coordinator.put_back(self._call, self.approval, using)
+            if using.done():
+                await asyncio.wait([returning], timeout=TIMEOUT_SECONDS)
+
+
+def _not_run(approval: ApprovalState) -> ToolFailure:
+    code = "approval_rejected" if approval.status == "rejected" else "approval_required"
+    message = _NOT_RUN[approval.status].format(id=approval.id)
+    if approval.reason:
+        message += f" The reason: {approval.reason}"
+    return ToolFailure(code, message, approval_id=approval.id, approval_status=approval.status)

@@ -1,0 +1,32 @@
+"""Transactions that raise the access version, which invalidates every worker's cache."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sqlalchemy import update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.storage import Database
+from gateway.storage.lease import LEASE_SECONDS
+from gateway.storage.tables import access_version
+
+_CLOCK_MARGIN = 1.1  # for machines whose clocks run at slightly different rates
+
+
+@asynccontextmanager
+async def access_transaction(
+    database: Database, *, wait: bool = True
+) -> AsyncIterator[AsyncConnection]:
+    """A transaction that every worker obeys once it has ended.
+
+    `wait=False` is for making something new, which no worker can have cached.
+    """
+    async with database.engine.begin() as connection:
+        # First, so that the row's lock puts concurrent changes in a line.
+        await connection.execute(
+            update(access_version).values(version=access_version.c.version + 1)
+        )
+        yield connection
+    if wait:
+        await asyncio.sleep(LEASE_SECONDS * _CLOCK_MARGIN)

@@ -1,0 +1,20 @@
+"""The check that an agent exists, shared by the stores that refer to one."""
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from gateway.errors import NotFound, did_you_mean
+from gateway.storage.portable import storable
+from gateway.storage.tables import agents
+
+RUNNABLE_PREFIX = "run:"  # of the agent that a runnable agent calls tools as
+
+
+async def require_agent(connection: AsyncConnection, name: str) -> None:
+    name = storable(name)
+    if await connection.scalar(select(agents.c.name).where(agents.c.name == name)) is None:
+        known = await connection.scalars(select(agents.c.name).limit(1000))
+        hint = did_you_mean(name, known)
+        if name.startswith(RUNNABLE_PREFIX):
+            hint += " A runnable agent's is made at its first run, which may be a dry run."
+        raise NotFound(f"There is no agent named {name!r}.{hint}")
