@@ -79,7 +79,7 @@ class Database:
         await self.tool_engine.dispose()
 
 
-async def open_database(url: str) -> Database:
+async def open_database(url: str, *, upgrade: bool = True) -> Database:
     """Connect and migrate, or say in one sentence why that is not possible."""
     server = _server_at(url)
     try:
@@ -89,7 +89,8 @@ async def open_database(url: str) -> Database:
             await asyncio.to_thread(server.prepare)
         database = Database(server)
         try:
-            await migrate(database.engine)
+            if upgrade:
+                await migrate(database.engine)
         except BaseException:
             await database.close()
             raise

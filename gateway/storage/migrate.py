@@ -9,7 +9,11 @@ from gateway.errors import OperatorError
 from gateway.version import __version__
 
 VERSION_TABLE = "gateway_alembic_version"
-MIGRATIONS = Path(__file__).parent.parent / "migrations"
+
+# A wheel has the migrations inside the package, and a checkout has them beside it.
+_PACKAGE = Path(__file__).parent.parent
+_IS_WHEEL = (_PACKAGE / "migrations" / "env.py").exists()
+MIGRATIONS = (_PACKAGE if _IS_WHEEL else _PACKAGE.parent) / "migrations"
 
 _SCHEMA_LOCK = 0x67617465776179  # "gateway", as a PostgreSQL advisory lock
 
@@ -30,7 +34,7 @@ async def create_missing_tables(engine: AsyncEngine, declared: list[MetaData]) -
     def create(connection: Connection) -> None:
         wanted = {name for metadata in declared for name in metadata.tables}
         if wanted - set(inspect(connection).get_table_names()):
-            _lock_schema(connection)
+            lock_schema(connection)
             for metadata in declared:
                 metadata.create_all(connection)
 
@@ -41,7 +45,7 @@ async def create_missing_tables(engine: AsyncEngine, declared: list[MetaData]) -
 def _upgrade(connection: Connection) -> None:
     if _is_current(connection):
         return
-    _lock_schema(connection)
+    lock_schema(connection)
     if _is_current(connection):
         return
     # Imported late: Alembic adds a quarter of a second to every start that does not need it.
@@ -66,8 +70,8 @@ def _is_current(connection: Connection) -> bool:
     return bool(revision == known[-1])
 
 
-def _lock_schema(connection: Connection) -> None:
-    """Held until the transaction ends, so it works through PgBouncer too."""
+def lock_schema(connection: Connection) -> None:
+    """Lock the schema until the transaction ends, which works through PgBouncer too."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN IMMEDIATE")
     else:

@@ -69,11 +69,38 @@ def assert_serves_shop(gateway):
     assert result["content"][0]["text"] == "Restocked by clerk."
 
 
-def test_the_wheel_holds_every_file_of_both_packages(source, wheel):
-    files = [*source.glob("gateway/**/*"), *source.glob("categories/**/*")]
+def test_the_wheel_holds_every_file_of_both_packages_and_the_migrations(source, wheel):
+    places = {"gateway": "gateway", "categories": "categories", "migrations": "gateway/migrations"}
+    expected = {
+        f"{place}/{file.relative_to(source / folder).as_posix()}"
+        for folder, place in places.items()
+        for file in (source / folder).rglob("*")
+        if file.is_file()
+    }
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert packed == {file.relative_to(source).as_posix() for file in files if file.is_file()}
+    assert packed == expected
+    assert "gateway/migrations/versions/0001_core.py" in packed
+
+
+def test_an_editable_install_uses_the_migrations_of_its_checkout(source, tmp_path):
+    uv(
+        "pip",
+        "install",
+        "--python",
+        sys.executable,
+        "--target",
+        tmp_path,
+        "--no-deps",
+        "-e",
+        source,
+    )
+    assert not (tmp_path / "gateway").exists()
+    [path_file] = tmp_path.glob("*.pth")
+    assert path_file.read_text().split() == [str(source)]
+    script = "from gateway.storage.migrate import MIGRATIONS; print(MIGRATIONS)"
+    found = run_checked(sys.executable, "-B", "-c", script, cwd=source)
+    assert found.strip() == str(source / "migrations")
 
 
 def test_a_wheel_serves_a_category_from_another_package(wheel, tmp_path, new_gateway):

@@ -1,1 +1,0 @@
-"""One Alembic history for both databases. A released migration is never edited."""
