@@ -2,18 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict
 
 from gateway.backends.mcp.backend import McpBackend
 from gateway.backends.mcp.health import UpstreamStatus, stored_statuses
 from gateway.config import Settings
 from gateway.core.backend import Backend
-from gateway.core.context import RequestContext
-from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.protocol import revisions
-from gateway.protocol.errors import Refusal, RemoteError
 from gateway.storage import Database
 
 _TIMEOUT_SECONDS = 20
@@ -24,8 +20,8 @@ async def survey(
 ) -> list[JsonObject]:
     """The last error may be one that a running server met earlier."""
     upstreams = [backend for backend in backends.values() if isinstance(backend, McpBackend)]
-    await asyncio.gather(*map(_probe, upstreams))
-    answered_on = {backend.name: backend.upstream.pool.transport for backend in upstreams}
+    await asyncio.gather(*(one.probe(revisions.MODERN, _TIMEOUT_SECONDS) for one in upstreams))
+    answered_on = {backend.name: backend.detected_transport for backend in upstreams}
     return await last_seen(settings, database, answered_on)
 
 
@@ -48,28 +44,12 @@ async def look_afresh(backend: Backend | None) -> str | None:
     if not isinstance(backend, McpBackend):
         return "is disabled"
     for revision in (revisions.NEWEST_LEGACY, revisions.MODERN):
-        await _probe(backend, revision)
-        await backend.pins.saved()
-        if backend.upstream.health.status.state == "down":
-            return backend.upstream.health.status.last_error
+        if error := await backend.probe(revision, _TIMEOUT_SECONDS):
+            return error
     return None
 
 
 async def look_if_unseen(backend: Backend | None) -> None:
     """List the tools of an upstream that nobody has listed yet."""
     if isinstance(backend, McpBackend) and await backend.known_tools() is None:
-        await _probe(backend, revisions.NEWEST_LEGACY)
-        await backend.pins.saved()
-
-
-async def _probe(backend: McpBackend, revision: str = revisions.MODERN) -> None:
-    health = backend.upstream.health
-    try:
-        with suppress(ToolFailure, Refusal):  # already noted, or the database's trouble
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                await backend.tools(RequestContext("cli", backend.name, revision=revision))
-    except TimeoutError:
-        health.failed(f"did not answer in {_TIMEOUT_SECONDS} s")
-    except RemoteError as remote:
-        health.failed(f"answered tools/list with error {str(remote.code)[:10]}")
-    await health.close()
+        await backend.probe(revisions.NEWEST_LEGACY, _TIMEOUT_SECONDS)

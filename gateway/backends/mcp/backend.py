@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -155,6 +155,30 @@ class McpBackend(Backend):
     def status(self) -> BackendStatus:
         health = self.upstream.health
         return BackendStatus(health.status.state, health.seen_at, self.upstream.in_use)
+
+    @property
+    def detected_transport(self) -> str | None:
+        """The transport on which the upstream answered, if that had to be detected."""
+        return self.upstream.pool.transport
+
+    async def probe(self, revision: str, timeout: float) -> str | None:
+        """List the tools now, and store their pins and the upstream's health.
+
+        Return the last error if the upstream is down.
+        """
+        health = self.upstream.health
+        try:
+            # A ToolFailure is already recorded in the health, and a Refusal is a database error.
+            with suppress(ToolFailure, Refusal):
+                async with asyncio.timeout(timeout):
+                    await self.tools(RequestContext("cli", self.name, revision=revision))
+        except TimeoutError:
+            health.failed(f"did not answer in {timeout} s")
+        except RemoteError as remote:
+            health.failed(f"answered tools/list with error {str(remote.code)[:10]}")
+        await health.close()
+        await self.pins.saved()
+        return health.status.last_error if health.status.state == "down" else None
 
     def end_session(self, session_id: str) -> None:
         self.upstream.pool.end_session(session_id)
