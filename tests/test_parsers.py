@@ -35,7 +35,7 @@ def test_a_callers_body_is_read_as_python_reads_it_or_refused_with_an_answer(bod
         assert json.loads(jsontext.encode(payload)) == json.loads(body)
         envelope.read_message(payload)
     except Refusal:
-        jsontext.encode(envelope.error_message(envelope.id_of(envelope.skim(body)), {}))
+        jsontext.encode(envelope.error_message(envelope.id_of(envelope.parse_partial(body)), {}))
 
 
 @given(bodies)

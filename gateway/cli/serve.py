@@ -14,7 +14,6 @@ import uvicorn
 from gateway import logs
 from gateway.auth.agents import list_agents
 from gateway.cli.command import Command
-from gateway.cli.draining import DrainingServer, DrainingWorkers
 from gateway.cli.output import show
 from gateway.config import Settings, environment, load_settings
 from gateway.console.mount import admin_routes
@@ -23,6 +22,7 @@ from gateway.runtime import Runtime, open_runtime
 from gateway.web import open_files
 from gateway.web.app import create_app
 from gateway.web.connection import Connection
+from gateway.web.uvicorn_internals import DrainingServer, DrainingWorkers
 
 _BACKLOG = 2048
 

@@ -221,7 +221,7 @@ class Pipeline:
         backend = await self._backend_for(call.context, call.category)
         decision = decide_whole(call.context, backend)
         call.reason = None if decision.denied else decision.reason
-        if decision.denied and not call.method.startswith(methods.ABOUT_OWN_CALLS):
+        if decision.denied and not call.method.startswith(methods.CALLER_SCOPED_PREFIXES):
             message = f"Agent not permitted for {call.method}: it needs the grant {backend.name}"
             raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=mask_rules(decision.reason))
         return Authorized(backend)

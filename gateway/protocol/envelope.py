@@ -13,7 +13,7 @@ from gateway.protocol.errors import Reason, Refusal
 RequestId = str | int
 
 _UTF8_BOM = b"\xef\xbb\xbf"
-SKIM_BYTES = 64 * 1024  # how much of a refused body is looked at
+PARTIAL_PARSE_BYTES = 64 * 1024  # how much of a refused body is looked at
 
 
 class Request(Struct):
@@ -47,13 +47,13 @@ def count_values(body: bytes, most: int, nesting: int) -> int:
         return count
     with suppress(jsontext.NotJson):
         try:
-            jsontext.decode(body[:SKIM_BYTES])
+            jsontext.decode(body[:PARTIAL_PARSE_BYTES])
         except jsontext.TooDeep:
             raise _too_deep(nesting) from None
     raise Refusal(Reason.TOO_LARGE, f"The JSON holds more than {most} values (limits.values).")
 
 
-def skim(start: bytes) -> Any:
+def parse_partial(start: bytes) -> Any:
     """Whatever can be read from the start of a body, so that its refusal can carry its id."""
     start = start.removeprefix(_UTF8_BOM)
     # The second try stops short of nesting that the parser gives up on.

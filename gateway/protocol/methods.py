@@ -24,7 +24,7 @@ FORWARDED_LEGACY = frozenset(
     }
 )
 # These serve a caller's own calls, and so need no grant for the whole category.
-ABOUT_OWN_CALLS = ("logging/", "tasks/")
+CALLER_SCOPED_PREFIXES = ("logging/", "tasks/")
 
 _MODERN_STATUS = {
     errors.METHOD_NOT_FOUND: 404,

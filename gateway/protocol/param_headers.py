@@ -19,12 +19,12 @@ _NUMBER = re.compile(r"-?[0-9]{1,40}(\.[0-9]{1,40})?")
 
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
-Mirrors = dict[str, tuple[str, ...]]  # header -> the path to its argument
+HeaderPaths = dict[str, tuple[str, ...]]  # header -> the path to its argument
 
 
-def read_mirrors(schema: object) -> Mirrors | None:
+def read_annotations(schema: object) -> HeaderPaths | None:
     """None if an annotation breaks the specification's rules."""
-    mirrors: Mirrors = {}
+    mirrors: HeaderPaths = {}
     for path, part in _annotated(schema, ()):
         name = part[_ANNOTATION]
         if not (path and isinstance(name, str) and HEADER_NAME.fullmatch(name)):
@@ -37,12 +37,12 @@ def read_mirrors(schema: object) -> Mirrors | None:
     return mirrors
 
 
-def headers_for(mirrors: Mirrors, arguments: JsonObject) -> dict[str, str]:
+def headers_for(mirrors: HeaderPaths, arguments: JsonObject) -> dict[str, str]:
     texts = {header: _text_at(path, arguments) for header, path in mirrors.items()}
     return {h: modern.encode_header_value(text) for h, text in texts.items() if text is not None}
 
 
-def check_headers(mirrors: Mirrors, arguments: JsonObject, headers: Mapping[str, str]) -> None:
+def check_headers(mirrors: HeaderPaths, arguments: JsonObject, headers: Mapping[str, str]) -> None:
     for header, path in mirrors.items():
         expected, sent = _text_at(path, arguments), headers.get(header.lower())
         if expected is None:

@@ -47,7 +47,7 @@ class Dispatcher:
     ) -> None:
         self._get_settings = get_settings
         self.streams = Streams(pipeline, mailbox, stopping)
-        self.standing = ResourceSubscriptions(pipeline, mailbox, stopping)
+        self.resource_subscriptions = ResourceSubscriptions(pipeline, mailbox, stopping)
         self._pipeline = pipeline
         self._questions = ServerRequests(mailbox, signer, stopping)
         self._interruptions = Interruptions(pipeline, mailbox)
@@ -201,9 +201,9 @@ class Dispatcher:
     ) -> JsonObject:
         result = await endpoint.forward(context, method, params)
         if context.session is not None and method == "resources/subscribe":
-            await self.standing.add(context, context.session, params["uri"])
+            await self.resource_subscriptions.add(context, context.session, params["uri"])
         elif context.session is not None and method == "resources/unsubscribe":
-            await self.standing.remove(context, context.session, params["uri"])
+            await self.resource_subscriptions.remove(context, context.session, params["uri"])
         return result
 
 

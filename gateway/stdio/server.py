@@ -97,8 +97,8 @@ class StdioServer:
             envelope.count_values(line.text, limits.values, limits.nesting)
             payload = envelope.parse_body(line.text, limits.nesting)
         except Refusal as refusal:
-            start = line.text[: envelope.SKIM_BYTES]
-            return _Received(envelope.skim(start), len(start), self._session, refusal)
+            start = line.text[: envelope.PARTIAL_PARSE_BYTES]
+            return _Received(envelope.parse_partial(start), len(start), self._session, refusal)
         return _Received(payload, len(line.text), self._session)
 
     async def _accept(self, received: _Received) -> None:

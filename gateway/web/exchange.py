@@ -11,9 +11,9 @@ from gateway.core.context import LoggedCalls
 from gateway.deadlines import Deadline
 from gateway.jsontext import JsonObject
 from gateway.protocol import sse
-from gateway.protocol.envelope import SKIM_BYTES
+from gateway.protocol.envelope import PARTIAL_PARSE_BYTES
 from gateway.protocol.errors import Reason, Refusal
-from gateway.web.cycle import WHOLE_BODY
+from gateway.web.asgi_request import WHOLE_BODY
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -88,18 +88,18 @@ class Exchange:
 
     def take_body(self) -> bytes:
         body = b"".join(self._chunks)
-        self._chunks = [body[:SKIM_BYTES]]
+        self._chunks = [body[:PARTIAL_PARSE_BYTES]]
         return body
 
     async def start_of_body(self) -> bytes:
         """As much as is read of a caller that has been refused."""
         with suppress(TimeoutError, ClientGone):
             async with asyncio.timeout(_SKIM_SECONDS):
-                while self._received < SKIM_BYTES and await self._read_chunk():
+                while self._received < PARTIAL_PARSE_BYTES and await self._read_chunk():
                     pass
         start = b""
         for chunk in self._chunks:
-            start += chunk[: SKIM_BYTES - len(start)]
+            start += chunk[: PARTIAL_PARSE_BYTES - len(start)]
         return start
 
     async def _read_chunk(self) -> int:

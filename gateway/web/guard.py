@@ -16,7 +16,7 @@ from gateway.config import environment
 from gateway.config.models import Http
 from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject
-from gateway.protocol.envelope import RequestId, error_message, id_of, skim
+from gateway.protocol.envelope import RequestId, error_message, id_of, parse_partial
 from gateway.protocol.errors import Reason, Refusal, quoted
 from gateway.runtime import Runtime
 from gateway.web import plain
@@ -92,7 +92,7 @@ async def _refuse(exchange: Exchange, problem: str) -> None:
         client=exchange.headers.get("user-agent"),
     )
     await runtime.pipeline.refuse(context, Refusal(Reason.FOREIGN_SITE, problem))
-    request_id = id_of(skim(await exchange.start_of_body()))
+    request_id = id_of(parse_partial(await exchange.start_of_body()))
     await exchange.respond(403, turned_away(exchange.scope, 403, problem, request_id))
 
 

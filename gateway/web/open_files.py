@@ -11,20 +11,20 @@ if sys.platform != "win32":
 
 logger = logging.getLogger("gateway.web")
 
-_WANTED = 65_536  # no more, since children inherit it, and some close each number in turn
+_TARGET_LIMIT = 65_536  # no higher: children inherit it, and some close every descriptor
 
 
 def raise_limit() -> None:
-    """The usual 1,024 are used up by 500 proxied streams."""
-    if sys.platform != "win32" and _limit() < _WANTED:
+    """Raise the soft limit, since 500 proxied streams use up the usual 1,024."""
+    if sys.platform != "win32" and _limit() < _TARGET_LIMIT:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _WANTED if hard == resource.RLIM_INFINITY else min(hard, _WANTED)
-        with suppress(OSError, ValueError):  # macOS has a lower ceiling than it says
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        target = _TARGET_LIMIT if hard == resource.RLIM_INFINITY else min(hard, _TARGET_LIMIT)
+        with suppress(OSError, ValueError):  # macOS has a lower ceiling than it reports
+            resource.setrlimit(resource.RLIMIT_NOFILE, (target, hard))
 
 
 def has_room_for(connections: int) -> bool:
-    """A quarter is kept for the database and the upstreams."""
+    """Return whether this many connections leave a quarter for the database and upstreams."""
     if connections <= _limit() * 3 // 4:
         return True
     _warn(int(time.monotonic() // 60))
@@ -38,6 +38,6 @@ def _warn(minute: int) -> None:
 
 def _limit() -> int:
     if sys.platform == "win32":
-        return _WANTED
+        return _TARGET_LIMIT
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return sys.maxsize if soft == resource.RLIM_INFINITY else soft

@@ -66,7 +66,7 @@ class AuthenticatedRoute(ABC):
             pass
         except Exception as error:  # noqa: BLE001 - a check that fails denies
             refusal = as_refusal(error, "the gateway")
-            payload = envelope.skim(await exchange.start_of_body())
+            payload = envelope.parse_partial(await exchange.start_of_body())
             await self.refuse(runtime, exchange, context, refusal, payload)
         finally:
             exchange.finish()

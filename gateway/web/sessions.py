@@ -40,7 +40,7 @@ class SessionRoute(AuthenticatedRoute):
         backends = endpoint.backends(context)
         if exchange.scope["method"] == "DELETE":
             runtime.sessions.end(session)
-            await runtime.dispatcher.standing.end_session(context, session)
+            await runtime.dispatcher.resource_subscriptions.end_session(context, session)
             for backend in backends:
                 backend.end_session(session.id)
             if any(backend.sends_notifications for backend in backends):

@@ -7,7 +7,7 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 
 from gateway.protocol.errors import Refusal
 from gateway.protocol.modern import decode_header_value
-from gateway.protocol.param_headers import check_headers, headers_for, read_mirrors
+from gateway.protocol.param_headers import check_headers, headers_for, read_annotations
 
 MIRRORS = {"Mcp-Param-V": ("outer", "v")}
 
@@ -25,7 +25,7 @@ def arguments(value):
 
 
 def test_a_chain_of_properties_leads_to_a_header():
-    assert read_mirrors(having(outer=having(v=marked()))) == MIRRORS
+    assert read_annotations(having(outer=having(v=marked()))) == MIRRORS
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_chain_of_properties_leads_to_a_header():
     ],
 )
 def test_what_only_looks_like_an_annotation_is_none(schema):
-    assert read_mirrors(schema) == {}
+    assert read_annotations(schema) == {}
 
 
 @pytest.mark.parametrize(
@@ -56,11 +56,11 @@ def test_what_only_looks_like_an_annotation_is_none(schema):
     ],
 )
 def test_an_annotation_that_breaks_a_rule_spoils_the_schema(schema):
-    assert read_mirrors(schema) is None
+    assert read_annotations(schema) is None
 
 
 def test_each_byte_is_allowed_in_a_name_only_if_http_allows_it():
-    allowed = [chr(n) for n in range(256) if read_mirrors(having(a=marked(f"a{chr(n)}")))]
+    allowed = [chr(n) for n in range(256) if read_annotations(having(a=marked(f"a{chr(n)}")))]
     assert "".join(c for c in allowed if not (c.isascii() and c.isalnum())) == "!#$%&'*+-.^_`|~"
     assert len(allowed) == 15 + 62
 
@@ -83,7 +83,7 @@ LEAVES = st.builds(
 @given(st.recursive(LEAVES, nested, max_leaves=4))
 def test_any_schema_is_judged_as_the_sdk_judges_it(schema):
     whole = having(top=schema)
-    assert (read_mirrors(whole) is None) == (find_invalid_x_mcp_header(whole) is not None)
+    assert (read_annotations(whole) is None) == (find_invalid_x_mcp_header(whole) is not None)
 
 
 @pytest.mark.parametrize(

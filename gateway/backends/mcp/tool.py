@@ -28,7 +28,7 @@ class UpstreamTool(Tool):
         self.read_only = hints.get("readOnlyHint") is True
         self.writes = hints.get("readOnlyHint") is False or hints.get("destructiveHint") is True
         self._schema = as_object(definition.get("inputSchema"))
-        self.mirrors = param_headers.read_mirrors(self._schema)
+        self.mirrors = param_headers.read_annotations(self._schema)
         self._has_references = schema_cost.has_references(self._schema)
         self._defaults = Defaults(self._schema)
 

@@ -32,7 +32,7 @@ def _salvage(text: bytes) -> Any:
     try:
         message = as_object(json.loads(mended, parse_int=lambda digits: int(digits[:20])))
     except RecursionError:
-        message = as_object(envelope.skim(text))
+        message = as_object(envelope.parse_partial(text))
     except ValueError:
         return None
     is_answer = "result" in message or "error" in message
