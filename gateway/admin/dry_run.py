@@ -1,12 +1,14 @@
 """Which logged calls a change of grants would have decided otherwise. It changes nothing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 
 from gateway.admin.explain import unseen_tool
+from gateway.admin.grants import current_grants
 from gateway.admin.history import NOT_FOR_GRANTS, Use, read_history
+from gateway.admin.warnings import grant_warnings
 from gateway.audit.search import CallFilter, all_calls, list_calls, why_arguments_incomplete
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend
@@ -17,7 +19,6 @@ from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
 from gateway.pipeline.authorization import decide_tool, decide_whole, permit
 from gateway.policy.decision import Decision
-from gateway.policy.rules import check_rule
 from gateway.policy.store import choose_grants
 from gateway.protocol.errors import Refusal
 from gateway.storage import Database
@@ -37,12 +38,13 @@ class Difference:
 
 
 @dataclass(slots=True)
-class DryRun:
+class DryRunReport:
     agent: str
     judged: int = 0
     differences: list[Difference] = field(default_factory=list)
     # Calls that needed a rule, by what became of their arguments: masked, cut or absent.
     unjudged: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def count(self, use: Use, before: Effect, after: Effect, calls: int, ids: list[str]) -> None:
         self.judged += calls
@@ -59,10 +61,14 @@ class DryRun:
 
 async def dry_run_add(
     catalog: Catalog, database: Database, agent: str, grant: Grant, *, since: datetime | None = None
-) -> DryRun:
-    if grant.condition is not None:
-        check_rule(grant.condition)
-    return await _compare(catalog, database, agent, lambda held: [*held, grant], since)
+) -> DryRunReport:
+    """Preview a grant that came from `parse_grant`.
+
+    No upstream is contacted, since its first list of tools would be pinned, which is a change.
+    """
+    warnings = await grant_warnings(catalog, grant, await current_grants(database, agent))
+    report = await _compare(catalog, database, agent, lambda held: [*held, grant], since)
+    return replace(report, warnings=warnings)
 
 
 async def dry_run_remove(
@@ -74,7 +80,7 @@ async def dry_run_remove(
     effect: Effect | None = None,
     condition: str | None = None,
     since: datetime | None = None,
-) -> DryRun:
+) -> DryRunReport:
     def without(held: Sequence[Grant]) -> list[Grant]:
         chosen = choose_grants(agent, held, pattern, effect, condition)
         return [grant for grant in held if grant not in chosen]
@@ -88,7 +94,7 @@ async def _compare(
     agent: str,
     change: Callable[[Sequence[Grant]], list[Grant]],
     since: datetime | None,
-) -> DryRun:
+) -> DryRunReport:
     held, uses = await read_history(database, agent, since)
     changed = tuple(change(held))
     contexts = [
@@ -96,7 +102,7 @@ async def _compare(
         for g in (held, changed)
     ]
     touched = [grant.pattern for grant in set(held) ^ set(changed)]
-    report = DryRun(agent)
+    report = DryRunReport(agent)
     for use in uses:
         backend = catalog.backends.get(use.category)
         if backend is None or not any(one.matches(use.category, use.tool) for one in touched):
@@ -135,7 +141,7 @@ def _is_for_grants(call: JsonObject) -> bool:
 
 
 async def _compare_each(
-    report: DryRun,
+    report: DryRunReport,
     database: Database,
     use: Use,
     contexts: list[RequestContext],

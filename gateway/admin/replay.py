@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from gateway import jsontext
-from gateway.audit.bodies import stored_body
-from gateway.audit.masking import Masker
+from gateway.admin.tool_call import run_tool_call
 from gateway.audit.search import get_call, why_arguments_incomplete
 from gateway.backends.runs.backend import REPLAY, RUN
 from gateway.core.context import RequestContext
@@ -63,21 +62,18 @@ async def replay_call(
         read_only=not confirmed,  # in case the tool has changed since it was looked up
         revision=call["revision"],
     )
-    params = {"name": call["tool"], "arguments": call["arguments"]}
-    try:
-        answer = await runtime.pipeline.call_tool(context, call["category"], params)
-        outcome, result = answer.outcome, answer.result
-    except Refusal as refusal:
-        outcome, result = refusal.reason.outcome, refusal.as_error()
-    except RemoteError as remote:
-        outcome, result = "upstream_error", remote.error
-    text, _, is_cut = stored_body(result, runtime.settings.log.body_bytes, Masker())
-    shown = text if is_cut or text is None else jsontext.decode(text)
-    can_compare = not (is_cut or call["result_cut"] or call["result"] is None)
-    diff = _diff(call, shown) if can_compare else []
-    same = outcome == call["outcome"] and (not diff if can_compare else None)
-    new_id = next(iter(context.logged.call_ids), None)
-    return Replay(new_id, call["id"], outcome, call["outcome"], same, diff, shown)
+    report = await run_tool_call(
+        runtime,
+        context,
+        call["category"],
+        call["tool"],
+        call["arguments"],
+        max_result_bytes=runtime.settings.log.body_bytes,
+    )
+    can_compare = not (report.result_cut or call["result_cut"] or call["result"] is None)
+    diff = _diff(call, report.result) if can_compare else []
+    same = report.outcome == call["outcome"] and (not diff if can_compare else None)
+    return Replay(report.id, call["id"], report.outcome, call["outcome"], same, diff, report.result)
 
 
 def _obstacle(call: JsonObject) -> str | None:

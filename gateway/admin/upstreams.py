@@ -1,55 +1,139 @@
-"""Finding out how every configured upstream is doing now."""
+"""Check upstreams' health, and review and accept changes to their tools."""
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from gateway.backends.mcp.backend import McpBackend
 from gateway.backends.mcp.health import UpstreamStatus, stored_statuses
+from gateway.backends.mcp.pins.review import (
+    Difference,
+    accept_differences,
+    read_differences,
+    show_differences,
+)
+from gateway.catalog import Catalog, open_catalog
 from gateway.config import Settings
-from gateway.core.backend import Backend
+from gateway.config.upstream import UpstreamSection
+from gateway.errors import NotFound, did_you_mean
 from gateway.jsontext import JsonObject
 from gateway.protocol import revisions
 from gateway.storage import Database
 
-_TIMEOUT_SECONDS = 20
+__all__ = [
+    "DiffResult",
+    "Difference",
+    "UpstreamStatus",
+    "accept_differences",
+    "changed_tools",
+    "enabled_statuses",
+    "enabled_upstreams",
+    "list_tools_if_unseen",
+    "list_upstreams",
+    "probe_upstreams",
+    "read_differences",
+    "refresh_and_diff",
+    "refresh_tools",
+    "require_upstream",
+]
+
+_PROBE_TIMEOUT_SECONDS = 20
 
 
-async def survey(
-    settings: Settings, backends: Mapping[str, Backend], database: Database
+@dataclass(frozen=True, slots=True)
+class DiffResult:
+    """An upstream's unaccepted changes, with warnings if the list may be stale or incomplete."""
+
+    changes: list[Difference]
+    warnings: list[str]
+
+
+def require_upstream(settings: Settings, name: str, *, name_file: bool = False) -> UpstreamSection:
+    """Return an upstream's settings. With `name_file`, the error gives the TOML file's path."""
+    if name not in settings.upstreams:
+        place = f" in {settings.file}" if name_file else ""
+        hint = did_you_mean(name, settings.upstreams)
+        raise NotFound(f"There is no upstream named {name!r}{place}.{hint}")
+    return settings.upstreams[name]
+
+
+def enabled_upstreams(settings: Settings) -> list[str]:
+    return [name for name, section in settings.upstreams.items() if section.enabled]
+
+
+async def enabled_statuses(settings: Settings, database: Database) -> dict[str, UpstreamStatus]:
+    """Return the last stored status of each enabled upstream."""
+    stored = await stored_statuses(database)
+    return {name: stored.get(name) or UpstreamStatus(name) for name in enabled_upstreams(settings)}
+
+
+async def list_upstreams(
+    settings: Settings, database: Database, detected_transports: Mapping[str, str | None] = {}
 ) -> list[JsonObject]:
-    """The last error may be one that a running server met earlier."""
-    upstreams = [backend for backend in backends.values() if isinstance(backend, McpBackend)]
-    await asyncio.gather(*(one.probe(revisions.MODERN, _TIMEOUT_SECONDS) for one in upstreams))
-    answered_on = {backend.name: backend.detected_transport for backend in upstreams}
-    return await last_seen(settings, database, answered_on)
-
-
-async def last_seen(
-    settings: Settings, database: Database, answered_on: Mapping[str, str | None] = {}
-) -> list[JsonObject]:
-    """Each upstream as any worker last found it. This connects to none."""
-    statuses = await stored_statuses(database)
+    """Return every upstream's last stored status, without connecting to any."""
+    stored = await stored_statuses(database)
     return [
-        asdict(statuses.get(name) or UpstreamStatus(name))
-        | {"transport": "stdio" if section.command else section.transport or "http"}
-        | ({"transport": found} if (found := answered_on.get(name)) else {})
+        asdict(stored.get(name) or UpstreamStatus(name))
+        | {"transport": detected_transports.get(name) or _configured_transport(section)}
         | ({} if section.enabled else {"state": "disabled"})
         for name, section in settings.upstreams.items()
     ]
 
 
-async def look_afresh(backend: Backend | None) -> str | None:
-    """List an upstream's tools in both eras, so that its pins are current. Gives any trouble."""
+async def probe_upstreams(catalog: Catalog, database: Database) -> list[JsonObject]:
+    """Connect to every enabled upstream, and then list them all.
+
+    An upstream's last error may be an earlier one that a running server recorded.
+    """
+    backends = [one for one in catalog.categories.values() if isinstance(one, McpBackend)]
+    await asyncio.gather(*(one.probe(revisions.MODERN, _PROBE_TIMEOUT_SECONDS) for one in backends))
+    transports = {backend.name: backend.detected_transport for backend in backends}
+    return await list_upstreams(catalog.settings, database, transports)
+
+
+async def refresh_tools(catalog: Catalog, name: str) -> str | None:
+    """List an upstream's tools in both protocol eras, so that its pins are current.
+
+    Return None on success, and otherwise the error, worded to follow the upstream's name.
+    """
+    backend = catalog.categories.get(name)
     if not isinstance(backend, McpBackend):
         return "is disabled"
     for revision in (revisions.NEWEST_LEGACY, revisions.MODERN):
-        if error := await backend.probe(revision, _TIMEOUT_SECONDS):
+        if error := await backend.probe(revision, _PROBE_TIMEOUT_SECONDS):
             return error
     return None
 
 
-async def look_if_unseen(backend: Backend | None) -> None:
-    """List the tools of an upstream that nobody has listed yet."""
+async def list_tools_if_unseen(catalog: Catalog, name: str) -> None:
+    """List the category's tools if it is an upstream whose tools have never been listed."""
+    backend = catalog.categories.get(name)
     if isinstance(backend, McpBackend) and await backend.known_tools() is None:
-        await backend.probe(revisions.NEWEST_LEGACY, _TIMEOUT_SECONDS)
+        await backend.probe(revisions.NEWEST_LEGACY, _PROBE_TIMEOUT_SECONDS)
+
+
+async def refresh_and_diff(
+    settings: Settings, database: Database, name: str, tool: str | None, *, actor: str
+) -> DiffResult:
+    """Fetch an upstream's tools, and return their changes, recorded as shown to the actor."""
+    async with open_catalog(settings, database) as catalog:
+        error = await refresh_tools(catalog, name)
+    review = await show_differences(database, name, tool, actor=actor)
+    warnings = [f"{name} {error}, so this is how it was last seen."] if error else []
+    if review.left_out:
+        warnings.append(f"{name} offers {review.left_out} more tools than can be stored or shown.")
+    return DiffResult(review.differences, warnings)
+
+
+async def changed_tools(settings: Settings, database: Database) -> dict[str, list[str]]:
+    """Return the names of the tools with an unaccepted change, for each upstream that has any."""
+    reviews = {name: await read_differences(database, name) for name in enabled_upstreams(settings)}
+    return {
+        name: sorted({difference.tool for difference in review.differences})
+        for name, review in reviews.items()
+        if review.differences
+    }
+
+
+def _configured_transport(section: UpstreamSection) -> str:
+    return "stdio" if section.command else section.transport or "http"

@@ -1,18 +1,16 @@
 """gateway admin ..."""
 
 import re
-from dataclasses import asdict
 
 import click
 
-from gateway.auth import admins
-from gateway.auth.admin_sessions import LINK_MINUTES, create_link
+from gateway.admin import admins
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
 from gateway.config import environment
 from gateway.errors import OperatorError
 
-_LINK_HEADING = f"This link signs a browser in once, within {LINK_MINUTES} minutes:"
+_LINK_HEADING = f"This link signs a browser in once, within {admins.LINK_MINUTES} minutes:"
 
 _url_option = click.option(
     "--url", help="Where browsers reach the gateway, for the link.  [default: this machine]"
@@ -32,11 +30,12 @@ async def create(name: str, read_only: bool, url: str | None) -> None:
     """Create an admin, and print its token and a sign-in link."""
     base_url = _base_url(url)
     async with connected() as database:
-        issued = await admins.create_admin(database, name, read_only=read_only, actor=actor())
-        link = await create_link(database, name, base_url, actor=actor())
+        created = await admins.create_admin(
+            database, name, base_url, read_only=read_only, actor=actor()
+        )
     heading = f"Created the admin {name}. Its token is shown only now:"
-    lines = heading, "", f"  {issued.token}", "", _LINK_HEADING, "", f"  {link}"
-    output.show(asdict(issued) | {"link": link}, *lines)
+    lines = heading, "", f"  {created.token}", "", _LINK_HEADING, "", f"  {created.link}"
+    output.show(created, *lines)
 
 
 @admin.command("link")
@@ -46,7 +45,7 @@ async def link_(name: str, url: str | None) -> None:
     """Print a single-use link that signs a browser in."""
     base_url = _base_url(url)
     async with connected() as database:
-        link = await create_link(database, name, base_url, actor=actor())
+        link = await admins.create_link(database, name, base_url, actor=actor())
     output.show({"admin": name, "link": link}, _LINK_HEADING, "", f"  {link}")
 
 

@@ -4,10 +4,9 @@ from datetime import timedelta
 
 import click
 
-from gateway.admin import snippets
-from gateway.admin.grant_warnings import grant_warnings
+from gateway.admin import agents
 from gateway.admin.review import review_agent
-from gateway.auth import agents
+from gateway.admin.snippets import key_snippets
 from gateway.catalog import open_catalog
 from gateway.cli import output
 from gateway.cli.command import Duration, Group, actor, connected
@@ -15,8 +14,6 @@ from gateway.cli.grants import GRANT_COLUMNS
 from gateway.cli.keys import KEY_COLUMNS
 from gateway.clock import utc_now
 from gateway.config import environment, load_settings
-from gateway.core.grant import Grant
-from gateway.core.patterns import parse_pattern
 
 
 @click.group(cls=Group)
@@ -29,20 +26,15 @@ def agent() -> None:
 @click.option("--allow", "patterns", multiple=True, metavar="PATTERN", help="What it may call.")
 async def create(name: str, patterns: tuple[str, ...]) -> None:
     """Create an agent and print its first key."""
-    grants = [Grant(parse_pattern(pattern)) for pattern in patterns]
-    # All that can fail comes first: the key is shown only once.
-    base_url = environment.own_url()
+    base_url = environment.own_url()  # it can fail, so it is read before the key is issued
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
-        warnings = [
-            text for grant in grants for text in await grant_warnings(catalog, grant, grants)
-        ]
-        issued = await agents.create_agent(database, name, patterns, actor=actor())
+        result = await agents.create_agent(catalog, database, name, patterns, actor=actor())
+    issued, warnings = result.issued, result.warnings
     lines = [f"Created {name}. Its key ({issued.key_id}) is shown only now:", "", f"  {issued.key}"]
-    if urls := snippets.granted_urls(catalog, grants, base_url):
-        curl = snippets.curl_line(next(iter(urls.values())), issued.key)
-        configuration = output.json_lines(snippets.client_configuration(urls, issued.key))
-        lines += ["", "Try it:", "", f"  {curl}", "", "For an MCP client:", "", *configuration]
-    if not grants:
+    if snippets := key_snippets(catalog, result.grants, issued.key, base_url):
+        lines += ["", "Try it:", "", f"  {snippets.curl}"]
+        lines += ["", "For an MCP client:", "", *output.json_lines(snippets.configuration)]
+    if not patterns:
         lines += [
             "",
             f"It may call only public tools. To allow more: gateway grant add {name} PATTERN",

@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 import click
 
-from gateway.approvals import decisions
-from gateway.approvals.decisions import Approval
+from gateway.admin import approvals
+from gateway.admin.approvals import Approval
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected, limit_option
 
@@ -25,7 +25,7 @@ def approval() -> None:
 async def list_(agent: str | None, everything: bool, limit: int) -> None:
     """List the pending approvals, newest first."""
     async with connected() as database:
-        found = await decisions.list_approvals(
+        found = await approvals.list_approvals(
             database, agent=agent, pending_only=not everything, limit=limit
         )
     if output.wants_json():
@@ -43,7 +43,7 @@ async def list_(agent: str | None, everything: bool, limit: int) -> None:
 async def show(approval_id: str) -> None:
     """Show an approval, with all of its arguments."""
     async with connected() as database:
-        found = await decisions.get_approval(database, approval_id)
+        found = await approvals.get_approval(database, approval_id)
     whole = asdict(found) | {"arguments_masked": False, "arguments_cut": False}
     output.show(found, *output.record_lines(whole, ("arguments",)))
 
@@ -53,7 +53,7 @@ async def show(approval_id: str) -> None:
 async def approve(approval_id: str) -> None:
     """Let the call run, once."""
     async with connected() as database:
-        done = await decisions.approve(database, approval_id, actor=actor())
+        done = await approvals.approve(database, approval_id, actor=actor())
     until = output.cell(done.expires_at)
     output.show(done, f"{done.agent} may make this call of {_tool(done)} once, until {until}.")
 
@@ -64,7 +64,7 @@ async def approve(approval_id: str) -> None:
 async def reject(approval_id: str, reason: str | None) -> None:
     """Refuse the call, or withdraw an approval that has not been used."""
     async with connected() as database:
-        done = await decisions.reject(database, approval_id, reason, actor=actor())
+        done = await approvals.reject(database, approval_id, reason, actor=actor())
     output.show(done, f"Rejected {done.agent}'s call of {_tool(done)}.")
 
 

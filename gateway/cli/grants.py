@@ -1,22 +1,16 @@
 """gateway grant ..."""
 
-import logging
-from dataclasses import asdict
 from typing import get_args
 
 import click
 
-from gateway.admin.dry_run import DryRun, dry_run_add, dry_run_remove
-from gateway.admin.grant_warnings import grant_warnings
-from gateway.admin.upstreams import look_if_unseen
+from gateway.admin import grants
+from gateway.admin.dry_run import DryRunReport, dry_run_add, dry_run_remove
 from gateway.catalog import open_catalog
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
 from gateway.config import load_settings
-from gateway.core.grant import Effect, Grant
-from gateway.core.patterns import parse_pattern
-from gateway.policy.rules import check_rule
-from gateway.policy.store import add_grant, list_grants, remove_grants
+from gateway.core.grant import Effect
 
 GRANT_COLUMNS = ["agent", "effect", "pattern", "condition", "created_at"]
 
@@ -43,24 +37,20 @@ def grant() -> None:
 @_dry_run_option
 async def add(agent: str, pattern: str, when: str | None, dry_run: bool, **flags: bool) -> None:
     """Allow or forbid what a pattern matches."""
-    new = Grant(parse_pattern(pattern), _effect(flags) or "allow", when)
-    if when is not None:
-        check_rule(when)
+    new = grants.parse_grant(pattern, _effect(flags) or "allow", when)
+    output.silence_upstream_warnings()
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
-        held = [stored.as_grant() for stored in await list_grants(database, agent)]
-        if when is not None and not dry_run:  # a first list is pinned, which a dry run must not do
-            logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)  # a warning says it
-            await look_if_unseen(catalog.categories.get(new.pattern.category))
-        warnings = await grant_warnings(catalog, new, held)
-        output.warn(warnings)
         if dry_run:
-            _show_dry_run(await dry_run_add(catalog, database, agent, new), warnings)
+            _show_dry_run(await dry_run_add(catalog, database, agent, new))
             return
-        added = await add_grant(database, agent, new, actor=actor())
+        result = await grants.add_grant(
+            catalog, database, agent, new, actor=actor(), may_connect=True
+        )
+    output.warn(result.warnings)
     written = {"agent": agent, "pattern": pattern, "effect": new.effect, "condition": when}
     output.show(
-        written | {"warnings": warnings},
-        f"{agent} {'now has' if added else 'already had'} the grant: {new}",
+        written | {"warnings": result.warnings},
+        f"{agent} {'now has' if result.added else 'already had'} the grant: {new}",
     )
 
 
@@ -84,9 +74,9 @@ async def remove(agent: str, pattern: str, when: str | None, dry_run: bool, **fl
                 report = await dry_run_remove(
                     catalog, database, agent, pattern, effect=effect, condition=when
                 )
-            _show_dry_run(report, [])
+            _show_dry_run(report)
             return
-        removed = await remove_grants(
+        removed = await grants.remove_grants(
             database, agent, pattern, effect=effect, condition=when, actor=actor()
         )
     output.show(removed, *(f"Removed from {agent}: {one.as_grant()}" for one in removed))
@@ -97,7 +87,7 @@ async def remove(agent: str, pattern: str, when: str | None, dry_run: bool, **fl
 async def list_(agent: str | None) -> None:
     """List the grants of one agent, or of all."""
     async with connected() as database:
-        found = await list_grants(database, agent)
+        found = await grants.list_grants(database, agent)
     output.show_table(found, GRANT_COLUMNS, empty="No grants. Run: gateway grant add AGENT PATTERN")
 
 
@@ -108,7 +98,8 @@ def _effect(flags: dict[str, bool]) -> Effect | None:
     return chosen[0] if chosen else None
 
 
-def _show_dry_run(report: DryRun, warnings: list[str]) -> None:
+def _show_dry_run(report: DryRunReport) -> None:
+    output.warn(report.warnings)
     changed = sum(difference.calls for difference in report.differences)
     lines = [
         f"Dry run: nothing was changed. Of {report.judged} logged calls that match, "
@@ -118,7 +109,7 @@ def _show_dry_run(report: DryRun, warnings: list[str]) -> None:
         losses = ", ".join(f"{count} {loss}" for loss, count in report.unjudged.items())
         total = sum(report.unjudged.values())
         lines.append(f"{total} more could not be judged, for their arguments: {losses}.")
-    output.show(asdict(report) | {"warnings": warnings}, *lines)
+    output.show(report, *lines)
     if report.differences and not output.wants_json():
         columns = ["category", "tool", "before", "after", "calls", "last_id"]
         output.print_table(report.differences, columns, empty="")

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import click
 
-from gateway.auth import keys
+from gateway.admin import keys
 from gateway.cli import output
 from gateway.cli.command import Duration, Group, actor, connected
 

@@ -2,13 +2,12 @@
 
 import click
 
-from gateway.admin.grant_warnings import limit_warnings
+from gateway.admin import limits
 from gateway.catalog import open_catalog
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
 from gateway.config import load_settings
 from gateway.core.grant import PERIOD_SECONDS
-from gateway.limits.store import list_limits, remove_limits, set_limit
 
 _COLUMNS = ["agent", "pattern", "calls", "period", "used", "resets_at"]
 
@@ -29,10 +28,9 @@ def limit() -> None:
 async def set_(agent: str, rate: str, pattern: str) -> None:
     """Set or change a limit. RATE is like 100/minute, by the second, minute, hour or day."""
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
-        warnings = await limit_warnings(catalog, pattern)
-        stored = await set_limit(database, agent, rate, pattern, actor=actor())
-    output.warn(warnings)
-    output.show(stored, f"{agent} now has the limit: {stored}")
+        result = await limits.set_limit(catalog, database, agent, rate, pattern, actor=actor())
+    output.warn(result.warnings)
+    output.show(result.limit, f"{agent} now has the limit: {result.limit}")
 
 
 @limit.command()
@@ -42,7 +40,7 @@ async def set_(agent: str, rate: str, pattern: str) -> None:
 async def remove(agent: str, pattern: str, per: str | None) -> None:
     """Remove the limits that were set on a pattern."""
     async with connected() as database:
-        removed = await remove_limits(database, agent, pattern, per, actor=actor())
+        removed = await limits.remove_limits(database, agent, pattern, per, actor=actor())
     output.show(removed, *(f"Removed from {agent}: {one}" for one in removed))
 
 
@@ -51,5 +49,5 @@ async def remove(agent: str, pattern: str, per: str | None) -> None:
 async def list_(agent: str | None) -> None:
     """List the limits of one agent, or of all, and how much of each is used."""
     async with connected() as database:
-        found = await list_limits(database, agent)
+        found = await limits.list_limits(database, agent)
     output.show_table(found, _COLUMNS, empty="No limits. Run: gateway limit set AGENT 100/minute")

@@ -1,5 +1,6 @@
 """Printing for people or, with --json, for programs. Users' text cannot steer the terminal."""
 
+import logging
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -36,6 +37,11 @@ def note(line: str) -> None:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         note(f"Warning: {warning}")
+
+
+def silence_upstream_warnings() -> None:
+    """Keep upstreams' failures out of the log, for a command that reports them itself."""
+    logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)
 
 
 def print_json(value: object) -> None:

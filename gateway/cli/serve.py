@@ -12,7 +12,7 @@ import click
 import uvicorn
 
 from gateway import logs
-from gateway.auth.agents import list_agents
+from gateway.admin.agents import list_agents
 from gateway.cli.command import Command
 from gateway.cli.output import show
 from gateway.config import Settings, environment, load_settings

@@ -1,16 +1,12 @@
 """gateway upstream ..."""
 
-import logging
-
 import click
 
-from gateway.admin.upstreams import look_afresh, survey
-from gateway.backends.mcp.pins.review import Difference, accept_differences, show_differences
+from gateway.admin import upstreams
 from gateway.catalog import open_catalog
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
-from gateway.config import Settings, load_settings
-from gateway.errors import NotFound, did_you_mean
+from gateway.config import load_settings
 
 _COLUMNS = ["name", "transport", "state", "revision", "tools_count", "last_error_at", "last_error"]
 
@@ -23,10 +19,10 @@ def upstream() -> None:
 @upstream.command("list")
 async def list_() -> None:
     """Connect to each upstream, and show its state, revision, tools and last error."""
-    logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)  # the table says it
+    output.silence_upstream_warnings()
     settings = load_settings()
     async with connected() as database, open_catalog(settings, database) as catalog:
-        found = await survey(settings, catalog.categories, database)
+        found = await upstreams.probe_upstreams(catalog, database)
     empty = f"No upstreams. Add one to {settings.file}, or run: gateway import FILE"
     output.show_table(found, _COLUMNS, empty=empty)
 
@@ -36,26 +32,21 @@ async def list_() -> None:
 @click.argument("tool", required=False)
 async def diff(name: str, tool: str | None) -> None:
     """Show how an upstream's tools differ from those that were accepted."""
-    logging.getLogger("gateway.upstreams").setLevel(logging.ERROR)  # the warning says it
-    settings = _settings_with(name)
+    output.silence_upstream_warnings()
+    settings = load_settings()
+    on_change = upstreams.require_upstream(settings, name, name_file=True).on_change
     async with connected() as database:
-        async with open_catalog(settings, database) as catalog:
-            trouble = await look_afresh(catalog.categories.get(name))
-        review = await show_differences(database, name, tool, actor=actor())
-    warnings = [f"{name} {trouble}, so this is how it was last seen."] if trouble else []
-    if review.left_out:
-        warnings.append(f"{name} offers {review.left_out} more tools than can be stored or shown.")
-    output.warn(warnings)
-    on_change = settings.upstreams[name].on_change
-    lines = [line for one in review.differences for line in (_heading(one), *one.lines(), "")]
+        result = await upstreams.refresh_and_diff(settings, database, name, tool, actor=actor())
+    output.warn(result.warnings)
+    lines = [line for one in result.changes for line in (_heading(one), *one.lines(), "")]
     state = "held" if on_change == "hold" else "in use already"
     ending = f"These changes are {state}. To accept them: gateway upstream accept {name}"
     output.show(
         {
             "upstream": name,
             "on_change": on_change,
-            "changes": review.differences,
-            "warnings": warnings,
+            "changes": result.changes,
+            "warnings": result.warnings,
         },
         *([*lines, ending] if lines else ["No changes."]),
     )
@@ -66,9 +57,9 @@ async def diff(name: str, tool: str | None) -> None:
 @click.argument("tool", required=False)
 async def accept(name: str, tool: str | None) -> None:
     """Accept the changes that `upstream diff` showed you, or all if it was not run."""
-    _settings_with(name)
+    upstreams.require_upstream(load_settings(), name, name_file=True)
     async with connected() as database:
-        done = await accept_differences(database, name, tool, actor=actor())
+        done = await upstreams.accept_differences(database, name, tool, actor=actor())
     output.warn(
         f"{one} has a change that you were not shown, and it was left." for one in done.unseen
     )
@@ -80,14 +71,6 @@ async def accept(name: str, tool: str | None) -> None:
     )
 
 
-def _settings_with(name: str) -> Settings:
-    settings = load_settings()
-    if name not in settings.upstreams:
-        hint = did_you_mean(name, settings.upstreams)
-        raise NotFound(f"There is no upstream named {name!r} in {settings.file}.{hint}")
-    return settings
-
-
-def _heading(difference: Difference) -> str:
+def _heading(difference: upstreams.Difference) -> str:
     callers = f" (offered to {', '.join(difference.offered_to)})" if difference.offered_to else ""
     return f"{difference.tool}: {difference.change}{callers}"

@@ -5,14 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.admin.grant_warnings import grant_warnings
-from gateway.auth import agents, keys
-from gateway.auth.agents import AgentDetails, StoredAgent
-from gateway.auth.keys import IssuedKey, StoredKey
+from gateway.admin import agents, keys
+from gateway.admin.agents import AgentDetails, StoredAgent
+from gateway.admin.keys import IssuedKey, StoredKey
 from gateway.clock import parse_duration
 from gateway.console.api.operation import Context, Cursor, Duration, Given, Page, Paged, Word
-from gateway.core.grant import Grant
-from gateway.core.patterns import parse_pattern
 
 
 class AgentsWanted(Paged):
@@ -64,14 +61,11 @@ async def list_agents(context: Context, given: AgentsWanted) -> Page[StoredAgent
 
 async def create_agent(context: Context, given: NewAgent) -> CreatedAgent:
     """Create an agent. Its first key is shown only in this answer."""
-    grants = [Grant(parse_pattern(pattern)) for pattern in given.allow]
-    warnings = [
-        text for grant in grants for text in await grant_warnings(context.catalog, grant, grants)
-    ]
-    issued = await agents.create_agent(
-        context.database, given.agent, given.allow, actor=context.actor
+    result = await agents.create_agent(
+        context.catalog, context.database, given.agent, given.allow, actor=context.actor
     )
-    return CreatedAgent(issued.agent, issued.key_id, issued.key, warnings)
+    issued = result.issued
+    return CreatedAgent(issued.agent, issued.key_id, issued.key, result.warnings)
 
 
 async def show_agent(context: Context, given: OneAgent) -> AgentDetails:

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gateway.approvals import decisions
-from gateway.approvals.decisions import Approval
+from gateway.admin import approvals
+from gateway.admin.approvals import Approval
 from gateway.console.api.operation import Context, Cursor, OneById, Page, Paged, Word
 
 
@@ -21,7 +21,7 @@ class Rejection(OneById):
 
 async def list_approvals(context: Context, given: ApprovalsWanted) -> Page[Approval]:
     """List the pending approvals, newest first."""
-    found = await decisions.list_approvals(
+    found = await approvals.list_approvals(
         context.database,
         agent=given.agent,
         pending_only=not given.all,
@@ -33,14 +33,14 @@ async def list_approvals(context: Context, given: ApprovalsWanted) -> Page[Appro
 
 async def show_approval(context: Context, given: OneById) -> Approval:
     """Show an approval. Its arguments are kept while it is pending."""
-    return await decisions.get_approval(context.database, given.id)
+    return await approvals.get_approval(context.database, given.id)
 
 
 async def approve_call(context: Context, given: OneById) -> Approval:
     """Let the call run, once."""
-    return await decisions.approve(context.database, given.id, actor=context.actor)
+    return await approvals.approve(context.database, given.id, actor=context.actor)
 
 
 async def reject_call(context: Context, given: Rejection) -> Approval:
     """Refuse the call, or withdraw an approval that has not been used."""
-    return await decisions.reject(context.database, given.id, given.reason, actor=context.actor)
+    return await approvals.reject(context.database, given.id, given.reason, actor=context.actor)

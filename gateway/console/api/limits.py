@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.admin.grant_warnings import limit_warnings
+from gateway.admin import limits
+from gateway.admin.limits import StoredLimit
 from gateway.console.api.operation import Context, Given, Page, PagedByNumber, Word
-from gateway.limits import store
-from gateway.limits.store import StoredLimit
 
 
 class NewLimit(Given):
@@ -36,7 +35,7 @@ class RemovedLimits(Struct):
 
 async def list_limits(context: Context, given: PagedByNumber) -> Page[StoredLimit]:
     """List limits, oldest first, with how much of each is used."""
-    found = await store.list_limits(
+    found = await limits.list_limits(
         context.database, given.agent, after=given.last_id, limit=given.with_spare
     )
     return given.page(found, lambda one: one.id)
@@ -44,16 +43,20 @@ async def list_limits(context: Context, given: PagedByNumber) -> Page[StoredLimi
 
 async def set_limit(context: Context, given: NewLimit) -> SetLimit:
     """Set a limit, or change the one that has this pattern and period."""
-    warnings = await limit_warnings(context.catalog, given.pattern)
-    stored = await store.set_limit(
-        context.database, given.agent, given.rate, given.pattern, actor=context.actor
+    result = await limits.set_limit(
+        context.catalog,
+        context.database,
+        given.agent,
+        given.rate,
+        given.pattern,
+        actor=context.actor,
     )
-    return SetLimit(**asdict(stored), warnings=warnings)
+    return SetLimit(**asdict(result.limit), warnings=result.warnings)
 
 
 async def remove_limits(context: Context, given: ChosenLimits) -> RemovedLimits:
     """Remove the limits that were set on a pattern, of one period or of all."""
-    removed = await store.remove_limits(
+    removed = await limits.remove_limits(
         context.database, given.agent, given.pattern, given.period, actor=context.actor
     )
     return RemovedLimits(removed)

@@ -6,11 +6,8 @@ from typing import Annotated, Literal, TypedDict, cast
 
 from msgspec import Meta, Struct
 
-from gateway.admin.upstreams import last_seen
-from gateway.backends.mcp.pins.review import Difference, accept_differences, read_differences
-from gateway.config.upstream import UpstreamSection
+from gateway.admin import upstreams
 from gateway.console.api.operation import Context, Cursor, Given, Page, Paged, Word
-from gateway.errors import NotFound, did_you_mean
 
 
 class UpstreamsWanted(Paged):
@@ -38,7 +35,7 @@ class Upstream(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
-class ToolChange(Difference):
+class ToolChange(upstreams.Difference):
     diff: list[str]
 
 
@@ -62,31 +59,25 @@ class AcceptedChanges(Struct):
 
 async def list_upstreams(context: Context, given: UpstreamsWanted) -> Page[Upstream]:
     """List the upstreams by name, each as a worker last found it."""
-    found = cast(list[Upstream], await last_seen(context.runtime.settings, context.database))
+    rows = await upstreams.list_upstreams(context.runtime.settings, context.database)
+    found = cast(list[Upstream], rows)
     later = [one for one in found if one["name"] > (given.cursor or "")]
     return given.page(sorted(later, key=lambda one: one["name"]), lambda one: one["name"])
 
 
 async def diff_upstream(context: Context, given: DiffWanted) -> UpstreamDiff:
     """Show how an upstream's tools differ from those that were accepted."""
-    section = _section(context, given.upstream)
-    review = await read_differences(context.database, given.upstream, given.tool)
+    section = upstreams.require_upstream(context.runtime.settings, given.upstream)
+    review = await upstreams.read_differences(context.database, given.upstream, given.tool)
     changes = [ToolChange(**asdict(one), diff=one.lines()) for one in review.differences]
     return UpstreamDiff(given.upstream, section.on_change, changes, review.left_out)
 
 
 async def accept_upstream(context: Context, given: Accepting) -> AcceptedChanges:
     """Accept exactly the changes that have these digests."""
-    _section(context, given.upstream)
-    done = await accept_differences(
+    upstreams.require_upstream(context.runtime.settings, given.upstream)
+    done = await upstreams.accept_differences(
         context.database, given.upstream, actor=context.actor, digests=set(given.digests)
     )
     accepted = [AcceptedChange(one.tool, one.change) for one in done.accepted]
     return AcceptedChanges(given.upstream, accepted, done.unseen)
-
-
-def _section(context: Context, name: str) -> UpstreamSection:
-    sections = context.runtime.settings.upstreams
-    if name not in sections:
-        raise NotFound(f"There is no upstream named {name!r}.{did_you_mean(name, sections)}")
-    return sections[name]

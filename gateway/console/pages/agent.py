@@ -1,26 +1,20 @@
 """One agent: its keys, grants and limits, and the review of what it has used."""
 
 from collections.abc import Sequence
-from typing import get_args
 from urllib.parse import quote
 
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.admin import snippets
-from gateway.admin.grant_warnings import grant_warnings, limit_warnings
+from gateway.admin import grants, keys, limits
+from gateway.admin.agents import set_enabled, show_agent
 from gateway.admin.review import review_agent
+from gateway.admin.snippets import key_snippets
 from gateway.audit.search import CallFilter, list_calls
-from gateway.auth import keys
-from gateway.auth.agents import set_enabled, show_agent
 from gateway.clock import parse_duration, utc_now
 from gateway.console.pages.page import Handler, Page, get, post
-from gateway.core.grant import PERIOD_SECONDS, Effect, Grant
-from gateway.core.patterns import parse_pattern
-from gateway.errors import NotFound, OperatorError
-from gateway.limits.store import list_limits, remove_limits, set_limit
-from gateway.policy.rules import check_rule
-from gateway.policy.store import add_grant, list_grants, remove_grants
+from gateway.core.grant import PERIOD_SECONDS, Grant
+from gateway.errors import OperatorError
 from gateway.web.callers import public_url
 
 _RECENT_CALLS = 8
@@ -32,7 +26,7 @@ async def agent(page: Page, problem: Exception | None = None) -> Response:
         "agent.html",
         problem=problem,
         agent=await show_agent(page.database, name),
-        limits=await list_limits(page.database, name),
+        limits=await limits.list_limits(page.database, name),
         calls=await list_calls(page.database, CallFilter(agent=name), limit=_RECENT_CALLS),
         categories=list(page.catalog.backends),
         periods=PERIOD_SECONDS,
@@ -43,7 +37,7 @@ async def review(page: Page) -> Response:
     name, period = page.path["name"], page.query.get("period", "30d")
     since = utc_now() - parse_duration(period)
     found = await review_agent(page.catalog, page.database, name, since=since)
-    held = {str(one.as_grant()): one for one in await list_grants(page.database, name)}
+    held = {str(one.as_grant()): one for one in await grants.list_grants(page.database, name)}
     return await page.show("review.html", review=found, held=held, period=period)
 
 
@@ -51,14 +45,8 @@ async def show_key(
     page: Page, issued: keys.IssuedKey, held: Sequence[Grant], warnings: Sequence[str] = ()
 ) -> Response:
     """The answer to the POST itself, so that the key is in no address and no cookie."""
-    urls = snippets.granted_urls(page.catalog, held, public_url(page.request))
-    return await page.show(
-        "key.html",
-        issued=issued,
-        warnings=warnings,
-        curl=urls and snippets.curl_line(next(iter(urls.values())), issued.key),
-        configuration=snippets.client_configuration(urls, issued.key),
-    )
+    snippets = key_snippets(page.catalog, held, issued.key, public_url(page.request))
+    return await page.show("key.html", issued=issued, warnings=warnings, snippets=snippets)
 
 
 async def _switch(page: Page) -> Response:
@@ -69,80 +57,65 @@ async def _switch(page: Page) -> Response:
 
 async def _create_key(page: Page) -> Response:
     lifetime = parse_duration(page.field("expires")) if page.field("expires") else None
-    held, name = await _held(page), page.path["name"]
+    held, name = await _current_grants(page), page.path["name"]
     issued = await keys.create_key(page.database, name, lifetime=lifetime, actor=page.actor)
     return await show_key(page, issued, held)
 
 
 async def _rotate_key(page: Page) -> Response:
-    grace, held = page.field("grace", "1h"), await _held(page)
+    grace, held = page.field("grace", "1h"), await _current_grants(page)
     issued = await keys.rotate_key(
-        page.database, await _own_key(page), grace=parse_duration(grace), actor=page.actor
+        page.database, await _posted_key_id(page), grace=parse_duration(grace), actor=page.actor
     )
     return await show_key(page, issued, held, [f"The old key stops working within {grace}."])
 
 
 async def _revoke_key(page: Page) -> Response:
-    revoked = await keys.revoke_key(page.database, await _own_key(page), actor=page.actor)
+    revoked = await keys.revoke_key(page.database, await _posted_key_id(page), actor=page.actor)
     return _done(page, f"{revoked.key_id} is revoked.")
 
 
 async def _add_grant(page: Page) -> Response:
-    new = Grant(parse_pattern(page.field("pattern")), _effect(page), page.field("when") or None)
-    if new.condition is not None:
-        check_rule(new.condition)
-    warnings = await grant_warnings(page.catalog, new, await _held(page))
-    added = await add_grant(page.database, page.path["name"], new, actor=page.actor)
-    return _done(page, f"{'Added' if added else 'It already had'} the grant: {new}", warnings)
+    new = grants.parse_grant(
+        page.field("pattern"), page.field("effect"), page.field("when") or None
+    )
+    result = await grants.add_grant(
+        page.catalog, page.database, page.path["name"], new, actor=page.actor
+    )
+    notice = f"{'Added' if result.added else 'It already had'} the grant: {new}"
+    return _done(page, notice, result.warnings)
 
 
 async def _remove_grant(page: Page) -> Response:
-    # Found by its id, since a browser rewrites the line ends of a rule that it posts.
-    name, wanted = page.path["name"], page.field("grant_id")
-    for one in await list_grants(page.database, name):
-        if str(one.id) == wanted:
-            await remove_grants(
-                page.database,
-                name,
-                one.pattern,
-                effect=one.effect,
-                condition=one.condition,
-                actor=page.actor,
-            )
-            return _done(page, f"Removed the grant: {one.as_grant()}")
-    raise NotFound("That grant has been removed already.")
+    # The form sends the grant's id, since a browser rewrites the line endings of a posted rule.
+    removed = await grants.remove_grant_by_id(
+        page.database, page.path["name"], page.field("grant_id"), actor=page.actor
+    )
+    return _done(page, f"Removed the grant: {removed}")
 
 
 async def _set_limit(page: Page) -> Response:
     rate, pattern = f"{page.field('calls')}/{page.field('period')}", page.field("on", "*")
-    warnings = await limit_warnings(page.catalog, pattern)
-    limit = await set_limit(page.database, page.path["name"], rate, pattern, actor=page.actor)
-    return _done(page, f"Set the limit: {limit}", warnings)
+    result = await limits.set_limit(
+        page.catalog, page.database, page.path["name"], rate, pattern, actor=page.actor
+    )
+    return _done(page, f"Set the limit: {result.limit}", result.warnings)
 
 
 async def _remove_limit(page: Page) -> Response:
     which = page.field("limit_on"), page.field("limit_period")
-    removed = await remove_limits(page.database, page.path["name"], *which, actor=page.actor)
+    removed = await limits.remove_limits(page.database, page.path["name"], *which, actor=page.actor)
     return _done(page, f"Removed the limit: {removed[0]}")
 
 
-async def _held(page: Page) -> list[Grant]:
-    return [one.as_grant() for one in await list_grants(page.database, page.path["name"])]
+async def _current_grants(page: Page) -> list[Grant]:
+    return await grants.current_grants(page.database, page.path["name"])
 
 
-async def _own_key(page: Page) -> str:
+async def _posted_key_id(page: Page) -> str:
     key_id = page.field("key_id")
-    if key_id not in [key.key_id for key in await keys.list_keys(page.database, page.path["name"])]:
-        raise NotFound("This agent has no such key.")
+    await keys.require_key(page.database, page.path["name"], key_id)
     return key_id
-
-
-def _effect(page: Page) -> Effect:
-    effects: tuple[Effect, ...] = get_args(Effect)
-    for effect in effects:
-        if effect == page.field("effect"):
-            return effect
-    raise OperatorError(f"A grant's effect is one of: {', '.join(effects)}.")
 
 
 def _done(page: Page, notice: str, warnings: Sequence[str] = ()) -> Response:

@@ -4,15 +4,15 @@ from operator import attrgetter
 
 from starlette.responses import Response
 
-from gateway.approvals import decisions
+from gateway.admin import approvals
+from gateway.admin.upstreams import changed_tools
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
-from gateway.console.pages.upstreams import changed_tools
 from gateway.errors import OperatorError
 
 
 async def listing(page: Page) -> Response:
     pending_only = "all" not in page.query
-    found = await decisions.list_approvals(
+    found = await approvals.list_approvals(
         page.database,
         pending_only=pending_only,
         before=page.query.get("before"),
@@ -21,23 +21,20 @@ async def listing(page: Page) -> Response:
     return await page.show(
         "approvals.html",
         pending_only=pending_only,
-        changed=await changed_tools(page) if pending_only else {},
+        changed=await changed_tools(page.settings, page.database) if pending_only else {},
         **page.paged(found, "before", attrgetter("id")),
     )
 
 
 async def approval(page: Page, problem: Exception | None = None) -> Response:
-    found = await decisions.get_approval(page.database, page.path["id"])
-    backend = page.catalog.backends.get(found.category)
-    tools = await backend.known_tools() if backend else None
-    tool = (tools or {}).get(found.tool)
-    description = tool and tool.definition.get("description")
+    found = await approvals.get_approval(page.database, page.path["id"])
+    description = await approvals.tool_description(page.catalog, found)
     return await page.show("approval.html", problem=problem, one=found, description=description)
 
 
 async def approve(page: Page) -> Response:
     try:
-        done = await decisions.approve(page.database, page.path["id"], actor=page.actor)
+        done = await approvals.approve(page.database, page.path["id"], actor=page.actor)
     except OperatorError as error:
         return await approval(page, error)
     notice = f"Approved. {done.agent} may make this call of {done.category}/{done.tool} once."
@@ -47,7 +44,7 @@ async def approve(page: Page) -> Response:
 async def reject(page: Page) -> Response:
     reason = page.field("reason")
     try:
-        done = await decisions.reject(page.database, page.path["id"], reason, actor=page.actor)
+        done = await approvals.reject(page.database, page.path["id"], reason, actor=page.actor)
     except OperatorError as error:
         return await approval(page, error)
     notice = f"Rejected {done.agent}'s call of {done.category}/{done.tool}."

@@ -1,27 +1,22 @@
 """The categories and their tools, and the playground, which calls one as a chosen agent."""
 
-import math
 from dataclasses import dataclass
 
 import msgspec
 from starlette.responses import Response
 
 from gateway import jsontext
-from gateway.audit.bodies import stored_body
-from gateway.audit.masking import Masker
-from gateway.auth.agents import list_agents, show_agent
+from gateway.admin.agents import list_agents
+from gateway.admin.playground import call_as_agent
+from gateway.admin.upstreams import enabled_statuses
 from gateway.console.credentials import address_in
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
-from gateway.console.pages.upstreams import statuses
 from gateway.core.backend import Backend
-from gateway.core.context import RequestContext
 from gateway.core.tool import Tool
 from gateway.errors import NotFound, OperatorError
 from gateway.jsontext import JsonObject, as_object
-from gateway.protocol.errors import Refusal, RemoteError
 
 _BLANKS = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
-_SHOWN_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +30,7 @@ class Parameter:
 async def catalogue(page: Page) -> Response:
     backends = page.catalog.categories
     tools = {name: await backend.known_tools() for name, backend in backends.items()}
-    upstreams = await statuses(page)
+    upstreams = await enabled_statuses(page.settings, page.database)
     return await page.show("catalogue.html", backends=backends, tools=tools, upstreams=upstreams)
 
 
@@ -47,7 +42,7 @@ async def category(page: Page) -> Response:
         "category.html",
         backend=backend,
         is_known=known is not None,
-        upstream=(await statuses(page)).get(backend.name),
+        upstream=(await enabled_statuses(page.settings, page.database)).get(backend.name),
         **page.paged(tools, "after", lambda tool: tool.name),
     )
 
@@ -73,43 +68,18 @@ async def call(page: Page) -> Response:
     backend, agent = _service(page), page.field("agent") or None
     tool = await _tool(page, backend)
     try:
-        params = {"name": tool.name, "arguments": _arguments(page)}
-        if agent is not None:
-            await show_agent(page.database, agent)
+        report = await call_as_agent(
+            page.runtime,
+            agent,
+            backend.name,
+            tool.name,
+            page.field("arguments", "{}"),
+            actor=page.actor,
+            address=address_in(page.request),
+        )
     except OperatorError as error:
         return await playground(page, error)
-    context = RequestContext(
-        "playground",
-        backend.name,
-        acting_as=agent,
-        actor=page.actor,
-        address=address_in(page.request),
-        locale=page.runtime.settings.locale,
-        request_began=-math.inf,  # a held call answers at once: its approver is the one waiting
-    )
-    try:
-        answer = await page.runtime.pipeline.call_tool(context, backend.name, params)
-        outcome, result = answer.outcome, answer.result
-    except Refusal as refusal:
-        outcome, result = refusal.reason.outcome, refusal.as_error()
-    except RemoteError as remote:
-        outcome, result = "upstream_error", remote.error
-    text, is_masked, is_cut = stored_body(result, _SHOWN_BYTES, Masker())
-    done = {
-        "id": next(iter(context.logged.call_ids), None),
-        "outcome": outcome,
-        "result": text if is_cut or text is None else jsontext.decode(text),
-        "result_masked": is_masked,
-        "result_cut": is_cut,
-    }
-    return await playground(page, done=done)
-
-
-def _arguments(page: Page) -> object:
-    try:
-        return jsontext.decode(page.field("arguments", "{}"), page.runtime.settings.limits.nesting)
-    except jsontext.NotJson as error:
-        raise OperatorError(f"The arguments are not JSON: {error}.") from None
+    return await playground(page, report=report)
 
 
 def _service(page: Page) -> Backend:

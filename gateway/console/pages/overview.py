@@ -4,14 +4,14 @@ from functools import lru_cache
 
 from starlette.responses import Response
 
-from gateway.approvals.decisions import list_approvals
+from gateway.admin.agents import list_agents
+from gateway.admin.approvals import list_approvals
+from gateway.admin.upstreams import changed_tools, enabled_statuses
 from gateway.audit.usage.figures import Overview
 from gateway.audit.usage.reports import Usage
-from gateway.auth.agents import list_agents
 from gateway.authoring.results import ToolError
 from gateway.console.charts import Chart
 from gateway.console.pages.page import Page, get
-from gateway.console.pages.upstreams import changed_tools, statuses
 from gateway.errors import OperatorError
 
 _PERIODS = {"1h": "1 hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
@@ -23,7 +23,7 @@ _usage = lru_cache(maxsize=1)(Usage)  # kept, since it bounds how many read at o
 
 async def overview(page: Page) -> Response:
     period = page.query.get("period", "24h")
-    usage = _usage(page.database, page.runtime.settings.log.retention_days)
+    usage = _usage(page.database, page.settings.log.retention_days)
     try:
         figures = await usage.overview(period, limit=_TOP)
     except ToolError as error:
@@ -36,8 +36,8 @@ async def overview(page: Page) -> Response:
         charts=_charts(figures),
         has_agents=bool(await list_agents(page.database, limit=1)),
         approvals=await list_approvals(page.database, limit=_MAX_WAITING),
-        changed=await changed_tools(page),
-        upstreams=await statuses(page),
+        changed=await changed_tools(page.settings, page.database),
+        upstreams=await enabled_statuses(page.settings, page.database),
     )
 
 

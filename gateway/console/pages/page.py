@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from gateway.approvals.decisions import count_pending
+from gateway.admin.approvals import count_pending
 from gateway.catalog import Catalog
 from gateway.console.forms import Form, read_form
 from gateway.console.rendering import render
@@ -31,6 +31,7 @@ class Page:
         self.path: dict[str, str] = request.path_params
         self.query = {k: v.strip() for k, v in request.query_params.items() if v.strip()}
         self.runtime: Runtime = request.state.runtime
+        self.settings = self.runtime.settings
         self.database = self.runtime.database
         self.catalog: Catalog = self.runtime.catalog
         self.actor: str = request.state.admin.actor

@@ -2,30 +2,14 @@
 
 from starlette.responses import Response
 
-from gateway.backends.mcp.health import UpstreamStatus, stored_statuses
-from gateway.backends.mcp.pins.review import accept_differences, read_differences
+from gateway.admin import upstreams
 from gateway.console.pages.page import Page, get, post
 from gateway.errors import Conflict, NotFound
 
 
-async def statuses(page: Page) -> dict[str, UpstreamStatus]:
-    stored = await stored_statuses(page.database)
-    return {name: stored.get(name) or UpstreamStatus(name) for name in _enabled(page)}
-
-
-async def changed_tools(page: Page) -> dict[str, list[str]]:
-    """The names of those with a change, for each upstream that has any."""
-    reviews = {name: await read_differences(page.database, name) for name in _enabled(page)}
-    return {
-        name: sorted({one.tool for one in review.differences})
-        for name, review in reviews.items()
-        if review.differences
-    }
-
-
 async def changes(page: Page, problem: Exception | None = None) -> Response:
     name = _named(page)
-    review = await read_differences(page.database, name)
+    review = await upstreams.read_differences(page.database, name)
     after = page.query.get("after", "")
     ordered = sorted(review.differences, key=lambda one: one.tool + one.digest)
     rest = [one for one in ordered if one.tool + one.digest > after]
@@ -34,7 +18,7 @@ async def changes(page: Page, problem: Exception | None = None) -> Response:
         problem=problem,
         name=name,
         left_out=review.left_out,
-        is_held=page.runtime.settings.upstreams[name].on_change == "hold",
+        is_held=page.settings.upstreams[name].on_change == "hold",
         **page.paged(rest, "after", lambda one: one.tool + one.digest),
     )
 
@@ -43,7 +27,9 @@ async def accept(page: Page) -> Response:
     """By digest, so that nothing is accepted but what the page showed."""
     name, digests = _named(page), page.form.getlist("digest")
     try:
-        done = await accept_differences(page.database, name, actor=page.actor, digests=digests)
+        done = await upstreams.accept_differences(
+            page.database, name, actor=page.actor, digests=digests
+        )
     except Conflict:
         return await changes(page, Conflict("Nothing was accepted: the tool has changed again."))
     tools = ", ".join(one.tool for one in done.accepted) or "nothing"
@@ -51,20 +37,14 @@ async def accept(page: Page) -> Response:
 
 
 async def check(page: Page) -> Response:
-    from gateway.admin.upstreams import look_afresh
-
     name = _named(page)
-    trouble = await look_afresh(page.catalog.categories.get(name))
-    warnings = [f"{name} {trouble}"] if trouble else []
+    error = await upstreams.refresh_tools(page.catalog, name)
+    warnings = [f"{name} {error}"] if error else []
     return page.done(f"/admin/catalogue/{name}", f"Asked {name} for its tools.", warnings)
 
 
-def _enabled(page: Page) -> list[str]:
-    return [name for name, section in page.runtime.settings.upstreams.items() if section.enabled]
-
-
 def _named(page: Page) -> str:
-    if (name := page.path["name"]) not in _enabled(page):
+    if (name := page.path["name"]) not in upstreams.enabled_upstreams(page.settings):
         raise NotFound(f"There is no upstream named {name[:80]!r}.")
     return name
 

@@ -1,0 +1,43 @@
+"""Create, list, enable and disable agents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.admin.keys import IssuedKey
+from gateway.admin.warnings import grant_warnings
+from gateway.auth import agents
+from gateway.auth.agents import AgentDetails, StoredAgent, list_agents, set_enabled, show_agent
+from gateway.catalog import Catalog
+from gateway.core.grant import Grant
+from gateway.core.patterns import parse_pattern
+from gateway.storage import Database
+
+__all__ = [
+    "AgentDetails",
+    "AgentResult",
+    "StoredAgent",
+    "create_agent",
+    "list_agents",
+    "set_enabled",
+    "show_agent",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class AgentResult:
+    """A new agent's first key, its grants, and any warnings about them."""
+
+    issued: IssuedKey
+    grants: list[Grant]
+    warnings: list[str]
+
+
+async def create_agent(
+    catalog: Catalog, database: Database, name: str, patterns: Sequence[str], *, actor: str
+) -> AgentResult:
+    """Create an agent that may call what the patterns match."""
+    # The key is shown only once, so everything that can fail comes before it is issued.
+    grants = [Grant(parse_pattern(pattern)) for pattern in patterns]
+    warnings = [text for grant in grants for text in await grant_warnings(catalog, grant, grants)]
+    issued = await agents.create_agent(database, name, patterns, actor=actor)
+    return AgentResult(issued, grants, warnings)

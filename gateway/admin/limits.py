@@ -1,0 +1,26 @@
+"""Set, remove and list agents' rate limits."""
+
+from dataclasses import dataclass
+
+from gateway.admin.warnings import limit_warnings
+from gateway.catalog import Catalog
+from gateway.limits import store
+from gateway.limits.store import StoredLimit, list_limits, remove_limits
+from gateway.storage import Database
+
+__all__ = ["LimitResult", "StoredLimit", "list_limits", "remove_limits", "set_limit"]
+
+
+@dataclass(frozen=True, slots=True)
+class LimitResult:
+    """The limit that was set, and any warnings about its pattern."""
+
+    limit: StoredLimit
+    warnings: list[str]
+
+
+async def set_limit(
+    catalog: Catalog, database: Database, agent: str, rate: str, pattern: str, *, actor: str
+) -> LimitResult:
+    warnings = await limit_warnings(catalog, pattern)
+    return LimitResult(await store.set_limit(database, agent, rate, pattern, actor=actor), warnings)
