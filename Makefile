@@ -31,7 +31,7 @@ lint: dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Pins that still fit are kept. To move them: make lock ARGS=--upgrade
+# Pins that still satisfy pyproject.toml are kept. To upgrade them: make lock ARGS=--upgrade
 lock:
 	env $(COMPILE) --output-file requirements.txt $(ARGS)
 	env $(COMPILE) --extra dev --constraint requirements.txt --output-file requirements-dev.txt $(ARGS)

@@ -24,7 +24,7 @@ services:
       replicas: ${GATEWAY_REPLICAS:-2}
     environment:
       GATEWAY_DATABASE_URL: postgresql://gateway@postgres/gateway
-      # Apart from the URL, so that no character in it needs escaping.
+      # Separate from the URL, so that no character in it needs escaping.
       PGPASSWORD: &password ${POSTGRES_PASSWORD:?choose one and put it in .env}
       PROXY_ADDRESS: *proxy
     volumes:
