@@ -1,4 +1,4 @@
-"""gateway stdio"""
+"""The `gateway stdio` command."""
 
 import asyncio
 import os
@@ -35,21 +35,21 @@ async def _serve(category: str, key: str | None, incoming: int, outgoing: int) -
     async with open_runtime(load_settings(trust_working_directory=False)) as runtime:
         writer = LineWriter(outgoing)
         server = StdioServer(runtime, category, key, writer)
-        await _check(runtime, server.new_context())
+        await _check_access(runtime, server.new_context())
         lines = read_lines(incoming, runtime.settings.limits.body_bytes)
         serving = background.share(server.serve(lines), "stdio")
-        deserted = background.share(writer.broken.wait(), "stdout watch")
+        client_gone = background.share(writer.broken.wait(), "stdout watch")
         for number in (signal.SIGINT, signal.SIGTERM):
             with suppress(NotImplementedError):  # on Windows
-                asyncio.get_running_loop().add_signal_handler(number, deserted.cancel)
-        await asyncio.wait([serving, deserted], return_when=asyncio.FIRST_COMPLETED)
-        await background.stop(serving, deserted)
+                asyncio.get_running_loop().add_signal_handler(number, client_gone.cancel)
+        await asyncio.wait([serving, client_gone], return_when=asyncio.FIRST_COMPLETED)
+        await background.stop(serving, client_gone)
         if serving.done() and not serving.cancelled():
             serving.result()
 
 
-async def _check(runtime: Runtime, context: RequestContext) -> None:
-    """A refused caller is still served: its client shows the error, and a grant may yet come."""
+async def _check_access(runtime: Runtime, context: RequestContext) -> None:
+    """Warn of a refusal but keep serving: the client shows the error, and a grant may follow."""
     try:
         await runtime.pipeline.admit(context)
     except Refusal as refusal:

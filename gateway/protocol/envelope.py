@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 messages: reading them from callers, and writing the answers."""
+"""JSON-RPC 2.0 messages: parsing them and building them."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,7 +13,7 @@ from gateway.protocol.errors import Reason, Refusal
 RequestId = str | int
 
 _UTF8_BOM = b"\xef\xbb\xbf"
-PARTIAL_PARSE_BYTES = 64 * 1024  # how much of a refused body is looked at
+PARTIAL_PARSE_BYTES = 64 * 1024  # how much of a refused body is parsed
 
 
 class Request(Struct):
@@ -25,7 +25,7 @@ class Request(Struct):
 
 
 class Response(Struct):
-    """A client's answer to something that a server asked it."""
+    """A client's response to a server request."""
 
     id: RequestId
     message: JsonObject
@@ -40,23 +40,25 @@ def parse_body(body: bytes, nesting: int) -> Any:
         raise Refusal(Reason.NOT_JSON, f"The body is not valid JSON: {error}.") from None
 
 
-def count_values(body: bytes, most: int, nesting: int) -> int:
-    """Refuse a body before it is parsed, since a tiny value takes twenty times its bytes."""
-    count = jsontext.count_values(body, most)
-    if count <= most:
+def count_values(body: bytes, max_values: int, nesting: int) -> int:
+    """Refuse too many values before parsing, since a tiny value takes twenty times its bytes."""
+    count = jsontext.count_values(body, max_values)
+    if count <= max_values:
         return count
     with suppress(jsontext.NotJson):
         try:
             jsontext.decode(body[:PARTIAL_PARSE_BYTES])
         except jsontext.TooDeep:
             raise _too_deep(nesting) from None
-    raise Refusal(Reason.TOO_LARGE, f"The JSON holds more than {most} values (limits.values).")
+    raise Refusal(
+        Reason.TOO_LARGE, f"The JSON holds more than {max_values} values (limits.values)."
+    )
 
 
 def parse_partial(start: bytes) -> Any:
-    """Whatever can be read from the start of a body, so that its refusal can carry its id."""
+    """Parse as much as possible of a body's start, so that its refusal can carry its id."""
     start = start.removeprefix(_UTF8_BOM)
-    # The second try stops short of nesting that the parser gives up on.
+    # The second attempt is too short to exceed the parser's nesting limit.
     for length in (len(start), 190):
         try:
             return pydantic_core.from_json(start[:length], allow_partial=True, allow_inf_nan=False)
@@ -80,8 +82,8 @@ def read_message(message: object) -> Request | Response:
         raise _invalid('"id" must be a string or an integer')
     method = message.get("method")
     if not isinstance(method, str):
-        is_answer = "method" not in message and ("result" in message or "error" in message)
-        if is_answer and request_id is not None:
+        is_response = "method" not in message and ("result" in message or "error" in message)
+        if is_response and request_id is not None:
             return Response(request_id, message)
         raise _invalid('"method" must be a string')
     params = message.get("params")

@@ -1,4 +1,4 @@
-"""Every way to say no, in one table: the logged outcome, the JSON-RPC code, the HTTP status."""
+"""Every refusal, in one table: the logged outcome, the JSON-RPC code and the HTTP status."""
 
 from enum import Enum, unique
 from typing import Any
@@ -15,6 +15,8 @@ UNSUPPORTED_VERSION = -32022
 
 @unique
 class Reason(Enum):
+    """Why a request is refused, and how each kind of entry point reports it."""
+
     # outcome, JSON-RPC code, status under MCP, status under plain HTTP
     NOT_JSON = "bad_request", -32700, 400, 400
     INVALID_REQUEST = "bad_request", -32600, 400, 400
@@ -23,7 +25,7 @@ class Reason(Enum):
     HEADER_MISMATCH = "bad_request", -32020, 400, 400
     MISSING_CAPABILITY = "bad_request", -32021, 400, 400
     UNSUPPORTED_VERSION = "bad_request", -32022, 400, 400
-    UNKNOWN_RESOURCE = "bad_request", -32002, 200, 404  # 2026-07-28 says INVALID_PARAMS
+    UNKNOWN_RESOURCE = "bad_request", -32002, 200, 404  # 2026-07-28 uses INVALID_PARAMS
     UNKNOWN_SESSION = "bad_request", 404, 404, 404
     TOO_SLOW = "bad_request", 408, 408, 408
     UNKNOWN_METHOD = "unknown_method", -32601, 200, 404
@@ -51,7 +53,7 @@ class Reason(Enum):
 
 
 class Refusal(Exception):
-    """The gateway's own no. The message goes to the caller; `detail` only to the call log."""
+    """The gateway refuses a request. The caller gets `message`; only the call log gets `detail`."""
 
     def __init__(
         self,
@@ -76,7 +78,7 @@ class Refusal(Exception):
 
 
 class RemoteError(Exception):
-    """Another party's JSON-RPC error, carried whole."""
+    """Another party's JSON-RPC error, which is passed on unchanged."""
 
     def __init__(self, error: JsonObject) -> None:
         super().__init__(error.get("message"))
@@ -94,6 +96,6 @@ def unknown_method(method: str) -> Refusal:
 
 
 def quoted(value: object) -> str:
-    """A caller's word, short enough to repeat in an error."""
+    """Return a caller's value, shortened so that an error can repeat it."""
     text = str(value)
     return text if len(text) <= 100 else text[:100] + "…"

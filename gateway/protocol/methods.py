@@ -1,4 +1,4 @@
-"""The methods that a category may serve besides its tools. Any other is refused unseen."""
+"""The methods that a category may serve besides its tools. Any other is refused."""
 
 from gateway.protocol import errors, revisions
 
@@ -33,7 +33,7 @@ _MODERN_STATUS = {
     errors.UNSUPPORTED_VERSION: 400,
 }
 
-# A list method, the field that holds its items, and the field that tells them apart.
+# A list method, the field that holds its items, and the field that identifies an item.
 LISTS = {
     "tools/list": ("tools", "name"),
     "prompts/list": ("prompts", "name"),
@@ -44,7 +44,7 @@ LISTS = {
 
 
 def status_of(code: object, revision: str | None) -> int:
-    """The HTTP status that goes with an upstream's error."""
+    """Return the HTTP status for an upstream's error code."""
     if revision == revisions.MODERN and isinstance(code, int):
         return _MODERN_STATUS.get(code, 200)
     return 200

@@ -1,4 +1,4 @@
-"""What revision 2026-07-28 asks of each request and each result.
+"""What the modern revision, 2026-07-28, requires of each request and each result.
 
 It has no handshake: a request names its revision and capabilities in `_meta`, and over HTTP
 repeats its method and target in headers, which must agree with the body.
@@ -35,7 +35,7 @@ _ENCODED_START, _ENCODED_END = "=?base64?", "?="
 
 
 def is_modern(request: Request, meta: JsonObject, header_version: str | None) -> bool:
-    """Whether a request is to be judged by the stateless rules."""
+    """Return whether the modern revision's rules apply to a request."""
     if revisions.META_VERSION in meta:
         version = meta[revisions.META_VERSION]
         return version not in revisions.LEGACY or header_version not in (None, version)
@@ -45,7 +45,7 @@ def is_modern(request: Request, meta: JsonObject, header_version: str | None) ->
 
 
 def check_request(request: Request, meta: JsonObject, headers: Mapping[str, str] | None) -> None:
-    """Refuse a malformed stateless request. `headers` is None off HTTP."""
+    """Refuse a malformed modern request. `headers` is None unless it came over HTTP."""
     version = meta.get(revisions.META_VERSION)
     if not isinstance(version, str):
         raise _missing_meta(revisions.META_VERSION, "a string")
@@ -99,7 +99,7 @@ def encode_header_value(text: str) -> str:
 
 
 def decode_header_value(value: str) -> str | None:
-    """The text that a header carries, or None if it is malformed."""
+    """Return the text that a header carries, or None if it is malformed."""
     value = value.strip(" \t")
     if not _is_encoded(value):
         return value if value.isascii() else None
@@ -113,10 +113,10 @@ def decode_header_value(value: str) -> str | None:
 def finish_result(method: str, result: JsonObject, server_info: JsonObject) -> JsonObject:
     """Add the fields that the revision requires, keeping any that are there."""
     meta = {revisions.META_SERVER: server_info}
-    if theirs := as_object(result.get("_meta")):
+    if upstream_meta := as_object(result.get("_meta")):
         # An upstream's title and icons stay. The name and version are the gateway's.
-        info = as_object(theirs.get(revisions.META_SERVER)) | server_info
-        meta = {**theirs, revisions.META_SERVER: info}
+        info = as_object(upstream_meta.get(revisions.META_SERVER)) | server_info
+        meta = {**upstream_meta, revisions.META_SERVER: info}
     finished: JsonObject = {"resultType": "complete", **result, "_meta": meta}
     if method in CACHEABLE and finished["resultType"] == "complete":
         finished.setdefault("ttlMs", 0)

@@ -23,27 +23,27 @@ HeaderPaths = dict[str, tuple[str, ...]]  # header -> the path to its argument
 
 
 def read_annotations(schema: object) -> HeaderPaths | None:
-    """None if an annotation breaks the specification's rules."""
-    mirrors: HeaderPaths = {}
+    """Return a schema's headers, or None if an annotation breaks the specification's rules."""
+    paths: HeaderPaths = {}
     for path, part in _annotated(schema, ()):
         name = part[_ANNOTATION]
         if not (path and isinstance(name, str) and HEADER_NAME.fullmatch(name)):
             return None
         header = f"Mcp-Param-{name}"
-        is_taken = header.lower() in map(str.lower, mirrors)
-        if is_taken or part.get("type") not in ("string", "integer", "boolean"):
+        is_duplicate = header.lower() in map(str.lower, paths)
+        if is_duplicate or part.get("type") not in ("string", "integer", "boolean"):
             return None
-        mirrors[header] = path
-    return mirrors
+        paths[header] = path
+    return paths
 
 
-def headers_for(mirrors: HeaderPaths, arguments: JsonObject) -> dict[str, str]:
-    texts = {header: _text_at(path, arguments) for header, path in mirrors.items()}
+def headers_for(paths: HeaderPaths, arguments: JsonObject) -> dict[str, str]:
+    texts = {header: _text_at(path, arguments) for header, path in paths.items()}
     return {h: modern.encode_header_value(text) for h, text in texts.items() if text is not None}
 
 
-def check_headers(mirrors: HeaderPaths, arguments: JsonObject, headers: Mapping[str, str]) -> None:
-    for header, path in mirrors.items():
+def check_headers(paths: HeaderPaths, arguments: JsonObject, headers: Mapping[str, str]) -> None:
+    for header, path in paths.items():
         expected, sent = _text_at(path, arguments), headers.get(header.lower())
         if expected is None:
             if sent is not None:
@@ -55,7 +55,7 @@ def check_headers(mirrors: HeaderPaths, arguments: JsonObject, headers: Mapping[
 def _annotated(
     part: object, path: tuple[str, ...] | None
 ) -> Iterator[tuple[tuple[str, ...] | None, JsonObject]]:
-    """Each annotated schema with its path, which is None unless only `properties` leads to it."""
+    """Yield each annotated schema with its path, which is None unless it is all `properties`."""
     if isinstance(part, list):
         for inner in part:
             yield from _annotated(inner, None)

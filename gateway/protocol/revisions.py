@@ -19,14 +19,14 @@ META_SUBSCRIPTION = META_PREFIX + "subscriptionId"
 
 
 def negotiate(requested: object) -> str:
-    """The revision that `initialize` answers with."""
+    """Return the revision that `initialize` answers with."""
     if requested is None:
         return OLDEST
     return requested if isinstance(requested, str) and requested in LEGACY else NEWEST_LEGACY
 
 
 def reports_bad_arguments_as_result(revision: str) -> bool:
-    """Newer revisions hand a schema violation to the model, so that it can try again."""
+    """Return whether a schema violation is a tool result, which lets the model try again."""
     return revision >= NEWEST_LEGACY
 
 

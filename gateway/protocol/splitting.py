@@ -1,4 +1,4 @@
-"""Cutting a stream of bytes into lines, in linear time and bounded memory."""
+"""Splitting a stream of bytes into lines, in linear time and bounded memory."""
 
 from typing import NamedTuple
 
@@ -8,15 +8,17 @@ class TooLong(Exception):
 
 
 class Line(NamedTuple):
+    """One line, without its line break."""
+
     text: bytes
     too_long: bool = False  # then `text` is only its start
 
 
 class LineSplitter:
-    """A line is given up on as soon as it passes the limit, and its rest is dropped as it comes."""
+    """Splits bytes into lines. A line over the limit is reported at once, and its rest dropped."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self._unfinished = bytearray()
         self._is_dropping = False
 
@@ -31,12 +33,12 @@ class LineSplitter:
             self._unfinished += texts[0]
             texts[0] = self.take_unfinished()
         self._unfinished += rest
-        if len(self._unfinished) > self._most:
+        if len(self._unfinished) > self._max_bytes:
             texts.append(self.take_unfinished())
             self._is_dropping = True
-        return [Line(text[: self._most], len(text) > self._most) for text in texts]
+        return [Line(text[: self._max_bytes], len(text) > self._max_bytes) for text in texts]
 
     def take_unfinished(self) -> bytes:
-        """What has come since the last line break."""
+        """Remove and return the bytes received since the last line break."""
         text, self._unfinished = bytes(self._unfinished), bytearray()
         return text

@@ -1,4 +1,4 @@
-"""Server-sent events: the framing of streamed answers."""
+"""Server-sent events: the framing of streamed responses."""
 
 import codecs
 from typing import NamedTuple
@@ -14,18 +14,20 @@ def frame(message: object) -> bytes:
 
 
 class Event(NamedTuple):
+    """One server-sent event."""
+
     name: str
     data: bytes
 
 
 class EventParser:
-    """Reads a stream fed in pieces of any size. Raises TooLong past `most` bytes in one event."""
+    """Parses a stream fed in pieces of any size. An event over `max_bytes` raises TooLong."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, max_bytes: int) -> None:
         self.last_id: str | None = None
         self.retry_seconds: float | None = None
-        self._most = most
-        self._lines = LineSplitter(most)
+        self._max_bytes = max_bytes
+        self._lines = LineSplitter(max_bytes)
         self._after_cr = False
         self._is_first_line = True
         self._name = self._id = ""
@@ -54,8 +56,8 @@ class EventParser:
         return events
 
     def resumed(self) -> "EventParser":
-        """A parser for the stream that carries on where this one broke off."""
-        parser = EventParser(self._most)
+        """Return a parser for the stream that resumes this one."""
+        parser = EventParser(self._max_bytes)
         parser.last_id, parser.retry_seconds = self.last_id, self.retry_seconds
         parser._id = self.last_id or ""
         return parser
@@ -66,7 +68,7 @@ class EventParser:
         if field == b"data":
             self._data.append(value)
             self._size += len(line)
-            if self._size > self._most:
+            if self._size > self._max_bytes:
                 raise TooLong
         elif field == b"event":
             self._name = value.decode(errors="replace")

@@ -1,1 +1,1 @@
-"""Speaking MCP to clients, on any transport: handshakes, sessions, batches and methods."""
+"""The server side of MCP, on any transport: handshakes, sessions, batches and methods."""

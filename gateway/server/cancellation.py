@@ -1,4 +1,4 @@
-"""Stopping a request in mid-course: its client cancelled or left, or its stream lost its key."""
+"""Cancelling a running request: its client cancelled it or disconnected, or its key was revoked."""
 
 import asyncio
 import hashlib
@@ -15,27 +15,30 @@ from gateway.pipeline import Pipeline
 from gateway.protocol import envelope, revisions
 from gateway.protocol.envelope import Request, RequestId
 from gateway.protocol.errors import Reason, Refusal
+from gateway.server.replica_protocol import CANCELLATION_PREFIX, CANCELLED_AT
 from gateway.storage.mailbox import Mailbox
 
-_UNWATCHED_SECONDS = 0.2  # most calls end sooner, even under load, and never pay for a watch
+_WATCH_DELAY_SECONDS = 0.2  # most calls end sooner, even under load, and never pay for a watch
 
 
-class Withdrawn(Exception):
+class RequestCancelled(Exception):
     """The client no longer wants an answer."""
 
 
 class _Watch(Deadline):
-    """When its time comes it only starts to look for a cause to end the block."""
+    """A deadline that, once reached, starts waiting for a cause to interrupt its block."""
 
-    find_cause: Callable[[], Coroutine[Any, Any, Exception]]
+    wait_for_cause: Callable[[], Coroutine[Any, Any, Exception]]
     task: asyncio.Task[Exception] | None = None
 
     def on_expiry(self) -> None:
-        self.task = background.spawn(self.find_cause(), "call watch")
+        self.task = background.spawn(self.wait_for_cause(), "cancellation watch")
         self.task.add_done_callback(lambda _: self.interrupt())
 
 
-class Interruptions:
+class Cancellations:
+    """Runs requests so that they can be cancelled, from any worker."""
+
     def __init__(self, pipeline: Pipeline, mailbox: Mailbox) -> None:
         self._pipeline = pipeline
         self._mailbox = mailbox
@@ -43,8 +46,8 @@ class Interruptions:
     async def run(
         self, context: RequestContext, request: Request, work: Awaitable[JsonObject]
     ) -> JsonObject:
-        watch = _Watch(_UNWATCHED_SECONDS)
-        watch.find_cause = partial(self._cause, context, request, time.time())
+        watch = _Watch(_WATCH_DELAY_SECONDS)
+        watch.wait_for_cause = partial(self._wait_for_cause, context, request, time.time())
         try:
             with watch:
                 return await work
@@ -57,33 +60,38 @@ class Interruptions:
                 watch.task.cancel()
 
     async def cancel(self, context: RequestContext, params: JsonObject) -> None:
-        """Over HTTP, only a session says whose request an id means."""
+        """Handle `notifications/cancelled`. Over HTTP, a request id is unique only in a session."""
         request_id = envelope.id_of({"id": params.get("requestId")})
         if context.session is not None and context.headers is not None and request_id is not None:
             address = _address(context.session, request_id)
-            await self._mailbox.post(address, {"at": time.time()})
+            await self._mailbox.post(address, {CANCELLED_AT: time.time()})
 
-    async def _cause(self, context: RequestContext, request: Request, began: float) -> Exception:
-        causes = [self._barred(context)]
-        # In the older revisions a dropped connection is no cancellation.
+    async def _wait_for_cause(
+        self, context: RequestContext, request: Request, started: float
+    ) -> Exception:
+        causes = [self._until_revoked(context)]
+        # In the legacy revisions, a dropped connection does not cancel a request.
         if context.revision == revisions.MODERN and context.stream is not None:
-            causes.append(_left(context.stream))
+            causes.append(_until_disconnected(context.stream))
         elif context.session is not None and context.headers is not None and request.id is not None:
-            causes.append(self._cancelled(_address(context.session, request.id), began))
+            causes.append(self._until_cancelled(_address(context.session, request.id), started))
         return await background.first(*causes)
 
-    async def _cancelled(self, address: str, began: float) -> Exception:
-        notices: asyncio.Queue[JsonObject] = asyncio.Queue()
-        self._mailbox.open(address, notices.put_nowait)
+    async def _until_cancelled(self, address: str, started: float) -> Exception:
+        notifications: asyncio.Queue[JsonObject] = asyncio.Queue()
+        self._mailbox.open(address, notifications.put_nowait)
         try:
-            while (await notices.get())["at"] < began:
+            while (await notifications.get())[CANCELLED_AT] < started:
                 pass  # meant for an earlier request with the same id
         finally:
-            self._mailbox.shut(address, notices.put_nowait)
-        return Withdrawn()
+            self._mailbox.shut(address, notifications.put_nowait)
+        return RequestCancelled()
 
-    async def _barred(self, context: RequestContext) -> Exception:
-        """A call that has begun may finish, through an outage too, but may stream no more."""
+    async def _until_revoked(self, context: RequestContext) -> Exception:
+        """Return the refusal once a streaming call has lost its access.
+
+        A call that is not streaming may finish, and a database outage ends no call.
+        """
         while True:
             try:
                 await self._pipeline.watch(context)
@@ -94,10 +102,11 @@ class Interruptions:
                 await asyncio.sleep(0.1)
 
 
-async def _left(stream: ResponseStream) -> Exception:
+async def _until_disconnected(stream: ResponseStream) -> Exception:
     await stream.closed()
-    return Withdrawn()
+    return RequestCancelled()
 
 
 def _address(session: Session, request_id: RequestId) -> str:
-    return f"cancel:{session.id}:{hashlib.sha256(repr(request_id).encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256(repr(request_id).encode()).hexdigest()[:16]
+    return f"{CANCELLATION_PREFIX}{session.id}:{digest}"

@@ -1,4 +1,4 @@
-"""Answering one parsed JSON-RPC body, in whichever revision it is written."""
+"""Dispatching one parsed JSON-RPC body, in any protocol revision."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from gateway.pipeline.failures import as_refusal
 from gateway.protocol import envelope, methods, modern, revisions
 from gateway.protocol.envelope import Request, Response
 from gateway.protocol.errors import Reason, Refusal, RemoteError, unknown_method
-from gateway.server.cancellation import Interruptions, Withdrawn
+from gateway.server.cancellation import Cancellations, RequestCancelled
 from gateway.server.endpoint import Endpoint
 from gateway.server.resource_subscriptions import ResourceSubscriptions
 from gateway.server.server_requests import ServerRequests
@@ -29,14 +29,18 @@ from gateway.storage.mailbox import Mailbox
 from gateway.version import __version__
 
 
-class Dispatched(Struct):
-    body: JsonObject | list[JsonObject] | None  # None when no answer is due
+class DispatchResult(Struct):
+    """The response to a JSON-RPC body, for an entry point to send."""
+
+    body: JsonObject | list[JsonObject] | None  # None when no response is due
     status: int = 200
     retry_after: int | None = None
-    session: Session | None = None  # begun by this request
+    session: Session | None = None  # set if this request started one
 
 
 class Dispatcher:
+    """Routes JSON-RPC messages to an endpoint, and turns the outcomes into responses."""
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -49,21 +53,23 @@ class Dispatcher:
         self.streams = Streams(pipeline, mailbox, stopping)
         self.resource_subscriptions = ResourceSubscriptions(pipeline, mailbox, stopping)
         self._pipeline = pipeline
-        self._questions = ServerRequests(mailbox, signer, stopping)
-        self._interruptions = Interruptions(pipeline, mailbox)
+        self._server_requests = ServerRequests(mailbox, signer, stopping)
+        self._cancellations = Cancellations(pipeline, mailbox)
 
     def dispatch(
         self, context: RequestContext, endpoint: Endpoint, payload: Any
-    ) -> Awaitable[Dispatched]:
-        """The visit has been admitted. Every refusal is recorded and becomes an answer."""
+    ) -> Awaitable[DispatchResult]:
+        """Answer an admitted caller. Every refusal is recorded and becomes an error response."""
         if isinstance(payload, list):
-            return self._batch(context, endpoint, payload)
-        return self._one(context, endpoint, payload)
+            return self._dispatch_batch(context, endpoint, payload)
+        return self._dispatch_message(context, endpoint, payload)
 
-    async def refuse(self, context: RequestContext, refusal: Refusal, payload: Any) -> Dispatched:
+    async def refuse(
+        self, context: RequestContext, refusal: Refusal, payload: Any
+    ) -> DispatchResult:
         """Record a refusal of a whole body, and address it to whatever ids can be found in it."""
-        most = self._get_settings().limits.batch
-        messages = payload if isinstance(payload, list) and len(payload) <= most else [payload]
+        max_batch = self._get_settings().limits.batch
+        messages = payload if isinstance(payload, list) and len(payload) <= max_batch else [payload]
         first = as_object(messages[0]) if messages else {}
         method = first.get("method")
         params = as_object(first.get("params"))
@@ -73,38 +79,44 @@ class Dispatcher:
         status = 404 if is_modern and reason is Reason.UNKNOWN_METHOD else reason.status
         ids = [found for found in map(envelope.id_of, messages) if found is not None]
         if messages is payload and ids and reason is not Reason.INVALID_REQUEST:
-            answers = [envelope.error_message(found, error) for found in ids]
-            return Dispatched(answers, status, refusal.retry_after)
-        answer = envelope.error_message(envelope.id_of(payload), error)
-        return Dispatched(answer, status, refusal.retry_after)
+            responses = [envelope.error_message(found, error) for found in ids]
+            return DispatchResult(responses, status, refusal.retry_after)
+        response = envelope.error_message(envelope.id_of(payload), error)
+        return DispatchResult(response, status, refusal.retry_after)
 
-    async def _batch(
+    async def _dispatch_batch(
         self, context: RequestContext, endpoint: Endpoint, messages: list[Any]
-    ) -> Dispatched:
+    ) -> DispatchResult:
         if refusal := self._batch_refusal(context, messages):
             return await self.refuse(context, refusal, None)
-        answers: list[JsonObject] = []
+        responses: list[JsonObject] = []
         session = None
         # Twice, because a built-in tool's result holds its data twice.
-        room = 2 * self._get_settings().limits.body_bytes
+        bytes_left = 2 * self._get_settings().limits.body_bytes
         for position, message in enumerate(messages):
             element = replace(context, stream=None, arrived=time.perf_counter())
-            if room < 0 and envelope.id_of(message) is not None and "method" in message:
+            if bytes_left < 0 and envelope.id_of(message) is not None and "method" in message:
                 dispatched = await self.refuse(element, _batch_is_full(), message)
             else:
-                dispatched = await self._one(element, endpoint, message, admitted=position == 0)
+                dispatched = await self._dispatch_message(
+                    element, endpoint, message, admitted=position == 0
+                )
             session = session or dispatched.session
             if isinstance(dispatched.body, dict):
-                answers.append(dispatched.body)
-                room -= len(jsontext.encode(dispatched.body))
-        return Dispatched(answers, session=session) if answers else Dispatched(None, 202)
+                responses.append(dispatched.body)
+                bytes_left -= len(jsontext.encode(dispatched.body))
+        return (
+            DispatchResult(responses, session=session) if responses else DispatchResult(None, 202)
+        )
 
     def _batch_refusal(self, context: RequestContext, messages: list[Any]) -> Refusal | None:
-        most = self._get_settings().limits.batch
+        max_batch = self._get_settings().limits.batch
         if not messages:
             return Refusal(Reason.INVALID_REQUEST, "Invalid request: the batch is empty.")
-        if len(messages) > most:
-            return Refusal(Reason.TOO_LARGE, f"A batch may hold {most} messages (limits.batch).")
+        if len(messages) > max_batch:
+            return Refusal(
+                Reason.TOO_LARGE, f"A batch may hold {max_batch} messages (limits.batch)."
+            )
         metas = (as_object(as_object(as_object(m).get("params")).get("_meta")) for m in messages)
         header = _header_version(context)
         versions = [header, *(meta.get(revisions.META_VERSION) for meta in metas)]
@@ -115,62 +127,62 @@ class Dispatcher:
             return modern.unsupported_version(header)
         return None
 
-    async def _one(
+    async def _dispatch_message(
         self, context: RequestContext, endpoint: Endpoint, message: Any, *, admitted: bool = True
-    ) -> Dispatched:
+    ) -> DispatchResult:
         try:
             request = envelope.read_message(message)
             if not isinstance(request, Request) or request.id is None:
-                await self._take(context, endpoint, request)
-                return Dispatched(None, 202)
+                await self._handle_without_response(context, endpoint, request)
+                return DispatchResult(None, 202)
             if not admitted:
                 await self._pipeline.admit(context)
-            _read_revision(context, request)
-            context.request_sender = self._questions
+            _identify_client(context, request)
+            context.request_sender = self._server_requests
             if request.method == "tools/call":
                 work = endpoint.call_tool(context, request.params)
-                result = await self._interruptions.run(context, request, work)
+                result = await self._cancellations.run(context, request, work)
             else:
-                result = await self._other_method(context, endpoint, request)
-        except Withdrawn:
-            return Dispatched(None, 202)
+                result = await self._dispatch_method(context, endpoint, request)
+        except RequestCancelled:
+            return DispatchResult(None, 202)
         except RemoteError as remote:
-            answer = envelope.error_message(envelope.id_of(message), remote.error)
-            return Dispatched(answer, methods.status_of(remote.code, context.revision))
+            response = envelope.error_message(envelope.id_of(message), remote.error)
+            return DispatchResult(response, methods.status_of(remote.code, context.revision))
         except Exception as error:  # noqa: BLE001 - a check that fails denies
             refusal = as_refusal(error, "the gateway")
             return await self.refuse(context, refusal, as_object(message))
         if context.revision == revisions.MODERN:
             result = modern.finish_result(request.method, result, server_info(endpoint.name))
         if context.logged.pending:
-            # The header cannot always say it: a stream's left long ago, and stdio has none.
+            # A header cannot always report this: a stream's are already sent, and stdio has none.
             result = result | {"_meta": as_object(result.get("_meta")) | {"gateway/logged": False}}
-        began = context.session if request.method == "initialize" else None
-        return Dispatched(envelope.result_message(request.id, result), session=began)
+        session = context.session if request.method == "initialize" else None
+        return DispatchResult(envelope.result_message(request.id, result), session=session)
 
-    async def _take(
+    async def _handle_without_response(
         self, context: RequestContext, endpoint: Endpoint, message: Request | Response
     ) -> None:
-        """Act on a client's response or notification. Most notifications ask for nothing."""
+        """Handle a client's response or notification. Most notifications need no action."""
         if isinstance(message, Response):
-            await self._questions.take(context, message)
+            await self._server_requests.receive_response(context, message)
         elif message.method == "notifications/cancelled":
-            await self._interruptions.cancel(context, message.params)
+            await self._cancellations.cancel(context, message.params)
         elif context.session is not None:
             self.resume_session(context)
             for backend in endpoint.backends(context):
                 await backend.notify(context, envelope.notification_message(message.method))
 
     def resume_session(self, context: RequestContext) -> None:
-        """Describe the client of a visit that carries no request to read it from."""
+        """Fill in the context from its session, when there is no request to read it from."""
         assert context.session is not None
         context.revision, context.capabilities = (
             context.session.revision,
             context.session.capabilities,
         )
-        context.request_sender = self._questions
+        context.request_sender = self._server_requests
 
-    async def _other_method(
+    async def _dispatch_method(
         self, context: RequestContext, endpoint: Endpoint, request: Request
     ) -> JsonObject:
         method, is_modern = request.method, context.revision == revisions.MODERN
@@ -178,19 +190,19 @@ class Dispatcher:
             return await endpoint.list_tools(context)
         if method in (methods.FORWARDED_MODERN if is_modern else methods.FORWARDED_LEGACY):
             work = self._forward(context, endpoint, method, request.params)
-            return await self._interruptions.run(context, request, work)
+            return await self._cancellations.run(context, request, work)
         if is_modern and method == "subscriptions/listen":
             return await self.streams.listen(context, endpoint, request)
         if is_modern and method == "server/discover":
-            introduction = _introduce(await endpoint.describe(context))
-            return {"supportedVersions": list(revisions.SUPPORTED), **introduction}
+            fields = _description_fields(await endpoint.describe(context))
+            return {"supportedVersions": list(revisions.SUPPORTED), **fields}
         if not is_modern and method == "initialize":
             description = await endpoint.describe(context)
             info = description.server_info | server_info(endpoint.name)
             return {
                 "protocolVersion": context.revision,
                 "serverInfo": info,
-                **_introduce(description),
+                **_description_fields(description),
             }
         if not is_modern and method == "ping":
             return {}
@@ -216,17 +228,19 @@ def server_info(name: str) -> JsonObject:
     return {"name": name, "version": __version__}
 
 
-def _introduce(description: Description) -> JsonObject:
-    told: JsonObject = {"capabilities": description.capabilities}
-    return told | {"instructions": description.instructions} if description.instructions else told
+def _description_fields(description: Description) -> JsonObject:
+    fields: JsonObject = {"capabilities": description.capabilities}
+    return (
+        fields | {"instructions": description.instructions} if description.instructions else fields
+    )
 
 
 def _header_version(context: RequestContext) -> str | None:
     return context.headers.get("mcp-protocol-version") if context.headers else None
 
 
-def _read_revision(context: RequestContext, request: Request) -> None:
-    """Settle the revision, the client's name and its capabilities for this one request."""
+def _identify_client(context: RequestContext, request: Request) -> None:
+    """Set the revision, the client's name and its capabilities for this one request."""
     params, header = request.params, _header_version(context)
     meta = as_object(params.get("_meta"))
     if modern.is_modern(request, meta, header):

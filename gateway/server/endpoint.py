@@ -1,4 +1,4 @@
-"""One MCP server as a client sees it, in terms of the pipeline."""
+"""An MCP server as a client sees it, implemented on the pipeline."""
 
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
@@ -14,9 +14,11 @@ from gateway.protocol.errors import Reason, Refusal
 
 
 class Endpoint(Protocol):
+    """The operations of one MCP server, which the dispatcher calls."""
+
     @property
     def name(self) -> str:
-        """serverInfo.name"""
+        """The value of `serverInfo.name`."""
 
     async def describe(self, context: RequestContext) -> Description: ...
 
@@ -31,10 +33,12 @@ class Endpoint(Protocol):
     def listen(self, subscription: Subscription) -> AbstractAsyncContextManager[JsonObject]: ...
 
     def backends(self, context: RequestContext) -> list[Backend]:
-        """Those behind the endpoint that the caller may speak to."""
+        """Return the backends behind this endpoint that the caller may use."""
 
 
 class CategoryEndpoint:
+    """The MCP server of a single category."""
+
     def __init__(self, pipeline: Pipeline, category: str, name: str) -> None:
         self._pipeline = pipeline
         self._category = category

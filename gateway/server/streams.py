@@ -1,9 +1,9 @@
-"""Streams that stay open: `subscriptions/listen`, and the GET stream of the older revisions."""
+"""Long-lived streams: `subscriptions/listen`, and the GET stream of a legacy session."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from gateway import background
 from gateway.core.context import RequestContext, ResponseStream, Session
@@ -19,17 +19,18 @@ from gateway.jsontext import JsonObject, as_object
 from gateway.pipeline import Pipeline
 from gateway.protocol import envelope, revisions
 from gateway.protocol.envelope import Request
-from gateway.protocol.errors import Reason, Refusal, RemoteError
+from gateway.protocol.errors import Reason, Refusal
 from gateway.server.endpoint import Endpoint
-from gateway.server.resource_subscriptions import ROLL_CALL
-from gateway.server.resubscribe import next_pause
+from gateway.server.replica_protocol import END_STREAM, LIVENESS_CHECK
+from gateway.server.resubscribe import keep_subscribed
 from gateway.storage.mailbox import Mailbox
 
 _MAX_SUBSCRIPTIONS = 1000
-_END: JsonObject = {"end": True}
 
 
 class Streams:
+    """Serves the streams on which clients receive notifications outside their calls."""
+
     def __init__(self, pipeline: Pipeline, mailbox: Mailbox, stopping: asyncio.Event) -> None:
         self._pipeline = pipeline
         self._mailbox = mailbox
@@ -58,13 +59,15 @@ class Streams:
         wanted = _read_filter(request.params.get("notifications"))
         subscription = Subscription(context, wanted, outbox.put, is_requested=True)
         try:
-            async with endpoint.listen(subscription) as honoured:
+            async with endpoint.listen(subscription) as accepted:
                 method = "notifications/subscriptions/acknowledged"
                 await send_tagged(
-                    envelope.notification_message(method, {"notifications": honoured})
+                    envelope.notification_message(method, {"notifications": accepted})
                 )
                 acknowledged.set()
-                await background.first(subscription.ended.wait(), self._until_over(context, stream))
+                await background.first(
+                    subscription.ended.wait(), self._until_closed(context, stream)
+                )
         finally:
             outbox.close()
         return {"_meta": tag}
@@ -73,57 +76,57 @@ class Streams:
         self,
         context: RequestContext,
         endpoint: Endpoint,
-        begin: Callable[[], Awaitable[object]] | None = None,
+        on_open: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
-        """Carry all that a session is sent outside its calls, until the stream must end."""
+        """Send a session's messages that belong to no call, until the stream must end."""
         assert context.session is not None
         assert context.stream is not None
         outbox, address = Outbox(context.stream.send), stream_address(context.session.id)
         ended = asyncio.Event()
 
         def receive(message: JsonObject) -> None:
-            if message == _END:
+            if message == END_STREAM:
                 ended.set()
-            elif ROLL_CALL in message:
-                background.spawn(self._mailbox.post(message[ROLL_CALL], message), ROLL_CALL)
+            elif LIVENESS_CHECK in message:
+                background.spawn(
+                    self._mailbox.post(message[LIVENESS_CHECK], message), "liveness reply"
+                )
             else:
                 outbox.put(message)
 
-        self._mailbox.hand_over(address, _END)  # a session has one such stream
+        self._mailbox.hand_over(address, END_STREAM)  # a session has one such stream
         self._mailbox.open(address, receive)
         try:
-            if begin is not None:
-                await begin()
-            over = self._until_over(context, context.stream)
-            await background.first(_stay_attached(context, endpoint, outbox), over, ended.wait())
+            if on_open is not None:
+                await on_open()
+            closed = self._until_closed(context, context.stream)
+            # Clients seldom reopen this stream, so it outlives an upstream's restart or reload.
+            relay = partial(_relay_changes, context, endpoint, outbox)
+            await background.first(keep_subscribed(relay, min_delay=0.5), closed, ended.wait())
         finally:
             self._mailbox.shut(address, receive)
             outbox.close()
 
     async def end_session(self, session: Session) -> None:
-        await self._mailbox.post(stream_address(session.id), _END, once=True)
+        await self._mailbox.post(stream_address(session.id), END_STREAM, once=True)
 
-    async def _until_over(self, context: RequestContext, stream: ResponseStream) -> None:
+    async def _until_closed(self, context: RequestContext, stream: ResponseStream) -> None:
         with suppress(Refusal):
             watching = self._pipeline.watch(context)
             await background.first(watching, stream.closed(), self._stopping.wait())
 
 
-async def _stay_attached(context: RequestContext, endpoint: Endpoint, outbox: Outbox) -> None:
-    """Clients seldom open this stream twice, so it outlives an upstream's restart or reload."""
-    pause = 0.0
-    while True:
-        began = time.monotonic()
-        wanted = dict.fromkeys(LIST_CHANGES.values(), True)
-        subscription = Subscription(context, wanted, outbox.put, is_session_stream=True)
-        with suppress(Refusal, RemoteError):
-            async with endpoint.listen(subscription) as honoured:
-                for method, field in LIST_CHANGES.items():
-                    if pause and honoured.get(field):
-                        outbox.put(envelope.notification_message(method))
-                await subscription.ended.wait()
-        pause = next_pause(pause, began, shortest=0.5)
-        await asyncio.sleep(pause)
+async def _relay_changes(
+    context: RequestContext, endpoint: Endpoint, outbox: Outbox, is_retry: bool
+) -> None:
+    """Relay list changes until the subscription ends. A retry reports every list as changed."""
+    wanted = dict.fromkeys(LIST_CHANGES.values(), True)
+    subscription = Subscription(context, wanted, outbox.put, is_session_stream=True)
+    async with endpoint.listen(subscription) as accepted:
+        for method, field in LIST_CHANGES.items():
+            if is_retry and accepted.get(field):
+                outbox.put(envelope.notification_message(method))
+        await subscription.ended.wait()
 
 
 def _read_filter(sent: object) -> JsonObject:
@@ -132,8 +135,8 @@ def _read_filter(sent: object) -> JsonObject:
     wanted: JsonObject = {field: True for field in LIST_CHANGES.values() if sent.get(field) is True}
     for field in (RESOURCE_UPDATES, TASK_UPDATES):
         names = sent.get(field) or []
-        is_sound = isinstance(names, list) and all(isinstance(name, str) for name in names)
-        if not is_sound or len(names) > _MAX_SUBSCRIPTIONS:
+        is_valid = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        if not is_valid or len(names) > _MAX_SUBSCRIPTIONS:
             message = f'Invalid params: "{field}" must list at most {_MAX_SUBSCRIPTIONS} strings.'
             raise Refusal(Reason.INVALID_PARAMS, message)
         if names:

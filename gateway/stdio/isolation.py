@@ -1,4 +1,4 @@
-"""Keeping the protocol's streams from all other code, and the working directory from imports."""
+"""Isolating the protocol's streams from other code, and imports from the working directory."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ def claim_standard_streams() -> tuple[int, int]:
     """Move stdin and stdout to descriptors of their own, which no child process inherits.
 
     From then on 0 is empty and 1 is stderr, so no tool, C library or child can read a request
-    or write among the answers.
+    or write among the responses.
     """
     null = os.open(os.devnull, os.O_RDWR)
     while null <= 2:  # that stream was closed, and its number must not go to a copy
@@ -22,17 +22,20 @@ def claim_standard_streams() -> tuple[int, int]:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
 
-    def give_up() -> None:
+    def release_in_child() -> None:
         for descriptor in claimed:
             os.dup2(null, descriptor, inheritable=False)
 
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=give_up)
+        os.register_at_fork(after_in_child=release_in_child)
     return claimed
 
 
 def distrust_working_directory() -> None:
-    """`python -m` and an empty part of PYTHONPATH both put it on the import path unasked."""
+    """Remove the working directory from the import path, unless it was named explicitly.
+
+    Both `python -m` and an empty part of PYTHONPATH add it implicitly.
+    """
     named = map(Path, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     trusted = {_INSTALLED_IN, *(path.resolve() for path in named if path.is_absolute())}
     try:

@@ -1,4 +1,4 @@
-"""One client's conversation. Each line is a visit of its own, and is admitted afresh."""
+"""Serving one client over stdio. Each line is a separate request, and is authenticated again."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -18,13 +18,13 @@ from gateway.server.endpoint import CategoryEndpoint
 from gateway.stdio.streams import LineWriter
 
 MAX_RUNNING = 64
-# Reading goes on past the running requests, since a cancellation or a response may be next.
+# Reading continues beyond the running requests, since a cancellation or a response may be next.
 _MAX_PENDING = 1024
 _MAX_PENDING_BYTES = 64 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class _Received:
+class _ReceivedLine:
     payload: Any
     size: int
     session: Session | None  # as it was when the line arrived
@@ -32,7 +32,7 @@ class _Received:
 
 
 class _LineStream:
-    """Open until its request is answered or cancelled."""
+    """A request's response stream, which is open until the request is answered or cancelled."""
 
     def __init__(self, writer: LineWriter) -> None:
         self._writer = writer
@@ -57,6 +57,8 @@ class _LineStream:
 
 
 class StdioServer:
+    """Serves one category to one client, as lines of JSON-RPC."""
+
     def __init__(
         self, runtime: Runtime, category: str, key: str | None, writer: LineWriter
     ) -> None:
@@ -66,10 +68,10 @@ class StdioServer:
         self._writer = writer
         self._session: Session | None = None
         self._running = asyncio.Semaphore(MAX_RUNNING)
-        self._pending: dict[asyncio.Task[None], _Received] = {}
+        self._pending: dict[asyncio.Task[None], _ReceivedLine] = {}
         self._pending_bytes = 0
-        self._one_ended = asyncio.Event()
-        self._listening: asyncio.Task[None] | None = None
+        self._task_ended = asyncio.Event()
+        self._session_stream: asyncio.Task[None] | None = None
 
     def new_context(self) -> RequestContext:
         return RequestContext(
@@ -86,9 +88,9 @@ class StdioServer:
                 await asyncio.wait(self._pending)
             await self._writer.flush()
         finally:
-            await background.stop(*self._pending, self._listening)
+            await background.stop(*self._pending, self._session_stream)
 
-    def _parse(self, line: Line) -> _Received:
+    def _parse(self, line: Line) -> _ReceivedLine:
         limits = self._runtime.settings.limits
         try:
             if line.too_long:
@@ -98,43 +100,43 @@ class StdioServer:
             payload = envelope.parse_body(line.text, limits.nesting)
         except Refusal as refusal:
             start = line.text[: envelope.PARTIAL_PARSE_BYTES]
-            return _Received(envelope.parse_partial(start), len(start), self._session, refusal)
-        return _Received(payload, len(line.text), self._session)
+            return _ReceivedLine(envelope.parse_partial(start), len(start), self._session, refusal)
+        return _ReceivedLine(payload, len(line.text), self._session)
 
-    async def _accept(self, received: _Received) -> None:
+    async def _accept(self, received: _ReceivedLine) -> None:
         if received.refusal is None:
             for message in _messages_in(received.payload):
-                self._cancel_as_asked(as_object(message))
+                self._handle_cancellation(as_object(message))
         if as_object(received.payload).get("method") == "initialize":
             await self._answer(received)  # the next line may already depend on its session
             return
-        task = background.spawn(self._answer_in_turn(received), "stdio line")
+        task = background.spawn(self._answer_when_free(received), "stdio line")
         self._pending[task] = received
         self._pending_bytes += received.size
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._on_task_done)
         while len(self._pending) >= _MAX_PENDING or self._pending_bytes >= _MAX_PENDING_BYTES:
-            self._one_ended.clear()
-            await self._one_ended.wait()
+            self._task_ended.clear()
+            await self._task_ended.wait()
 
-    def _forget(self, task: asyncio.Task[None]) -> None:
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._pending_bytes -= self._pending.pop(task).size
-        self._one_ended.set()
+        self._task_ended.set()
 
-    def _cancel_as_asked(self, message: JsonObject) -> None:
-        if message.get("method") != "notifications/cancelled" or _is_owed_answer(message):
+    def _handle_cancellation(self, message: JsonObject) -> None:
+        if message.get("method") != "notifications/cancelled" or _needs_response(message):
             return
         target = envelope.id_of({"id": as_object(message.get("params")).get("requestId")})
         for task, received in self._pending.items():
             is_named = target is not None and envelope.id_of(received.payload) == target
-            if is_named and _is_owed_answer(received.payload) and not task.cancelling():
+            if is_named and _needs_response(received.payload) and not task.cancelling():
                 task.cancel()
 
-    async def _answer_in_turn(self, received: _Received) -> None:
-        is_request = any(map(_is_owed_answer, _messages_in(received.payload)))
+    async def _answer_when_free(self, received: _ReceivedLine) -> None:
+        is_request = any(map(_needs_response, _messages_in(received.payload)))
         async with self._running if is_request else nullcontext():
             await self._answer(received)
 
-    async def _answer(self, received: _Received) -> None:
+    async def _answer(self, received: _ReceivedLine) -> None:
         context = self.new_context()
         context.session = received.session
         context.stream = stream = _LineStream(self._writer)
@@ -145,7 +147,7 @@ class StdioServer:
         if body is not None:
             await self._writer.write(body)
 
-    async def _dispatch(self, context: RequestContext, received: _Received) -> object:
+    async def _dispatch(self, context: RequestContext, received: _ReceivedLine) -> object:
         pipeline, dispatcher = self._runtime.pipeline, self._runtime.dispatcher
         payload = received.payload
         try:
@@ -155,19 +157,21 @@ class StdioServer:
             endpoint = self._runtime.endpoint(self._category)
             dispatched = await dispatcher.dispatch(context, endpoint, payload)
         except Exception as error:  # noqa: BLE001 - a check that fails denies
-            # A client would take an error with its own response's id for the answer to a request.
-            owed = [message for message in _messages_in(payload) if _is_owed_answer(message)]
-            addressed = owed if isinstance(payload, list) else next(iter(owed), None)
+            # A client would mistake an error with the id of its own response for a request's.
+            unanswered = [message for message in _messages_in(payload) if _needs_response(message)]
+            addressed = unanswered if isinstance(payload, list) else next(iter(unanswered), None)
             refused = await dispatcher.refuse(context, as_refusal(error, "the gateway"), addressed)
-            return refused.body if owed or received.refusal else None
+            return refused.body if unanswered or received.refusal else None
         self._session = dispatched.session or self._session
         if as_object(payload).get("method") == "notifications/initialized":
-            await background.stop(self._listening)
-            self._listening = background.spawn(self._listen(endpoint), "stdio session")
+            await background.stop(self._session_stream)
+            self._session_stream = background.spawn(
+                self._serve_session_stream(endpoint), "stdio session"
+            )
         return dispatched.body
 
-    async def _listen(self, endpoint: CategoryEndpoint) -> None:
-        """Carry what an upstream says outside any call, as a GET stream does over HTTP."""
+    async def _serve_session_stream(self, endpoint: CategoryEndpoint) -> None:
+        """Relay an upstream's messages outside any call, as a GET stream does over HTTP."""
         runtime = self._runtime
         with suppress(Refusal):
             while self._session is not None and not runtime.stopping.is_set():
@@ -184,8 +188,8 @@ def _messages_in(payload: Any) -> list[Any]:
     return payload if isinstance(payload, list) and payload else [payload]
 
 
-def _is_owed_answer(message: Any) -> bool:
-    """True of a request and of nonsense; false of a notification and of a client's response."""
+def _needs_response(message: Any) -> bool:
+    """Return True for a request or an invalid message, and False for any other message."""
     try:
         read = envelope.read_message(message)
     except Refusal:

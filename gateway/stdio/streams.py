@@ -1,4 +1,4 @@
-"""Lines in and out of descriptors.
+"""Reading and writing lines on file descriptors.
 
 The I/O runs on threads: an event loop cannot watch a file, and making a terminal non-blocking
 would change it for the shell too.
@@ -17,9 +17,9 @@ from gateway.threads import Threads
 _CHUNK_BYTES = 256 * 1024
 
 
-async def read_lines(descriptor: int, most_bytes: int) -> AsyncIterator[Line]:
-    """All but the blank ones. The last needs no line break."""
-    thread, splitter = Threads("stdin"), LineSplitter(most_bytes)
+async def read_lines(descriptor: int, max_bytes: int) -> AsyncIterator[Line]:
+    """Yield every line that is not blank. The last one needs no line break."""
+    thread, splitter = Threads("stdin"), LineSplitter(max_bytes)
     while chunk := await thread.run(partial(_read, descriptor)):
         for line in splitter.feed(chunk):
             if line.too_long or line.text.strip():
@@ -29,36 +29,38 @@ async def read_lines(descriptor: int, most_bytes: int) -> AsyncIterator[Line]:
 
 
 class LineWriter:
+    """Writes JSON messages to a descriptor, one whole line at a time."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._thread = Threads("stdout")
-        self._turn = asyncio.Lock()
-        self.broken = asyncio.Event()  # nobody reads any more
+        self._lock = asyncio.Lock()
+        self.broken = asyncio.Event()  # the reader has closed its end
 
     async def write(self, message: object) -> None:
-        """A line that has been begun is finished, even if its sender is cancelled."""
+        """Write one message. A started line is finished even if the caller is cancelled."""
         line = jsontext.encode(message) + b"\n"
-        await self._turn.acquire()
-        await asyncio.shield(background.share(self._write_in_turn(line), "stdout"))
+        await self._lock.acquire()
+        await asyncio.shield(background.share(self._write_and_unlock(line), "stdout"))
 
     async def flush(self) -> None:
-        async with self._turn:
+        async with self._lock:
             pass
 
-    async def _write_in_turn(self, line: bytes) -> None:
+    async def _write_and_unlock(self, line: bytes) -> None:
         try:
             await self._thread.run(partial(_write, self._descriptor, line))
         except OSError:
             self.broken.set()
         finally:
-            self._turn.release()
+            self._lock.release()
 
 
 def _read(descriptor: int) -> bytes:
     while True:
         try:
             return os.read(descriptor, _CHUNK_BYTES)
-        except BlockingIOError:  # the parent handed over a non-blocking descriptor
+        except BlockingIOError:  # the parent passed a non-blocking descriptor
             select.select([descriptor], [], [])
         except OSError:  # a terminal that has hung up, or a socket that was reset
             return b""

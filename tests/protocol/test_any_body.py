@@ -107,10 +107,10 @@ def key(workshop):
 
 @settings(max_examples=200)
 @given(messages | st.lists(messages, max_size=3), headers, st.integers(0, 5))
-def test_any_json(workshop, key, payload, headers, door):
+def test_any_json(workshop, key, payload, headers, key_choice):
     if headers.get("MCP-Protocol-Version") == MODERN:
         headers |= {"Mcp-Method": "tools/call", "Mcp-Name": "echo"}
-    headers |= key if door < 5 else {}
+    headers |= key if key_choice < 5 else {}
     response = workshop.http.post("/mcp/vault", content=json.dumps(payload), headers=headers)
     for answer in check(response):
         if "result" in answer and isinstance(payload, dict):

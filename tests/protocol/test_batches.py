@@ -21,7 +21,7 @@ INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
     ],
     ids=str,
 )
-def test_what_needs_no_answer_gets_202(workshop, body):
+def test_notifications_and_responses_get_202(workshop, body):
     response = workshop.http.post(URL, json=body)
     assert (response.status_code, response.content) == (202, b"")
 
@@ -35,7 +35,7 @@ def test_a_notification_needs_the_key_too(workshop):
     assert refusal(workshop.http.post("/mcp/vault", json=INITIALIZED)) == (401, -32001)
 
 
-def test_each_element_is_judged_answered_and_logged_alone(workshop):
+def test_each_element_is_authorized_answered_and_logged_separately(workshop):
     agent = workshop.agent("vault/echo")
     batch = [
         message("echo", {"text": "one"}, id="z"),
@@ -77,7 +77,7 @@ def test_an_unknown_revision_is_refused_as_it_is_outside_a_batch(workshop):
     assert (batch.status_code, batch.json()["error"]) == (400, alone.json()["error"])
 
 
-def test_the_stateless_revision_has_no_batches(workshop):
+def test_the_modern_revision_has_no_batches(workshop):
     body, headers = build_request("tools/list", revision=MODERN)
     assert refusal(workshop.http.post(URL, json=[body])) == (400, -32600)
     legacy = build_request("tools/list")[0]

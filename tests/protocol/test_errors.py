@@ -110,7 +110,7 @@ def test_refusals_of_access(workshop):
     }
 
 
-def test_ten_megabytes_go_there_and_back(workshop):
+def test_ten_megabytes_round_trip(workshop):
     text = "é" * 5_000_000
     body = json.dumps(message("echo", {"text": text}), ensure_ascii=False).encode()
     assert workshop.http.post(URL, content=body).json()["result"]["content"][0]["text"] == text

@@ -18,7 +18,7 @@ def texts_of(*pieces):
     return st.lists(st.sampled_from(pieces), max_size=40).map(b"".join)
 
 
-def ways_to_cut(text, cuts=()):
+def ways_to_split(text, cuts=()):
     """Whole, byte by byte, and at the given places, which may repeat."""
     edges = [0, *sorted(cuts), len(text)]
     at_cuts = [text[start:end] for start, end in pairwise(edges)]
@@ -44,17 +44,17 @@ def message(data):
     ],
 )
 def test_lines(text, lines, unfinished):
-    for chunks in ways_to_cut(text):
+    for chunks in ways_to_split(text):
         splitter = LineSplitter(4)
         assert fed(splitter, chunks) == lines
         assert splitter.take_unfinished() == unfinished
 
 
 @given(texts_of(b"a", b"bcd", b"\n", b"\r", b"\xff"), CUTS, st.integers(1, 8))
-def test_any_lines(text, cuts, most):
-    expected = [Line(line[:most], len(line) > most) for line in text.split(b"\n")]
-    for chunks in ways_to_cut(text + b"\n", cuts):
-        assert fed(LineSplitter(most), chunks) == expected
+def test_any_lines(text, cuts, max_bytes):
+    expected = [Line(line[:max_bytes], len(line) > max_bytes) for line in text.split(b"\n")]
+    for chunks in ways_to_split(text + b"\n", cuts):
+        assert fed(LineSplitter(max_bytes), chunks) == expected
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_any_lines(text, cuts, most):
     ],
 )
 def test_events(text, events):
-    for chunks in ways_to_cut(text):
+    for chunks in ways_to_split(text):
         assert fed(EventParser(100), chunks) == events
 
 
@@ -86,7 +86,7 @@ def test_events(text, events):
     ],
 )
 def test_where_a_stream_is_resumed(text, last_id, retry_seconds):
-    for chunks in ways_to_cut(text):
+    for chunks in ways_to_split(text):
         parser = EventParser(100)
         fed(parser, chunks)
         resumed = parser.resumed()
@@ -96,7 +96,7 @@ def test_where_a_stream_is_resumed(text, last_id, retry_seconds):
 
 @pytest.mark.parametrize("text", [b"data: " + b"x" * 100, b":" * 101, b"data\n" * 30])
 def test_the_limit_is_on_one_event(text):
-    for chunks in ways_to_cut(text):
+    for chunks in ways_to_split(text):
         parser = EventParser(100)
         assert len(parser.feed(b"data: a\n\n" * 100)) == 100
         with pytest.raises(TooLong):
@@ -126,5 +126,5 @@ def events_in(text):
     CUTS,
 )
 def test_any_events(text, cuts):
-    for chunks in ways_to_cut(text, cuts):
+    for chunks in ways_to_split(text, cuts):
         assert fed(EventParser(1000), chunks) == events_in(text)

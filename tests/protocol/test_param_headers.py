@@ -1,4 +1,4 @@
-"""The specification's rules for `x-mcp-header`, with the official SDK as a second opinion."""
+"""The specification's rules for `x-mcp-header`, compared with the official SDK."""
 
 import pytest
 from hypothesis import given
@@ -9,7 +9,7 @@ from gateway.protocol.errors import Refusal
 from gateway.protocol.modern import decode_header_value
 from gateway.protocol.param_headers import check_headers, headers_for, read_annotations
 
-MIRRORS = {"Mcp-Param-V": ("outer", "v")}
+PATHS = {"Mcp-Param-V": ("outer", "v")}
 
 
 def marked(name="V", kind="string"):
@@ -25,7 +25,7 @@ def arguments(value):
 
 
 def test_a_chain_of_properties_leads_to_a_header():
-    assert read_annotations(having(outer=having(v=marked()))) == MIRRORS
+    assert read_annotations(having(outer=having(v=marked()))) == PATHS
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_chain_of_properties_leads_to_a_header():
         True,
     ],
 )
-def test_what_only_looks_like_an_annotation_is_none(schema):
+def test_a_lookalike_of_an_annotation_is_ignored(schema):
     assert read_annotations(schema) == {}
 
 
@@ -55,7 +55,7 @@ def test_what_only_looks_like_an_annotation_is_none(schema):
         {"patternProperties": {"a": marked()}},
     ],
 )
-def test_an_annotation_that_breaks_a_rule_spoils_the_schema(schema):
+def test_an_annotation_that_breaks_a_rule_invalidates_the_schema(schema):
     assert read_annotations(schema) is None
 
 
@@ -81,7 +81,7 @@ LEAVES = st.builds(
 
 
 @given(st.recursive(LEAVES, nested, max_leaves=4))
-def test_any_schema_is_judged_as_the_sdk_judges_it(schema):
+def test_any_schema_is_valid_exactly_when_the_sdk_accepts_it(schema):
     whole = having(top=schema)
     assert (read_annotations(whole) is None) == (find_invalid_x_mcp_header(whole) is not None)
 
@@ -101,17 +101,17 @@ def test_any_schema_is_judged_as_the_sdk_judges_it(schema):
     ],
 )
 def test_how_a_value_is_written(value, header):
-    assert headers_for(MIRRORS, arguments(value)).get("Mcp-Param-V") == header
+    assert headers_for(PATHS, arguments(value)).get("Mcp-Param-V") == header
 
 
 def assert_round_trip(text):
-    header = headers_for(MIRRORS, arguments(text))["Mcp-Param-V"]
+    header = headers_for(PATHS, arguments(text))["Mcp-Param-V"]
     assert all(" " <= character <= "~" for character in header)
     assert header == header.strip()
     assert decode_header_value(header) == text
-    check_headers(MIRRORS, arguments(text), {"mcp-param-v": header})
+    check_headers(PATHS, arguments(text), {"mcp-param-v": header})
     with pytest.raises(Refusal):
-        check_headers(MIRRORS, arguments(text + "x"), {"mcp-param-v": header})
+        check_headers(PATHS, arguments(text + "x"), {"mcp-param-v": header})
 
 
 def test_each_byte_survives_in_a_value():
@@ -126,7 +126,7 @@ def test_any_text_survives_in_a_value(text):
 
 
 def test_numbers_are_compared_as_numbers():
-    check_headers(MIRRORS, arguments(42), {"mcp-param-v": "42.0"})
+    check_headers(PATHS, arguments(42), {"mcp-param-v": "42.0"})
 
 
 @pytest.mark.parametrize(
@@ -143,4 +143,4 @@ def test_numbers_are_compared_as_numbers():
 )
 def test_a_header_that_differs_is_refused(value, header):
     with pytest.raises(Refusal, match="Header mismatch"):
-        check_headers(MIRRORS, arguments(value), {} if header is None else {"mcp-param-v": header})
+        check_headers(PATHS, arguments(value), {} if header is None else {"mcp-param-v": header})

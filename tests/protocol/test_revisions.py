@@ -1,4 +1,4 @@
-"""Handshakes and sessions in the older revisions, and the per-request checks of 2026-07-28."""
+"""Handshakes and sessions in the legacy revisions, and the per-request checks of 2026-07-28."""
 
 import base64
 
@@ -34,7 +34,7 @@ def session_of(gateway, category="workshop", key=None, **params):
     ],
     ids=str,
 )
-def test_initialize_settles_a_revision(workshop, params, answered):
+def test_initialize_negotiates_a_revision(workshop, params, answered):
     result = workshop.rpc("workshop", "initialize", params).json()["result"]
     assert result["protocolVersion"] == answered
     assert result["serverInfo"] == SERVER
@@ -52,7 +52,7 @@ def test_tools_work_without_a_handshake(workshop, revision):
     assert row_of(workshop, response)["revision"] == (revision or "2025-03-26")
 
 
-def test_an_unknown_version_header_is_told_the_known_ones(workshop):
+def test_an_unknown_version_header_gets_the_supported_versions(workshop):
     response = echo(workshop, revision="2019-01-01")
     assert refusal(response) == (400, -32022)
     assert response.json()["error"]["data"] == {
@@ -71,14 +71,14 @@ def test_a_session_carries_the_revision_and_the_client(workshop):
     assert (row["client"], row["revision"]) == ("studio 4", "2025-11-25")
 
 
-def test_a_session_id_stays_short_whatever_the_client_says(workshop):
+def test_a_session_id_stays_short_whatever_the_client_declares(workshop):
     noise = base64.b64encode(bytes(range(256)) * 400).decode()
     session = session_of(workshop, capabilities={"x": noise}, clientInfo={"name": noise})
     assert len(session["Mcp-Session-Id"]) < 1000
     assert "result" in echo(workshop, headers=session).json()
 
 
-def test_a_session_is_no_key_and_serves_only_its_agent_and_category(workshop):
+def test_a_session_is_not_a_credential_and_is_bound_to_its_agent_and_category(workshop):
     owner, other = workshop.agent("*").key, workshop.agent("*").key
     session = session_of(workshop, "vault", owner)
     assert "result" in echo(workshop, "vault", key=owner, headers=session).json()
@@ -108,7 +108,7 @@ def test_discover_and_lists_carry_cache_hints(workshop):
 
 
 @pytest.mark.parametrize("method", ["initialize", "ping", "logging/setLevel"])
-def test_methods_that_the_stateless_revision_dropped(workshop, method):
+def test_methods_that_the_modern_revision_dropped(workshop, method):
     assert refusal(workshop.rpc("workshop", method, revision=MODERN)) == (404, -32601)
 
 

@@ -9,8 +9,8 @@ import pytest
 from tests.support import ROOT
 
 CONFIG = f"""
-[categories.unruly]
-path = {json.dumps(str(Path(__file__).with_name("unruly.py")))}
+[categories.noisy]
+path = {json.dumps(str(Path(__file__).with_name("noisy.py")))}
 [categories.workshop]
 path = {json.dumps(str(ROOT / "tests" / "fixtures" / "workshop.py"))}
 """

@@ -124,22 +124,22 @@ def test_a_bad_line_gets_an_error_and_the_next_is_served(stdio):
     assert child.finish() == []
 
 
-def test_only_the_protocol_has_the_streams(gateway, stdio):
-    child = stdio("unruly", gateway.agent().key)
-    assert text_of(child.ask(call("shout"))) == ""
+def test_tools_and_their_children_cannot_reach_the_protocol_streams(gateway, stdio):
+    child = stdio("noisy", gateway.agent().key)
+    assert text_of(child.ask(call("print_everywhere"))) == ""
     assert child.stderr.count("noise from") == 5
     seen = child.ask(call("inherited"))["result"]["structuredContent"]["result"]
     ours = {os.fstat(pipe.fileno()).st_ino for pipe in (child.process.stdin, child.process.stdout)}
     assert seen["pipes"]
     assert not ours & set(seen["pipes"])
     assert seen["key"] is None
-    child.send(call("nap"))
+    child.send(call("sleep"))
     assert [text_of(answer) for answer in child.finish()] == ["awake"]
 
 
 def test_requests_run_together_up_to_a_bound_and_can_be_cancelled(gateway, stdio):
     agent = gateway.agent()
-    child = stdio("unruly", agent.key)
+    child = stdio("noisy", agent.key)
     child.send(*(call("wait", number) for number in range(MAX_RUNNING + 1)))
     begun = {child.receive()["params"]["progressToken"] for _ in range(MAX_RUNNING)}
     assert begun == set(range(MAX_RUNNING))
@@ -178,9 +178,9 @@ def test_an_unknown_category_fails_at_once(gateway):
 
 
 @pytest.mark.parametrize("how", ["signal", "no reader"])
-def test_it_ends_cleanly_with_a_call_under_way(gateway, stdio, how):
+def test_it_exits_cleanly_with_a_call_in_flight(gateway, stdio, how):
     agent = gateway.agent()
-    child = stdio("unruly", agent.key)
+    child = stdio("noisy", agent.key)
     assert child.ask(call("wait"))["method"] == "notifications/progress"
     if how == "signal":
         child.process.terminate()
@@ -193,7 +193,7 @@ def test_it_ends_cleanly_with_a_call_under_way(gateway, stdio, how):
 
 
 @pytest.mark.parametrize("command", [[INSTALLED_COMMAND], [sys.executable, "-m", "gateway"]])
-def test_nothing_is_taken_from_the_working_directory(gateway, tmp_path, command):
+def test_nothing_is_loaded_from_the_working_directory(gateway, tmp_path, command):
     (tmp_path / "gateway.toml").write_text('[categories.planted]\npath = "planted.py"')
     (tmp_path / "planted.py").write_text("open('ran', 'w')")
     package = tmp_path / "planted-1.dist-info"

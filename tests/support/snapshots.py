@@ -126,7 +126,7 @@ async def _leave_passing_rows(database):
     context = RequestContext("mcp", "remote")
     await roll_up(database)
     await Mailbox(database).post("nobody", {"text": "hello"})
-    await ResourceLinks(database).note(context, "remote", ["file:///notes"])
+    await ResourceLinks(database).record(context, "remote", ["file:///notes"])
     await TaskOwners("remote", database).note(context, {"task": {"taskId": "first"}})
     await RequestStates(Signer(await database.signing_secret()), database).spend("first")
 

@@ -1,4 +1,4 @@
-"""Connections that never make a request, never end one, or never read their answer."""
+"""Connections that never make a request, never end one, or never read their response."""
 
 import json
 import socket
@@ -21,8 +21,8 @@ CHUNKED = b"POST /mcp/%s HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 @pytest.fixture(scope="module")
-def impatient(gateways):
-    """The port of a gateway that allows one idle second, and its process."""
+def short_timeout(gateways):
+    """Yield the port and the process of a gateway whose keep-alive timeout is one second."""
     gateway = gateways(UNLIMITED + WORKSHOP, start=False)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
@@ -35,7 +35,7 @@ def impatient(gateways):
     try:
         with connect(port) as connection:
             connection.sendall(HEALTH)
-            assert answer(connection)[0] == 200
+            assert read_response(connection)[0] == 200
         yield port, psutil.Process(server.pid)
     finally:
         kill_group(server)
@@ -43,7 +43,7 @@ def impatient(gateways):
 
 @pytest.fixture(scope="module", autouse=True)
 def stalled(workshop):
-    """Begun first and read last, so that its ten seconds pass during the other tests."""
+    """This starts first and is read last, so that its ten seconds pass during the other tests."""
     with connect(workshop.http.base_url.port) as connection:
         connection.sendall(b'POST /mcp/workshop HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"id":7,')
         yield connection
@@ -53,7 +53,7 @@ def connect(port):
     return socket.create_connection(("127.0.0.1", port), 60)
 
 
-def answer(connection):
+def read_response(connection):
     with HTTPResponse(connection) as response:
         response.begin()
         return response.status, response.read()
@@ -80,50 +80,50 @@ def send_until_closed(port, start, more, pause=0.0, times=400):
     ],
     ids=["path", "header", "headers", "trailers", "chunk extension", "pipelined", "upgrades"],
 )
-def test_what_never_ends_is_cut_off(workshop, start, more):
+def test_an_endless_request_is_disconnected(workshop, start, more):
     send_until_closed(workshop.http.base_url.port, start, more * (100_000 // len(more)))
     assert workshop.http.get("/health").status_code == 200
 
 
-def test_long_headers_are_told_why(workshop):
+def test_oversized_headers_get_400_with_the_reason(workshop):
     assert workshop.http.get("/health", headers={"A": "a" * 60_000}).status_code == 200
     with connect(workshop.http.base_url.port) as connection:
         connection.sendall(b"GET / HTTP/1.1\r\nA: ".ljust(65_537, b"a"))
-        assert answer(connection) == (400, b"The request's headers are larger than 64 KiB.")
+        assert read_response(connection) == (400, b"The request's headers are larger than 64 KiB.")
 
 
-def test_what_trickles_is_cut_off(impatient):
+def test_a_trickling_request_is_disconnected(short_timeout):
     trickles = [
         (b"GET / HTTP/1.1\r\nA: ", b"a"),
         (HEALTH + b"GET / HTTP/1.1\r\nA: ", b"a"),
         (HEALTH, b"\r\n"),
-        (CHUNKED % b"vault", b"1\r\n \r\n"),  # refused, for want of a key
+        (CHUNKED % b"vault", b"1\r\n \r\n"),  # refused, since it has no key
     ]
     with ThreadPoolExecutor(len(trickles)) as threads:
-        list(threads.map(lambda one: send_until_closed(impatient[0], *one, 0.05), trickles))
+        list(threads.map(lambda one: send_until_closed(short_timeout[0], *one, 0.05), trickles))
 
 
-def test_a_silent_connection_is_closed(impatient):
-    with connect(impatient[0]) as connection:
+def test_a_silent_connection_is_closed(short_timeout):
+    with connect(short_timeout[0]) as connection:
         assert connection.recv(1) == b""
 
 
-def test_a_call_may_outlast_the_idle_time(impatient):
+def test_a_call_may_outlast_the_idle_time(short_timeout):
     def post(connection, tool):
         body = json.dumps(message(tool)).encode()
         head = b"POST /mcp/workshop HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)
         connection.sendall(head + body)
 
-    with connect(impatient[0]) as waiting:
+    with connect(short_timeout[0]) as waiting:
         post(waiting, "block")
-        send_until_closed(impatient[0], b"GET /", b"a", 0.05)  # so that time has passed
-        with connect(impatient[0]) as other:
+        send_until_closed(short_timeout[0], b"GET /", b"a", 0.05)  # so that time has passed
+        with connect(short_timeout[0]) as other:
             post(other, "release")
-            assert b"released" in answer(waiting)[1]
+            assert b"released" in read_response(waiting)[1]
 
 
-def test_an_answer_that_is_never_read_is_dropped(impatient):
-    port, server = impatient
+def test_a_response_that_is_never_read_is_dropped(short_timeout):
+    port, server = short_timeout
     body = json.dumps(message("echo", {"text": "x" * 10_000_000})).encode()
     with connect(port) as connection:
         head = b"POST /mcp/workshop HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)
@@ -140,7 +140,7 @@ def test_a_low_limit_on_open_files_is_raised(new_gateway):
     with ExitStack() as stack:
         for connection in [stack.enter_context(connect(port)) for _ in range(100)]:
             connection.sendall(HEALTH)
-            assert answer(connection)[0] == 200
+            assert read_response(connection)[0] == 200
 
 
 def test_connections_leave_files_for_the_gateways_own_use(new_gateway):
@@ -157,6 +157,6 @@ def test_connections_leave_files_for_the_gateways_own_use(new_gateway):
 
 
 def test_a_stalled_body_gets_408_with_its_id(stalled):
-    status, body = answer(stalled)
+    status, body = read_response(stalled)
     assert (status, json.loads(body)["id"]) == (408, 7)
     assert stalled.recv(1) == b""

@@ -31,12 +31,12 @@ class Client:
         lines = iter(lambda: self.stream.readline().strip().decode(), "")
         return status, dict(line.split(": ", 1) for line in lines)
 
-    def answer(self):
+    def response(self):
         status, headers = self.head()
         return status, self.stream.read(int(headers["content-length"]))
 
     def echoed(self):
-        status, body = self.answer()
+        status, body = self.response()
         assert status == 200, body
         return json.loads(body)["result"]["content"][0]["text"]
 
@@ -63,14 +63,14 @@ def test_pipelined_requests_are_answered_in_order(client):
     assert [client.echoed() for _ in texts[1:]] == texts[1:]
 
 
-def test_a_trailer_is_no_header_of_this_request_or_the_next(client):
+def test_a_trailer_is_not_a_header_of_this_request_or_the_next(client):
     start = b"POST /mcp/workshop HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
     chunks = b"%x\r\n%b\r\n0\r\nX-Agent-Key: wrong\r\n\r\n" % (len(echo("a")), echo("a"))
     client.send(start + chunks + post(echo("b")))
     assert [client.echoed(), client.echoed()] == ["a", "b"]
 
 
-def test_a_client_that_expects_100_is_told_to_go_on(client):
+def test_expect_100_continue_gets_an_interim_response(client):
     head, _, body = post(echo("a"), b"Expect: 100-Continue").partition(b"\r\n\r\n")
     client.send(head + b"\r\n\r\n")
     assert client.head() == (100, {})
@@ -78,7 +78,7 @@ def test_a_client_that_expects_100_is_told_to_go_on(client):
     assert client.echoed() == "a"
 
 
-def test_a_body_that_was_never_asked_for_is_not_waited_for(client):
+def test_a_response_without_100_continue_closes_the_connection(client):
     client.send(post(b"{}", b"Expect: 100-continue", target=b"/nowhere")[:-2])
     status, headers = client.head()
     assert (status, headers["connection"]) == (404, "close")
@@ -86,11 +86,11 @@ def test_a_body_that_was_never_asked_for_is_not_waited_for(client):
 
 def test_a_refusal_reaches_a_client_that_sends_all_before_it_reads(client):
     client.send(post(b" " * 10_000_000, b"X-Agent-Key: wrong", b"Connection: close"))
-    assert client.answer()[0] == 401
+    assert client.response()[0] == 401
     assert client.stream.read() == b""
 
 
-def test_an_offer_to_upgrade_is_passed_over_and_its_body_read(client):
+def test_an_upgrade_offer_is_ignored_and_its_body_read(client):
     offer = b"Connection: Upgrade, HTTP2-Settings", b"Upgrade: h2c", b"HTTP2-Settings: AAEAAEAA"
     client.send(post(echo("a"), *offer) + post(echo("b"), *offer))
     assert [client.echoed(), client.echoed()] == ["a", "b"]
@@ -107,7 +107,7 @@ def test_each_way_to_write_a_path(client, target):
 def test_head_has_a_length_and_no_body(client):
     client.send(HEALTH.replace(b"GET", b"HEAD") + HEALTH)
     status, headers = client.head()
-    assert (status, int(headers["content-length"])) == (200, len(client.answer()[1]))
+    assert (status, int(headers["content-length"])) == (200, len(client.response()[1]))
     assert "date" in headers
 
 
@@ -145,9 +145,9 @@ def test_a_stream_to_an_http_1_0_client_has_no_chunks(client):
     ],
     ids=repr,
 )
-def test_what_two_parsers_might_read_differently_is_refused(workshop, client, sent):
+def test_malformed_or_ambiguous_framing_is_refused(workshop, client, sent):
     client.send(sent + HEALTH)
-    assert client.answer()[0] == 400
+    assert client.response()[0] == 400
     assert client.stream.read() == b""
     assert "Traceback" not in workshop.output
 

@@ -1,1 +1,1 @@
-"""`POST /mcp`: all that a caller may use, as one server. Each request goes on to one category."""
+"""The aggregate endpoint, `POST /mcp`: all that a caller may use, as one MCP server."""

@@ -1,25 +1,25 @@
-"""What the combined server says of itself: only what it can carry for this caller."""
+"""The aggregate endpoint's capabilities and instructions: only what it relays for this caller."""
 
 from collections.abc import Collection, Mapping
 
 from gateway.core.backend import Backend, Description
 from gateway.jsontext import JsonObject, as_object
 
-# Clients ask once, so an upstream that has not answered yet is taken to offer these.
-_FOR_CALLS: JsonObject = {"logging": {}}
-_FOR_WHOLE_GRANT: JsonObject = {"prompts": {}, "resources": {"subscribe": True}, "completions": {}}
+# Clients ask once, so an upstream that has not answered yet is assumed to offer these.
+_WITH_ANY_GRANT: JsonObject = {"logging": {}}
+_WITH_FULL_GRANT: JsonObject = {"prompts": {}, "resources": {"subscribe": True}, "completions": {}}
 
 
-def introduce(
-    said: Mapping[Backend, Description | None], wholly_open: Collection[Backend]
+def merge_descriptions(
+    descriptions: Mapping[Backend, Description | None], fully_granted: Collection[Backend]
 ) -> Description:
-    has_upstreams = any(backend.sends_notifications for backend in said)
+    has_upstreams = any(backend.sends_notifications for backend in descriptions)
     capabilities: JsonObject = {"tools": {"listChanged": True} if has_upstreams else {}}
     paragraphs = []
-    for backend, description in said.items():
-        carried = _FOR_CALLS | (_FOR_WHOLE_GRANT if backend in wholly_open else {})
-        offered = description.capabilities if description else carried
-        for name in filter(offered.__contains__, carried):
+    for backend, description in descriptions.items():
+        supported = _WITH_ANY_GRANT | (_WITH_FULL_GRANT if backend in fully_granted else {})
+        offered = description.capabilities if description else supported
+        for name in filter(offered.__contains__, supported):
             is_list = name in ("prompts", "resources")
             capabilities.setdefault(name, {"listChanged": True} if is_list else {})
             if name == "resources" and as_object(offered[name]).get("subscribe") is True:

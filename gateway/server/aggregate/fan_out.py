@@ -1,4 +1,4 @@
-"""Asking many categories at once, so that a slow one holds up nobody."""
+"""Fetching lists from many categories at once, so that a slow one delays no other."""
 
 import asyncio
 import time
@@ -12,164 +12,182 @@ from msgspec.structs import replace
 from gateway import background
 from gateway.core.backend import Backend
 from gateway.core.context import LoggedCalls, RequestContext
+from gateway.core.principal import Owner
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject, canonical
 from gateway.pipeline.failures import as_refusal
 from gateway.protocol import revisions
 from gateway.protocol.errors import RemoteError
 
-INTRODUCTION = "initialize"  # the one topic that is no list method
+INITIALIZE = "initialize"  # the only topic that is not a list method
 
-# How long a category is waited for, counted from its oldest unanswered request.
-_FIRST_SECONDS = 5.0  # enough for a child process to start
-_HANDSHAKE_SECONDS = 3.0  # a first list can use the rest
-_LATER_SECONDS = 1.5
-_LEAST_SECONDS = 0.3
-_MAX_ITEMS = 50_000  # remembered for agents, and as many again for anonymous callers
+# Seconds to wait for a category, counted from its oldest unanswered request.
+_FIRST_LIST_TIMEOUT = 5.0  # enough for a child process to start
+_INITIALIZE_TIMEOUT = 3.0  # a first list can use the rest
+_LATER_TIMEOUT = 1.5
+_MIN_TIMEOUT = 0.3
+_MAX_ITEMS = 50_000  # cached for agents, and as many again for anonymous callers
 _ENTRY_WEIGHT = 20
 
 
-class Item(NamedTuple):
-    """One entry of a category's list, as the category gave it."""
+class ListItem(NamedTuple):
+    """One item of a category's list, as the category returned it."""
 
     definition: JsonObject
     tool: Tool | None = None
 
 
-Fetch = Callable[[RequestContext, Backend], Awaitable[list[Item]]]
+Fetch = Callable[[RequestContext, Backend], Awaitable[list[ListItem]]]
 
 
 @dataclass(slots=True, eq=False)
-class _Request:
-    began: float
+class _PendingFetch:
+    started: float
     task: asyncio.Task[None] = field(init=False)
-    missed_by: set[str] = field(default_factory=set)  # clients that went on without it
+    missed_by: set[str] = field(default_factory=set)  # clients that were answered without it
 
 
 @dataclass(slots=True, eq=False)
-class _View:
-    """One category, as one caller has seen it."""
+class _CacheEntry:
+    """One category's lists, as cached for one caller."""
 
-    lists: dict[str, list[Item]] = field(default_factory=dict)
-    requests: dict[_Request, str] = field(default_factory=dict)  # under way, and for which list
-    was_asked: bool = False
+    lists: dict[str, list[ListItem]] = field(default_factory=dict)
+    requests: dict[_PendingFetch, str] = field(default_factory=dict)  # pending, with their topics
+    was_fetched: bool = False
     weight: int = 0
 
 
-class _Views:
-    """The least recently used are forgotten."""
+class _ListCache:
+    """An LRU cache, bounded by the total number of list items."""
 
     def __init__(self) -> None:
-        self._views: dict[object, _View] = {}
+        self._entries: dict[object, _CacheEntry] = {}
         self._weight = 0
 
-    def take(self, key: object) -> _View:
-        view = self._views.pop(key) if key in self._views else _View()
-        self._views[key] = view
-        weight = _ENTRY_WEIGHT + sum(map(len, view.lists.values()))
-        self._weight, view.weight = self._weight + weight - view.weight, weight
-        while self._weight > _MAX_ITEMS and len(self._views) > 1:
-            self._weight -= self._views.pop(next(iter(self._views))).weight
-        return view
+    def get(self, key: object) -> _CacheEntry:
+        entry = self._entries.pop(key) if key in self._entries else _CacheEntry()
+        self._entries[key] = entry
+        weight = _ENTRY_WEIGHT + sum(map(len, entry.lists.values()))
+        self._weight, entry.weight = self._weight + weight - entry.weight, weight
+        while self._weight > _MAX_ITEMS and len(self._entries) > 1:
+            self._weight -= self._entries.pop(next(iter(self._entries))).weight
+        return entry
 
 
 class FanOut:
-    def __init__(self, announce: Callable[[str, str], Awaitable[None]]) -> None:
-        self._announce = announce
-        self._views = {is_anonymous: _Views() for is_anonymous in (False, True)}
+    """Fetches lists concurrently, and falls back on cached ones for slow categories."""
+
+    def __init__(self, notify_late: Callable[[str, str], Awaitable[None]]) -> None:
+        self._notify_late = notify_late
+        self._caches = {is_anonymous: _ListCache() for is_anonymous in (False, True)}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def gather(
+    async def fetch_lists(
         self, context: RequestContext, backends: Iterable[Backend], topic: str, fetch: Fetch
-    ) -> dict[Backend, list[Item]]:
-        """Each one's list, or else the last that this caller saw. Without either, it is left out.
+    ) -> dict[Backend, list[ListItem]]:
+        """Return each backend's list, or else the caller's cached one. Omit any with neither.
 
-        A list that comes too late is announced, if it differs from the one that stood in for it.
+        If a list arrives late and differs from the cached one, the client is notified.
         """
-        views = {backend: self._view(context, backend) for backend in backends}
+        entries = {backend: self._entry(context, backend) for backend in backends}
         await asyncio.gather(
-            *(self._wait(context, backend, view, topic, fetch) for backend, view in views.items())
+            *(
+                self._wait(context, backend, entry, topic, fetch)
+                for backend, entry in entries.items()
+            )
         )
-        return {each: view.lists[topic] for each, view in views.items() if topic in view.lists}
+        return {each: entry.lists[topic] for each, entry in entries.items() if topic in entry.lists}
 
-    def last_seen(
+    def cached(
         self, context: RequestContext, backends: Iterable[Backend], topic: str
-    ) -> dict[Backend, list[Item]]:
-        views = {backend: self._view(context, backend) for backend in backends}
-        return {each: view.lists[topic] for each, view in views.items() if topic in view.lists}
+    ) -> dict[Backend, list[ListItem]]:
+        entries = {backend: self._entry(context, backend) for backend in backends}
+        return {each: entry.lists[topic] for each, entry in entries.items() if topic in entry.lists}
 
-    async def tell_all(self, works: Iterable[Coroutine[Any, Any, None]]) -> None:
-        """Wait a short while for work that then goes on by itself."""
-        if tasks := list(map(self._start, works)):
-            await asyncio.wait(tasks, timeout=_LATER_SECONDS)
+    async def run_all(self, coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
+        """Wait briefly for the coroutines, and let any that are slower finish in the background."""
+        if tasks := list(map(self._start, coroutines)):
+            await asyncio.wait(tasks, timeout=_LATER_TIMEOUT)
 
     async def close(self) -> None:
         await background.stop(*self._tasks)
 
-    def _view(self, context: RequestContext, backend: Backend) -> _View:
-        """Callers share a view only where they would share a link to an upstream."""
+    def _entry(self, context: RequestContext, backend: Backend) -> _CacheEntry:
+        """Return the cache entry. Callers share one only if they share an upstream session."""
         owner = context.owner
         is_modern = context.revision == revisions.MODERN
         key = owner, is_modern, hash(canonical(context.capabilities or {})), backend
-        return self._views[owner.agent is None].take(key)
+        return self._caches[owner.agent is None].get(key)
 
     async def _wait(
-        self, context: RequestContext, backend: Backend, view: _View, topic: str, fetch: Fetch
+        self,
+        context: RequestContext,
+        backend: Backend,
+        entry: _CacheEntry,
+        topic: str,
+        fetch: Fetch,
     ) -> None:
-        # One that is on time may have begun before a change that this caller has heard of.
-        late = (one for one, asked in view.requests.items() if one.missed_by and asked == topic)
+        # Share only a late request. Any other may predate a change that this caller knows of.
+        late = (
+            one for one, its_topic in entry.requests.items() if one.missed_by and its_topic == topic
+        )
         request = next(late, None)
         if request is None:
-            request = _Request(time.monotonic())
+            request = _PendingFetch(time.monotonic())
             fetching = partial(fetch, detached(context), backend)
-            request.task = self._start(self._ask(request, view, topic, fetching))
-            view.requests[request] = topic
-        is_first = not view.was_asked or (topic not in view.lists and bool(view.lists))
-        first = _HANDSHAKE_SECONDS if topic == INTRODUCTION else _FIRST_SECONDS
-        patience = first if is_first else _LATER_SECONDS
-        left = min(one.began for one in view.requests) + patience - time.monotonic()
-        await asyncio.wait([request.task], timeout=max(left, _LEAST_SECONDS))
+            request.task = self._start(self._fetch(request, entry, topic, fetching))
+            entry.requests[request] = topic
+        is_first = not entry.was_fetched or (topic not in entry.lists and bool(entry.lists))
+        first_timeout = _INITIALIZE_TIMEOUT if topic == INITIALIZE else _FIRST_LIST_TIMEOUT
+        timeout = first_timeout if is_first else _LATER_TIMEOUT
+        remaining = min(one.started for one in entry.requests) + timeout - time.monotonic()
+        await asyncio.wait([request.task], timeout=max(remaining, _MIN_TIMEOUT))
         if not request.task.done():
-            request.missed_by.add(client_of(context))
+            request.missed_by.add(client_key(context))
 
-    async def _ask(
-        self, request: _Request, view: _View, topic: str, fetch: Callable[[], Awaitable[list[Item]]]
+    async def _fetch(
+        self,
+        request: _PendingFetch,
+        entry: _CacheEntry,
+        topic: str,
+        fetch: Callable[[], Awaitable[list[ListItem]]],
     ) -> None:
         try:
             items = await fetch()
         except RemoteError:
             return
-        except Exception as error:  # noqa: BLE001 - it is one category's trouble
+        except Exception as error:  # noqa: BLE001 - one category's error must not fail the others
             as_refusal(error, topic)  # which logs an unexpected one
             return
         finally:
-            del view.requests[request]
-            view.was_asked = True
-        earlier, view.lists[topic] = view.lists.get(topic, []), items
+            del entry.requests[request]
+            entry.was_fetched = True
+        earlier, entry.lists[topic] = entry.lists.get(topic, []), items
         if request.missed_by and _definitions(earlier) != _definitions(items):
             for client in list(request.missed_by):
-                await self._announce(client, topic)
+                await self._notify_late(client, topic)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = background.spawn(work, "gathering")
+        task = background.spawn(work, "fan-out")
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
 
 def detached(context: RequestContext) -> RequestContext:
-    """The same caller, for work that may outlast its request."""
+    """Return a copy of the context for work that may outlast its request."""
     return replace(context, stream=None, logged=LoggedCalls(), arrived=time.perf_counter())
 
 
-def client_of(context: RequestContext) -> str:
-    """As near as one client can be told from another: by its session, or else by its agent."""
-    return (
-        f"session:{context.session.id}"
-        if context.session
-        else f"agent:{context.principal.agent or ''}"
-    )
+def client_key(context: RequestContext) -> str:
+    """Identify a client as closely as possible: by its session, or else by its agent.
+
+    The key is part of a mailbox address that replicas exchange, so its form must not change.
+    """
+    if context.session is not None:
+        return str(Owner(session_id=context.session.id))
+    return str(Owner(context.owner.agent or ""))
 
 
-def _definitions(items: list[Item]) -> list[JsonObject]:
+def _definitions(items: list[ListItem]) -> list[JsonObject]:
     return [item.definition for item in items]

@@ -10,7 +10,7 @@ from gateway.pipeline import Pipeline
 from gateway.pipeline.authorization import decide_tool, decide_whole
 from gateway.protocol.errors import METHOD_NOT_FOUND, RemoteError
 from gateway.protocol.methods import LISTS
-from gateway.server.aggregate.fan_out import INTRODUCTION, FanOut, Item
+from gateway.server.aggregate.fan_out import INITIALIZE, FanOut, ListItem
 
 TOOLS = "tools/list"
 PROMPTS = "prompts/list"
@@ -18,35 +18,41 @@ RESOURCES = "resources/list"
 TEMPLATES = "resources/templates/list"
 
 
-class Lists:
-    def __init__(self, pipeline: Pipeline, gatherer: FanOut) -> None:
+class CategoryLists:
+    """The lists of all the categories that a caller may use."""
+
+    def __init__(self, pipeline: Pipeline, fan_out: FanOut) -> None:
         self._pipeline = pipeline
-        self._gatherer = gatherer
+        self._fan_out = fan_out
 
     def open_to(self, context: RequestContext) -> list[Backend]:
         return self._pipeline.admission.open_to(context)
 
     def upstreams(self, context: RequestContext) -> list[Backend]:
-        """The services that can have more than tools."""
+        """Return the caller's backends that can offer more than tools."""
         return [backend for backend in self.open_to(context) if not backend.tools_only]
 
-    def wholly_open_to(self, context: RequestContext) -> list[Backend]:
-        """Those whose prompts and resources the caller may use."""
+    def fully_granted_to(self, context: RequestContext) -> list[Backend]:
+        """Return the backends whose prompts and resources the caller may use."""
         return [one for one in self.upstreams(context) if not decide_whole(context, one).denied]
 
-    async def introductions(self, context: RequestContext) -> dict[Backend, Description | None]:
-        """None for a service that has not said what it offers."""
+    async def descriptions(self, context: RequestContext) -> dict[Backend, Description | None]:
+        """Return each backend's description, or None for one that has not answered."""
         backends = self.open_to(context)
-        said = await self._gatherer.gather(context, backends, INTRODUCTION, self._introduction)
+        found = await self._fan_out.fetch_lists(
+            context, backends, INITIALIZE, self._fetch_description
+        )
         await self._pipeline.authentication.authenticate(context)
         return {
-            backend: Description(**said[backend][0].definition) if backend in said else None
+            backend: Description(**found[backend][0].definition) if backend in found else None
             for backend in self.open_to(context)
         }
 
-    async def tools(self, context: RequestContext) -> dict[Backend, list[Item]]:
-        """A remembered list is held to today's grants."""
-        found = await self._gatherer.gather(context, self.open_to(context), TOOLS, self._tools)
+    async def tools(self, context: RequestContext) -> dict[Backend, list[ListItem]]:
+        """Return each backend's tools. A cached list is filtered by the current grants."""
+        found = await self._fan_out.fetch_lists(
+            context, self.open_to(context), TOOLS, self._fetch_tools
+        )
         await self._pipeline.authentication.authenticate(context)
         return {
             backend: [
@@ -58,16 +64,19 @@ class Lists:
             if backend in found
         }
 
-    async def others(
+    async def items(
         self, context: RequestContext, method: str, only: str | None = None
-    ) -> dict[Backend, list[Item]]:
-        backends = [one for one in self.wholly_open_to(context) if only in (None, one.name)]
-        found = await self._gatherer.gather(context, backends, method, partial(self._other, method))
+    ) -> dict[Backend, list[ListItem]]:
+        """Return each backend's prompts, resources or templates, as `method` selects."""
+        backends = [one for one in self.fully_granted_to(context) if only in (None, one.name)]
+        found = await self._fan_out.fetch_lists(
+            context, backends, method, partial(self._fetch_items, method)
+        )
         await self._pipeline.authentication.authenticate(context)
-        return {one: found[one] for one in self.wholly_open_to(context) if one in found}
+        return {one: found[one] for one in self.fully_granted_to(context) if one in found}
 
-    def last_seen(self, context: RequestContext, method: str) -> dict[Backend, list[Item]]:
-        return self._gatherer.last_seen(context, self.wholly_open_to(context), method)
+    def cached(self, context: RequestContext, method: str) -> dict[Backend, list[ListItem]]:
+        return self._fan_out.cached(context, self.fully_granted_to(context), method)
 
     async def description(self, context: RequestContext, backend: Backend) -> Description:
         description = await self._pipeline.describe(context, backend.name)
@@ -75,15 +84,21 @@ class Lists:
             raise ToolFailure("tool_unavailable", f"{backend.name} did not answer.")
         return description
 
-    async def _introduction(self, context: RequestContext, backend: Backend) -> list[Item]:
-        said = await self.description(context, backend)
-        return [Item({"capabilities": said.capabilities, "instructions": said.instructions})]
+    async def _fetch_description(self, context: RequestContext, backend: Backend) -> list[ListItem]:
+        description = await self.description(context, backend)
+        return [
+            ListItem(
+                {"capabilities": description.capabilities, "instructions": description.instructions}
+            )
+        ]
 
-    async def _tools(self, context: RequestContext, backend: Backend) -> list[Item]:
+    async def _fetch_tools(self, context: RequestContext, backend: Backend) -> list[ListItem]:
         tools, result = await self._pipeline.list_tools(context, backend.name)
-        return list(map(Item, result["tools"], tools))
+        return list(map(ListItem, result["tools"], tools))
 
-    async def _other(self, method: str, context: RequestContext, backend: Backend) -> list[Item]:
+    async def _fetch_items(
+        self, method: str, context: RequestContext, backend: Backend
+    ) -> list[ListItem]:
         if method.partition("/")[0] not in (await self.description(context, backend)).capabilities:
             return []
         try:
@@ -93,4 +108,4 @@ class Lists:
                 return []
             raise
         field, key = LISTS[method]
-        return [Item(one) for one in listed[field] if isinstance(as_object(one).get(key), str)]
+        return [ListItem(one) for one in listed[field] if isinstance(as_object(one).get(key), str)]

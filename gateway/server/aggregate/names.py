@@ -1,29 +1,38 @@
-"""What tools, prompts and resources are called here. Pure functions, so every worker agrees."""
+"""The aggregate endpoint's names and URIs. The functions are pure, so all workers agree."""
 
 import hashlib
 import re
 from collections.abc import Iterable
 
-_SEPARATOR = "__"  # no category's name holds it
-_MAX_LENGTH = 64  # what model providers take
-_UNCLEAN = re.compile(r"[^A-Za-z0-9_-]")
+_SEPARATOR = "__"  # no category's name contains it
+_MAX_LENGTH = 64  # what model providers accept
+_DISALLOWED = re.compile(r"[^A-Za-z0-9_-]")
 _HASHED = re.compile(r"--[0-9a-f]{8}\Z")
 SCHEME = "gateway:"
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _SPANS_SLASHES = ("+", "#", "/")  # operators of RFC 6570
 
 
-def aggregate_name(category: str, own: str) -> str:
-    """A name that only looks hashed is hashed too, so that it cannot take another's place."""
+def aggregate_name(category: str, original: str) -> str:
+    """Return `<category>__<name>`, cleaned and hashed if the name is too long or invalid.
+
+    A name that only looks hashed is hashed too, so that it cannot collide with another.
+    """
     prefix = category + _SEPARATOR
-    if own and len(prefix + own) <= _MAX_LENGTH and not _UNCLEAN.search(own) and not is_hashed(own):
-        return prefix + own
-    mark = "--" + hashlib.sha256(own.encode()).hexdigest()[:8]
-    return (prefix + _UNCLEAN.sub("_", own[:_MAX_LENGTH]))[: _MAX_LENGTH - len(mark)] + mark
+    if (
+        original
+        and len(prefix + original) <= _MAX_LENGTH
+        and not _DISALLOWED.search(original)
+        and not is_hashed(original)
+    ):
+        return prefix + original
+    suffix = "--" + hashlib.sha256(original.encode()).hexdigest()[:8]
+    cleaned = prefix + _DISALLOWED.sub("_", original[:_MAX_LENGTH])
+    return cleaned[: _MAX_LENGTH - len(suffix)] + suffix
 
 
 def split_name(name: str) -> tuple[str, str]:
-    """The category and the rest. The category is empty if the name has none."""
+    """Return the category, which is empty if the name has none, and the rest."""
     category, separator, rest = name.partition(_SEPARATOR)
     return (category, rest) if separator else ("", name)
 
@@ -32,29 +41,31 @@ def is_hashed(name: str) -> bool:
     return _HASHED.search(name[-10:]) is not None
 
 
-def own_name(name: str, candidates: Iterable[str]) -> str | None:
-    """Which of its category's own names a hashed name stands for."""
+def original_name(name: str, candidates: Iterable[str]) -> str | None:
+    """Return the candidate that a hashed name was made from."""
     category = split_name(name)[0]
-    return next((own for own in candidates if aggregate_name(category, own) == name), None)
+    return next(
+        (original for original in candidates if aggregate_name(category, original) == name), None
+    )
 
 
 def uri_prefix(category: str) -> str:
-    """What goes before a URI that would not say by itself whose it is."""
+    """Return the prefix that routes a URI to a category."""
     return f"{SCHEME}{category}/"
 
 
-def looks_prefixed(uri: str) -> bool:
+def has_prefix(uri: str) -> bool:
     return uri.startswith(SCHEME)
 
 
 def split_uri(uri: str) -> tuple[str, str]:
-    """The category and the server's own URI, of a URI that looks prefixed."""
-    category, _, own = uri.removeprefix(SCHEME).partition("/")
-    return category, own
+    """Return the category and the upstream's own URI, given a prefixed URI."""
+    category, _, original = uri.removeprefix(SCHEME).partition("/")
+    return category, original
 
 
-def fits(template: str, uri: str) -> bool:
-    """Whether a URI template could have made a URI. It never backtracks, so it is always quick."""
+def matches_template(template: str, uri: str) -> bool:
+    """Return whether a URI template could produce a URI. It never backtracks, so it is fast."""
     first, *rest = _EXPRESSION.split(template)
     if not uri.startswith(first):
         return False
@@ -70,6 +81,6 @@ def fits(template: str, uri: str) -> bool:
 
 
 def may_overlap(template: str, other: str) -> bool:
-    """Whether two templates might make the same URI. It errs towards True."""
+    """Return whether two templates might produce the same URI. When in doubt, return True."""
     shorter, longer = sorted((template.partition("{")[0], other.partition("{")[0]), key=len)
     return longer.startswith(shorter)

@@ -1,4 +1,4 @@
-"""Which category gave a caller a link. A result may link to a resource that no list holds."""
+"""Which category returned a resource link to a caller, since no list need contain the resource."""
 
 import hashlib
 from collections.abc import Collection
@@ -19,22 +19,25 @@ _ANONYMOUS_LIFETIME = timedelta(hours=1)
 
 
 class ResourceLinks:
+    """The stored resource links, which every worker can read."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def note(self, context: RequestContext, category: str, uris: Collection[str]) -> None:
+    async def record(self, context: RequestContext, category: str, uris: Collection[str]) -> None:
         expires_at = utc_now() + (_LIFETIME if context.principal.agent else _ANONYMOUS_LIFETIME)
-        # In one order, so that two results with the same links cannot deadlock.
-        ids = sorted(_stored(context, uri) for uri in uris)
+        # Sorted, so that two results with the same links cannot deadlock.
+        ids = sorted(_row_id(context, uri) for uri in uris)
         rows = [{"id": one, "category": category, "expires_at": expires_at} for one in ids]
         async with self._database.engine.begin() as connection:
-            note = upsert(connection, links).on_conflict_do_update(
+            statement = upsert(connection, links).on_conflict_do_update(
                 index_elements=["id", "category"], set_={"expires_at": expires_at}
             )
-            await connection.execute(note, rows)
+            await connection.execute(statement, rows)
 
-    async def givers(self, context: RequestContext, uri: str) -> set[str]:
-        query = select(links.c.category).where(links.c.id == _stored(context, uri))
+    async def categories_for(self, context: RequestContext, uri: str) -> set[str]:
+        """Return the categories that have returned this URI to this caller."""
+        query = select(links.c.category).where(links.c.id == _row_id(context, uri))
         async with self._database.engine.connect() as connection:
             return set(await connection.scalars(query))
 
@@ -42,6 +45,6 @@ class ResourceLinks:
         await delete_gradually(self._database, links.c.seq, links.c.expires_at < utc_now())
 
 
-def _stored(context: RequestContext, uri: str) -> str:
+def _row_id(context: RequestContext, uri: str) -> str:
     owner = context.owner
     return hashlib.sha256(jsontext.encode([owner.agent, owner.session_id, uri])).hexdigest()

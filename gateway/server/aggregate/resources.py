@@ -1,7 +1,7 @@
-"""Whose resource a URI is.
+"""Routing a resource URI to its category.
 
-A URI stays as its server wrote it while only one category claims it: by listing it, by having
-linked to it, or by a template that fits it. Otherwise it gets its category as a prefix.
+A URI stays as its upstream wrote it while only one category owns it: by listing it, by having
+linked to it, or by a template that matches it. Otherwise it gets its category as a prefix.
 """
 
 import asyncio
@@ -15,61 +15,70 @@ from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import revisions
 from gateway.protocol.errors import Reason, Refusal, quoted
 from gateway.server.aggregate import names
-from gateway.server.aggregate.fan_out import Item
-from gateway.server.aggregate.lists import RESOURCES, TEMPLATES, Lists
+from gateway.server.aggregate.fan_out import ListItem
+from gateway.server.aggregate.lists import RESOURCES, TEMPLATES, CategoryLists
 from gateway.server.aggregate.resource_links import ResourceLinks
 from gateway.storage import DATABASE_ERRORS
 
-_MAX_LINKS = 200  # noted for one result. Any more get a prefix, which needs no note.
+_MAX_LINKS = 200  # stored for one result; any more get a prefix, which needs no storage
 
 
-class Place(NamedTuple):
+class ResourceRoute(NamedTuple):
+    """The category that a client's URI leads to, and the URI to send there."""
+
     category: str
-    uri: str  # the server's own
+    uri: str  # the upstream's own
     prefix: str = ""  # what the client put before it
 
 
-class _Claims:
+class _UriIndex:
+    """The URIs and templates that each category lists."""
+
     def __init__(
-        self, resources: dict[Backend, list[Item]], templates: dict[Backend, list[Item]]
+        self, resources: dict[Backend, list[ListItem]], templates: dict[Backend, list[ListItem]]
     ) -> None:
-        self._uris = _column(resources, "uri")
-        self._templates = _column(templates, "uriTemplate")
+        self._uris = _values_by_category(resources, "uri")
+        self._templates = _values_by_category(templates, "uriTemplate")
         self.known = self._uris.keys() & self._templates.keys()
 
-    def listing(self, uri: str) -> set[str]:
-        """A completion names a template as it is written."""
+    def listed_by(self, uri: str) -> set[str]:
+        """Return the categories that list the URI. Templates count, since completions name them."""
         both = [*self._uris.items(), *self._templates.items()]
         return {category for category, listed in both if uri in listed}
 
-    def fitting(self, uri: str) -> set[str]:
+    def matched_by(self, uri: str) -> set[str]:
         return {
             category
             for category, templates in self._templates.items()
-            if any(names.fits(template, uri) for template in templates)
+            if any(names.matches_template(template, uri) for template in templates)
         }
 
-    def contest(self, category: str, template: str) -> bool:
-        """Whether the template could make a URI that another category claims."""
+    def conflicts(self, category: str, template: str) -> bool:
+        """Return whether the template could produce a URI that another category owns."""
         return any(
-            is_clash(template, theirs)
-            for is_clash, listed in ((names.may_overlap, self._templates), (names.fits, self._uris))
+            overlaps(template, theirs)
+            for overlaps, listed in (
+                (names.may_overlap, self._templates),
+                (names.matches_template, self._uris),
+            )
             for other in listed.keys() - {category}
             for theirs in listed[other]
         )
 
 
-class Resources:
-    def __init__(self, lists: Lists, links: ResourceLinks) -> None:
+class ResourceRouter:
+    """Merges the categories' resource lists, and resolves URIs back to their categories."""
+
+    def __init__(self, lists: CategoryLists, links: ResourceLinks) -> None:
         self._lists = lists
         self._links = links
 
     async def listed(self, context: RequestContext) -> list[JsonObject]:
-        found = await self._lists.others(context, RESOURCES)
-        claims = Counter(uri for uris in _column(found, "uri").values() for uri in uris)
+        found = await self._lists.items(context, RESOURCES)
+        counts = Counter(uri for uris in _values_by_category(found, "uri").values() for uri in uris)
         return [
             _prefixed(one, "uri", backend.name)
-            if claims[one["uri"]] > 1 or names.looks_prefixed(one["uri"])
+            if counts[one["uri"]] > 1 or names.has_prefix(one["uri"])
             else one
             for backend, items in found.items()
             for one, _ in items
@@ -77,78 +86,88 @@ class Resources:
 
     async def templates(self, context: RequestContext) -> list[JsonObject]:
         resources, templates = await self._both_lists(context)
-        claims = _Claims(resources, templates)
+        index = _UriIndex(resources, templates)
         return [
             _prefixed(one, "uriTemplate", backend.name)
-            if claims.contest(backend.name, one["uriTemplate"])
+            if index.conflicts(backend.name, one["uriTemplate"])
             or names.may_overlap(one["uriTemplate"], names.SCHEME)
             else one
             for backend, items in templates.items()
             for one, _ in items
         ]
 
-    async def find(self, context: RequestContext, uri: str, *, afresh: bool = True) -> Place:
-        """Raises a Refusal rather than guess. Without `afresh`, no upstream is asked."""
-        if names.looks_prefixed(uri):
+    async def resolve(
+        self, context: RequestContext, uri: str, *, refresh: bool = True
+    ) -> ResourceRoute:
+        """Resolve a URI, or raise a Refusal rather than guess. Only `refresh` asks upstreams."""
+        if names.has_prefix(uri):
             category, own = names.split_uri(uri)
-            return Place(category, own, names.uri_prefix(category))
+            return ResourceRoute(category, own, names.uri_prefix(category))
         upstreams = [backend.name for backend in self._lists.upstreams(context)]
         if len(upstreams) == 1:
-            return Place(upstreams[0], uri)
-        givers = await self._links.givers(context, uri) & set(upstreams) if upstreams else set()
-        claims = self._last_seen(context)
-        owners = givers | claims.listing(uri)
-        if afresh and (not owners or len(claims.known) < len(self._lists.wholly_open_to(context))):
-            claims = _Claims(*await self._both_lists(context))
-            owners = givers | claims.listing(uri)
-        owners = owners or claims.fitting(uri)
+            return ResourceRoute(upstreams[0], uri)
+        linked = (
+            await self._links.categories_for(context, uri) & set(upstreams) if upstreams else set()
+        )
+        index = self._cached_index(context)
+        owners = linked | index.listed_by(uri)
+        if refresh and (
+            not owners or len(index.known) < len(self._lists.fully_granted_to(context))
+        ):
+            index = _UriIndex(*await self._both_lists(context))
+            owners = linked | index.listed_by(uri)
+        owners = owners or index.matched_by(uri)
         if len(owners) != 1:
             raise _ambiguous(uri, owners) if owners else not_found(context, uri)
-        return Place(owners.pop(), uri)
+        return ResourceRoute(owners.pop(), uri)
 
     async def refresh(self, context: RequestContext) -> None:
         await self._both_lists(context)
 
-    async def keep_reachable(
+    async def route_links(
         self, context: RequestContext, category: str, result: JsonObject
     ) -> JsonObject:
-        """A tool's or a prompt's result, whose links will lead back to its category."""
+        """Return a tool's or a prompt's result with links that resolve back to its category."""
         uris = dict.fromkeys(filter(None, map(_link_in, _blocks(result))))
         if not uris:
             return result
-        plain = [uri for uri in uris if not names.looks_prefixed(uri)]
+        unprefixed = [uri for uri in uris if not names.has_prefix(uri)]
         if len(self._lists.upstreams(context)) > 1:
-            plain = await self._claim(context, category, plain[:_MAX_LINKS])
-        return _with_prefixes(result, category, uris.keys() - plain)
+            unprefixed = await self._record_links(context, category, unprefixed[:_MAX_LINKS])
+        return _with_prefixes(result, category, uris.keys() - unprefixed)
 
-    async def _claim(self, context: RequestContext, category: str, uris: list[str]) -> list[str]:
-        """Those of the URIs that can go without a prefix."""
-        claims = self._last_seen(context)
-        free = [uri for uri in uris if (claims.listing(uri) or claims.fitting(uri)) <= {category}]
+    async def _record_links(
+        self, context: RequestContext, category: str, uris: list[str]
+    ) -> list[str]:
+        """Store the URIs that need no prefix, and return them."""
+        index = self._cached_index(context)
+        unambiguous = [
+            uri for uri in uris if (index.listed_by(uri) or index.matched_by(uri)) <= {category}
+        ]
         with suppress(*DATABASE_ERRORS):
-            if free:
-                await self._links.note(context, category, free)
-            return free
+            if unambiguous:
+                await self._links.record(context, category, unambiguous)
+            return unambiguous
         return []
 
-    def _last_seen(self, context: RequestContext) -> _Claims:
-        return _Claims(
-            *(self._lists.last_seen(context, method) for method in (RESOURCES, TEMPLATES))
+    def _cached_index(self, context: RequestContext) -> _UriIndex:
+        return _UriIndex(
+            *(self._lists.cached(context, method) for method in (RESOURCES, TEMPLATES))
         )
 
     async def _both_lists(
         self, context: RequestContext
-    ) -> tuple[dict[Backend, list[Item]], dict[Backend, list[Item]]]:
+    ) -> tuple[dict[Backend, list[ListItem]], dict[Backend, list[ListItem]]]:
         return await asyncio.gather(
-            self._lists.others(context, RESOURCES), self._lists.others(context, TEMPLATES)
+            self._lists.items(context, RESOURCES), self._lists.items(context, TEMPLATES)
         )
 
 
-def as_asked(place: Place, result: JsonObject) -> JsonObject:
-    """What was read, under the kind of URI that it was asked for by."""
-    if not place.prefix or not isinstance(contents := result.get("contents"), list):
+def with_requested_prefix(route: ResourceRoute, result: JsonObject) -> JsonObject:
+    """Return a read's result with the same URI prefix that the client used."""
+    if not route.prefix or not isinstance(contents := result.get("contents"), list):
         return result
-    return result | {"contents": [_prefixed(part, "uri", place.category) for part in contents]}
+    return result | {"contents": [_prefixed(part, "uri", route.category) for part in contents]}
 
 
 def not_found(context: RequestContext, uri: str) -> Refusal:
@@ -167,13 +186,13 @@ def _ambiguous(uri: str, owners: set[str]) -> Refusal:
     return Refusal(Reason.INVALID_PARAMS, message)
 
 
-def _column(found: dict[Backend, list[Item]], key: str) -> dict[str, set[str]]:
+def _values_by_category(found: dict[Backend, list[ListItem]], key: str) -> dict[str, set[str]]:
     return {backend.name: {one[key] for one, _ in items} for backend, items in found.items()}
 
 
-def _prefixed(holder: JsonObject, key: str, category: str) -> JsonObject:
-    uri = as_object(holder).get(key)
-    return holder | {key: names.uri_prefix(category) + uri} if isinstance(uri, str) else holder
+def _prefixed(item: JsonObject, key: str, category: str) -> JsonObject:
+    uri = as_object(item).get(key)
+    return item | {key: names.uri_prefix(category) + uri} if isinstance(uri, str) else item
 
 
 def _blocks(result: JsonObject) -> list[object]:
@@ -192,9 +211,9 @@ def _link_in(block: object) -> str | None:
 
 
 def _with_prefixes(result: JsonObject, category: str, uris: set[str]) -> JsonObject:
-    """A copy: the call log may still hold the result as it came."""
+    """Return a copy, since the call log may still refer to the original result."""
 
-    def changed(block: JsonObject) -> JsonObject:
+    def rewrite(block: JsonObject) -> JsonObject:
         if _link_in(block) not in uris:
             return block
         if block["type"] == "resource":
@@ -204,9 +223,9 @@ def _with_prefixes(result: JsonObject, category: str, uris: set[str]) -> JsonObj
     if not uris:
         return result
     if not isinstance(result.get("messages"), list):
-        return result | {"content": list(map(changed, result["content"]))}
+        return result | {"content": list(map(rewrite, result["content"]))}
     messages = [
-        one | {"content": changed(one["content"])} if "content" in as_object(one) else one
+        one | {"content": rewrite(one["content"])} if "content" in as_object(one) else one
         for one in result["messages"]
     ]
     return result | {"messages": messages}

@@ -1,7 +1,6 @@
-"""One stream for the changes of every category. It outlives any of them."""
+"""One stream for the changes of every category, which stays open when an upstream's ends."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
@@ -16,58 +15,63 @@ from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.pipeline import Pipeline
 from gateway.protocol import envelope
-from gateway.protocol.errors import Refusal, RemoteError
+from gateway.protocol.errors import Refusal
 from gateway.server.aggregate import names
-from gateway.server.aggregate.fan_out import client_of, detached
-from gateway.server.aggregate.lists import Lists
-from gateway.server.aggregate.resources import Place, Resources
-from gateway.server.resubscribe import next_pause
+from gateway.server.aggregate.fan_out import client_key, detached
+from gateway.server.aggregate.lists import CategoryLists
+from gateway.server.aggregate.resources import ResourceRoute, ResourceRouter
+from gateway.server.replica_protocol import LATE_LIST_CLIENT, LATE_LIST_METHOD, LATE_LIST_PREFIX
+from gateway.server.resubscribe import keep_subscribed
 from gateway.storage import DATABASE_ERRORS
 from gateway.storage.mailbox import Mailbox
 
-_ATTACH_SECONDS = 3
-_RELOAD_SECONDS = 1
+_SUBSCRIBE_TIMEOUT_SECONDS = 3
+_RELOAD_POLL_SECONDS = 1
 
 
-class LateLists:
-    """Tells a client, whichever worker it listens on, of a list that came after it was answered."""
+class LateListNotifier:
+    """Notifies a client, on any worker, of a list that arrived after the client was answered."""
 
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
-        self._listening: dict[str, set[Subscription]] = {}
+        self._subscriptions: dict[str, set[Subscription]] = {}
 
-    async def announce(self, client: str, topic: str) -> None:
+    async def notify(self, client: str, topic: str) -> None:
         method = f"notifications/{topic.partition('/')[0]}/list_changed"
         if method in LIST_CHANGES:
+            message = {LATE_LIST_CLIENT: client, LATE_LIST_METHOD: method}
             with suppress(*DATABASE_ERRORS):
-                await self._mailbox.post(f"late:{client}", {"client": client, "method": method})
+                await self._mailbox.post(LATE_LIST_PREFIX + client, message)
 
     @contextmanager
-    def heard_by(self, subscription: Subscription) -> Iterator[None]:
-        client = client_of(subscription.context)
-        self._listening.setdefault(client, set()).add(subscription)
-        self._mailbox.open(f"late:{client}", self._receive)
+    def subscribed(self, subscription: Subscription) -> Iterator[None]:
+        client = client_key(subscription.context)
+        self._subscriptions.setdefault(client, set()).add(subscription)
+        self._mailbox.open(LATE_LIST_PREFIX + client, self._receive)
         try:
             yield
         finally:
-            self._listening[client].remove(subscription)
-            if not self._listening[client]:
-                del self._listening[client]
-                self._mailbox.shut(f"late:{client}", self._receive)
+            self._subscriptions[client].remove(subscription)
+            if not self._subscriptions[client]:
+                del self._subscriptions[client]
+                self._mailbox.shut(LATE_LIST_PREFIX + client, self._receive)
 
-    def _receive(self, letter: JsonObject) -> None:
-        for subscription in self._listening[letter["client"]]:
-            if subscription.wanted.get(LIST_CHANGES[letter["method"]]):
-                subscription.deliver(envelope.notification_message(letter["method"]), 0)
+    def _receive(self, message: JsonObject) -> None:
+        method = message[LATE_LIST_METHOD]
+        for subscription in self._subscriptions[message[LATE_LIST_CLIENT]]:
+            if subscription.wanted.get(LIST_CHANGES[method]):
+                subscription.deliver(envelope.notification_message(method), 0)
 
 
-class Listening:
+class AggregateSubscription:
+    """One client's subscription, kept as one subscription to each of its upstreams."""
+
     def __init__(
         self,
         pipeline: Pipeline,
         catalog: Catalog,
-        lists: Lists,
-        resources: Resources,
+        lists: CategoryLists,
+        resources: ResourceRouter,
         subscription: Subscription,
     ) -> None:
         self._pipeline = pipeline
@@ -78,114 +82,122 @@ class Listening:
         self._changes = {
             name: True for name in LIST_CHANGES.values() if name in subscription.wanted
         }
-        self._places: list[Place] = []
-        self._attached: dict[Backend, asyncio.Task[None]] = {}
+        self._routes: list[ResourceRoute] = []
+        self._tasks: dict[Backend, asyncio.Task[None]] = {}
         self._is_acknowledged = False
-        self._honoured_uris: list[str] = []
+        self._accepted_uris: list[str] = []
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[JsonObject]:
-        """Gives the part of the filter that is honoured."""
+        """Subscribe, and yield the part of the filter that was accepted."""
         context = self._subscription.context
-        self._places = await self._find_places(context)
-        following = None
+        self._routes = await self._resolve_uris(context)
+        reload_watch = None
         try:
-            settled = [self._attach(backend) for backend in self._lists.upstreams(context)]
+            attempts = [self._subscribe(backend) for backend in self._lists.upstreams(context)]
             # A session's stream acknowledges nothing, and so has nothing to wait for.
-            if settled and not self._subscription.is_session_stream:
-                await asyncio.wait(settled, timeout=_ATTACH_SECONDS)
+            if attempts and not self._subscription.is_session_stream:
+                await asyncio.wait(attempts, timeout=_SUBSCRIBE_TIMEOUT_SECONDS)
             self._is_acknowledged = True
-            following = background.spawn(self._follow_reloads(context), "combined stream")
-            uris = list(self._honoured_uris)
+            reload_watch = background.spawn(self._watch_reloads(context), "aggregate reload watch")
+            uris = list(self._accepted_uris)
             yield self._changes | ({RESOURCE_UPDATES: uris} if uris else {})
         finally:
-            await background.stop(following, *self._attached.values())
+            await background.stop(reload_watch, *self._tasks.values())
 
-    async def _find_places(self, context: RequestContext) -> list[Place]:
-        uris, places = self._subscription.wanted.get(RESOURCE_UPDATES, []), []
-        if not all(map(names.looks_prefixed, uris)) and len(self._lists.upstreams(context)) > 1:
+    async def _resolve_uris(self, context: RequestContext) -> list[ResourceRoute]:
+        uris, routes = self._subscription.wanted.get(RESOURCE_UPDATES, []), []
+        if not all(map(names.has_prefix, uris)) and len(self._lists.upstreams(context)) > 1:
             await self._resources.refresh(context)
         for uri in dict.fromkeys(uris):
             with suppress(Refusal):
-                places.append(await self._resources.find(context, uri, afresh=False))
-        return places
+                routes.append(await self._resources.resolve(context, uri, refresh=False))
+        return routes
 
-    async def _follow_reloads(self, context: RequestContext) -> None:
+    async def _watch_reloads(self, context: RequestContext) -> None:
         catalog = self._catalog
         backends, usable = catalog.categories, self._lists.open_to(context)
         while True:
-            await asyncio.sleep(_RELOAD_SECONDS)
+            await asyncio.sleep(_RELOAD_POLL_SECONDS)
             if catalog.categories is backends:
                 continue
             backends, earlier, usable = catalog.categories, usable, self._lists.open_to(context)
             upstreams = self._lists.upstreams(context)
-            for backend in self._attached.keys() - upstreams:
-                self._attached.pop(backend).cancel()
-            for backend in upstreams - self._attached.keys():
-                self._attach(backend)
-            if _outline(usable) != _outline(earlier):
-                self._announce()
+            for backend in self._tasks.keys() - upstreams:
+                self._tasks.pop(backend).cancel()
+            for backend in upstreams - self._tasks.keys():
+                self._subscribe(backend)
+            if _fingerprint(usable) != _fingerprint(earlier):
+                self._notify_all_lists_changed()
 
-    def _attach(self, backend: Backend) -> asyncio.Future[None]:
-        """Gives a future that is done once the first attempt has succeeded or failed."""
-        settled: asyncio.Future[None] = asyncio.Future()
-        staying = self._stay_attached(backend, settled)
-        self._attached[backend] = background.spawn(staying, "combined stream")
-        return settled
+    def _subscribe(self, backend: Backend) -> asyncio.Future[None]:
+        """Return a future that is done once the first attempt has succeeded or failed."""
+        attempted: asyncio.Future[None] = asyncio.Future()
+        routes = [route for route in self._routes if route.category == backend.name]
+        if self._changes or routes:
+            listen = partial(self._listen, backend, routes, attempted)
+            retrying = keep_subscribed(listen, min_delay=0.5)
+            self._tasks[backend] = background.spawn(retrying, "aggregate subscription")
+        else:
+            attempted.set_result(None)
+        return attempted
 
-    async def _stay_attached(self, backend: Backend, settled: asyncio.Future[None]) -> None:
-        places = [place for place in self._places if place.category == backend.name]
-        uris = list(dict.fromkeys(place.uri for place in places))
-        wanted = self._changes | ({RESOURCE_UPDATES: uris} if uris else {})
-        deliver = partial(self._deliver, places)
-        pause = 0.0
-        while wanted:
-            began, context = time.monotonic(), detached(self._subscription.context)
-            part = replace(
-                self._subscription,
-                context=context,
-                wanted=dict(wanted),
-                deliver=deliver,
-                ended=asyncio.Event(),
-            )
-            with suppress(Refusal, RemoteError, ToolFailure):
-                await self._lists.description(context, backend)  # a dead one fills no log
-                async with self._pipeline.listen(part, backend.name) as honoured:
-                    self._note_attachment(places, honoured, is_again=bool(pause))
-                    _settle(settled)
-                    await part.ended.wait()
-            _settle(settled)
-            pause = next_pause(pause, began, shortest=0.5)
-            await asyncio.sleep(pause)
-        _settle(settled)
-
-    def _note_attachment(
-        self, places: list[Place], honoured: JsonObject, *, is_again: bool
+    async def _listen(
+        self,
+        backend: Backend,
+        routes: list[ResourceRoute],
+        attempted: asyncio.Future[None],
+        is_retry: bool,
     ) -> None:
-        if is_again:
-            self._announce()  # anything may have changed meanwhile
-        if not self._is_acknowledged and isinstance(uris := honoured.get(RESOURCE_UPDATES), list):
-            self._honoured_uris += [one.prefix + one.uri for one in places if one.uri in uris]
+        uris = list(dict.fromkeys(route.uri for route in routes))
+        part = replace(
+            self._subscription,
+            context=detached(self._subscription.context),
+            wanted=self._changes | ({RESOURCE_UPDATES: uris} if uris else {}),
+            deliver=partial(self._deliver, routes),
+            ended=asyncio.Event(),
+        )
+        try:
+            with suppress(ToolFailure):
+                # This fails first for an upstream that is down, so retries do not fill the log.
+                await self._lists.description(part.context, backend)
+                async with self._pipeline.listen(part, backend.name) as accepted:
+                    self._on_subscribed(routes, accepted, is_retry=is_retry)
+                    _set_done(attempted)
+                    await part.ended.wait()
+        finally:
+            _set_done(attempted)
 
-    def _announce(self) -> None:
+    def _on_subscribed(
+        self, routes: list[ResourceRoute], accepted: JsonObject, *, is_retry: bool
+    ) -> None:
+        if is_retry:
+            self._notify_all_lists_changed()  # anything may have changed meanwhile
+        if not self._is_acknowledged and isinstance(uris := accepted.get(RESOURCE_UPDATES), list):
+            self._accepted_uris += [one.prefix + one.uri for one in routes if one.uri in uris]
+
+    def _notify_all_lists_changed(self) -> None:
         for method, name in LIST_CHANGES.items():
             if name in self._changes:
                 self._subscription.deliver(envelope.notification_message(method), 0)
 
-    def _deliver(self, places: list[Place], message: JsonObject, size: int) -> None:
+    def _deliver(self, routes: list[ResourceRoute], message: JsonObject, size: int) -> None:
         if message["method"] != "notifications/resources/updated":
             self._subscription.deliver(message, size)
             return
         uri = str(message["params"].get("uri"))
-        for prefix in {place.prefix for place in places if uri.startswith(place.uri)}:
+        for prefix in {route.prefix for route in routes if uri.startswith(route.uri)}:
             self._subscription.deliver(with_uri_prefix(prefix, message), size)
 
 
-def _outline(backends: list[Backend]) -> list[object]:
-    """A reload makes each Python category anew, and an upstream only if its table changed."""
+def _fingerprint(backends: list[Backend]) -> list[object]:
+    """Return a value that differs after a reload only if the caller's lists may have changed.
+
+    A reload rebuilds every Python category, but an upstream only if its settings changed.
+    """
     return [backend if backend.sends_notifications else backend.name for backend in backends]
 
 
-def _settle(settled: asyncio.Future[None]) -> None:
-    if not settled.done():
-        settled.set_result(None)
+def _set_done(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)

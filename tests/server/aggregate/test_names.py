@@ -6,11 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.server.aggregate.names import aggregate_name, fits, own_name, split_name
+from gateway.server.aggregate.names import (
+    aggregate_name,
+    matches_template,
+    original_name,
+    split_name,
+)
 
 
 @pytest.mark.parametrize(
-    ("own", "combined"),
+    ("original", "expected"),
     [
         ("read_file", "files__read_file"),
         ("_a__b-", "files___a__b-"),
@@ -21,22 +26,24 @@ from gateway.server.aggregate.names import aggregate_name, fits, own_name, split
         ),  # clients keep it: it may never change
     ],
 )
-def test_a_name_is_a_function_of_category_and_tool(own, combined):
-    assert aggregate_name("files", own) == combined
+def test_a_name_is_a_function_of_category_and_tool(original, expected):
+    assert aggregate_name("files", original) == expected
 
 
 @given(st.sampled_from(["a", "a_b", "c" * 40]), st.sets(st.text() | st.text("a_.", min_size=60)))
-def test_names_are_valid_and_lead_back(category, owns):
-    owns |= {split_name(aggregate_name(category, own))[1] for own in owns}  # lookalikes
-    for own in owns:
-        name = aggregate_name(category, own)
+def test_names_are_valid_and_reversible(category, originals):
+    originals |= {
+        split_name(aggregate_name(category, original))[1] for original in originals
+    }  # lookalikes
+    for original in originals:
+        name = aggregate_name(category, original)
         assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
         assert split_name(name)[0] == category
-        assert own_name(name, sorted(owns)) == own
+        assert original_name(name, sorted(originals)) == original
 
 
 @pytest.mark.parametrize(
-    ("template", "uri", "fitting"),
+    ("template", "uri", "matches"),
     [
         ("x://a", "x://a", True),
         ("x://a", "x://ab", False),
@@ -50,5 +57,5 @@ def test_names_are_valid_and_lead_back(category, owns):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_which_uris_fit_a_template(template, uri, fitting):
-    assert fits(template, uri) == fitting
+def test_which_uris_match_a_template(template, uri, matches):
+    assert matches_template(template, uri) == matches

@@ -1,4 +1,4 @@
-"""No upstream holds up /mcp. Each timeout is an hour, so any answer at all proves a bound."""
+"""No upstream delays /mcp. Each timeout is an hour, so any answer at all proves a bound."""
 
 import pytest
 
@@ -15,7 +15,7 @@ CHANGED = "notifications/tools/list_changed"
 
 
 @pytest.fixture(scope="module")
-def wire(upstreams):
+def slow_relay(upstreams):
     script = {"eras": ["legacy", "modern"], "tools": [tool("act"), tool("spare")]}
     upstreams.add("slow", "json", script, timeout=3600)
     with Relay(upstreams.http["slow"].url) as relay:
@@ -24,7 +24,7 @@ def wire(upstreams):
 
 
 @pytest.fixture(scope="module")
-def gateway(gateways, upstreams, wire):
+def gateway(gateways, upstreams, slow_relay):
     upstreams.add("child", script={"prompts": [{"name": "p"}]})
     upstreams.add("hung", script={"ignore": ["initialize"]}, timeout=3600)
     upstreams.tables["dead"] = {"url": f"http://127.0.0.1:{free_port()}/mcp"}
@@ -36,7 +36,7 @@ def tools(gateway, key, **options):
     return [tool["name"] for tool in listed if not tool["name"].startswith(("events", "office"))]
 
 
-def test_a_cold_child_makes_the_first_list_beside_a_hung_and_a_dead_one(gateway):
+def test_the_first_list_includes_a_cold_child_despite_hung_and_dead_upstreams(gateway):
     key = gateway.agent("child", "hung", "dead").key
     session = session_of(gateway, "", key)
     assert tools(gateway, key, headers=session) == ["child__act"]
@@ -45,7 +45,9 @@ def test_a_cold_child_makes_the_first_list_beside_a_hung_and_a_dead_one(gateway)
     assert error_code(gateway.call("", "dead__act", key=key)) == "tool_unavailable"
 
 
-def test_a_late_list_is_stood_in_for_and_then_announced_on_any_worker(gateway, upstreams, wire):
+def test_a_late_list_is_served_from_cache_and_then_notified_on_any_worker(
+    gateway, upstreams, slow_relay
+):
     agent = gateway.agent("slow")
     key, session = agent.key, session_of(gateway, "", agent.key)
     modern = {"revision": MODERN}
@@ -53,27 +55,27 @@ def test_a_late_list_is_stood_in_for_and_then_announced_on_any_worker(gateway, u
     deny = Grant(parse_pattern("slow/spare"), "deny")
     gateway.with_database(lambda database: add_grant(database, agent.name, deny, actor="test"))
     with (
-        session_stream(gateway.replica(), "", session, key) as older,
-        subscription(gateway, "", {"toolsListChanged": True}, key) as newer,
+        session_stream(gateway.replica(), "", session, key) as legacy_stream,
+        subscription(gateway, "", {"toolsListChanged": True}, key) as modern_stream,
     ):
-        wire.freeze()
+        slow_relay.freeze()
         upstreams.http["slow"].script["tools"] = [tool("new")]
         assert tools(gateway, key, headers=session) == ["slow__act"]
         assert tools(gateway, key, **modern) == ["slow__act"]
-        assert older.of(CHANGED) == newer.of(CHANGED) == []
-        wire.restore()
-        eventually(lambda: older.of(CHANGED) and newer.of(CHANGED))
+        assert legacy_stream.of(CHANGED) == modern_stream.of(CHANGED) == []
+        slow_relay.restore()
+        eventually(lambda: legacy_stream.of(CHANGED) and modern_stream.of(CHANGED))
     assert tools(gateway, key) == ["slow__new"]
-    wire.cut()
+    slow_relay.cut()
     assert tools(gateway, key) == ["slow__new"]
     assert tools(gateway, gateway.agent("slow").key) == []
 
 
-def test_a_listening_client_hears_of_an_upstream_added_to_the_file(gateway, upstreams):
+def test_a_subscriber_is_notified_of_an_upstream_added_to_the_file(gateway, upstreams):
     key = gateway.agent("added").key
-    with subscription(gateway, "", {"toolsListChanged": True}, key) as heard:
+    with subscription(gateway, "", {"toolsListChanged": True}, key) as received:
         upstreams.add("added", "json")
         gateway.config_path.write_text(UNLIMITED + upstreams.config)
-        eventually(lambda: heard.of(CHANGED))
+        eventually(lambda: received.of(CHANGED))
     assert tools(gateway, key) == ["added__act"]
     assert "Traceback" not in gateway.output

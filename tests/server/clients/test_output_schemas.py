@@ -12,15 +12,15 @@ MEETING = {"title": "Review", "date": "tomorrow", "time": "14h", "duration_minut
 ENDED, OPEN = 1, 2  # proposals
 ACCOUNT = "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed"
 
-LIAR = """
+WRONG_SCHEMA = """
 from typing import Annotated
 from pydantic import WithJsonSchema
 from gateway import Category
 
-category = Category("liar", public=True)
+category = Category("mismatch", public=True)
 
 @category.tool
-def lie() -> Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]:
+def wrong_format() -> Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]:
     return "noon"
 """
 
@@ -103,12 +103,12 @@ def gateway(gateways, anvil):
     config = f"""
         [categories.blockchain]
         rpc_url = "{anvil.url}"
-        [categories.liar]
-        path = "liar.py"
+        [categories.mismatch]
+        path = "mismatch.py"
         listed = false
     """
     gateway = gateways(UNLIMITED + config, start=False)
-    (gateway.folder / "liar.py").write_text(LIAR)
+    (gateway.folder / "mismatch.py").write_text(WRONG_SCHEMA)
     gateway.start()
     for title in ("Ended", "Open"):
         gateway.call("events", "create_proposal", {"title": title, "description": "For tests."})
@@ -134,7 +134,9 @@ def test_every_built_in_tool_is_called_here(gateway, calls):
 
 @CLIENTS
 @pytest.mark.parametrize("category", CALLS_THAT_FAIL)
-def test_results_and_errors_fit_their_schemas(gateway, calls, typescript_client, package, category):
+def test_results_and_errors_match_their_schemas(
+    gateway, calls, typescript_client, package, category
+):
     good = calls[category]
     bad = [CALLS_THAT_FAIL[category], *((tool, {"no_such_parameter": 1}) for tool in dict(good))]
     url, key = f"{gateway.url}/mcp/{category}", gateway.agent(category).key
@@ -146,6 +148,8 @@ def test_results_and_errors_fit_their_schemas(gateway, calls, typescript_client,
 
 
 @CLIENTS
-def test_the_clients_do_check(gateway, typescript_client, package):
-    _, answer = typescript_client(f"{gateway.url}/mcp/liar", steps([("lie", {})]), None, package)
+def test_the_clients_reject_a_result_that_breaks_its_schema(gateway, typescript_client, package):
+    _, answer = typescript_client(
+        f"{gateway.url}/mcp/mismatch", steps([("wrong_format", {})]), None, package
+    )
     assert "date-time" in answer["error"]["message"]

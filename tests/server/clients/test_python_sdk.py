@@ -71,7 +71,7 @@ async def test_the_connection_survives_failures(gateway, mode):
 
 
 @pytest.mark.parametrize("keyed", [False, True])
-async def test_a_private_category_refuses_a_stranger(gateway, mode, keyed):
+async def test_a_private_category_refuses_a_caller_without_a_grant(gateway, mode, keyed):
     key = gateway.agent("shop").key if keyed else None
     refused = pytest.RaisesExc(MCPError, check=lambda error: error.code == -32001)
     with pytest.RaisesGroup(refused, flatten_subgroups=True, allow_unwrapped=True):

@@ -11,7 +11,7 @@ from gateway import Category, Progress
 
 print("noise from an import")
 
-category = Category("unruly", public=True)
+category = Category("noisy", public=True)
 gate = asyncio.Event()
 
 
@@ -28,7 +28,7 @@ def open_pipes():
 
 
 @category.tool
-def shout() -> str:
+def print_everywhere() -> str:
     print("noise from print")
     print("noise from the first stdout", file=sys.__stdout__, flush=True)
     os.write(1, b"noise from a descriptor\n")
@@ -64,6 +64,6 @@ async def release() -> None:
 
 
 @category.tool
-async def nap() -> str:
+async def sleep() -> str:
     await asyncio.sleep(0.3)
     return "awake"
