@@ -9,9 +9,19 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from gateway.authoring.context import Transaction
 from gateway.cli.command import Command, Group, connected
 from gateway.cli.output import note, show, warn
+from gateway.config.text import decode_text
 from gateway.errors import OperatorError
 
-__all__ = ["Command", "Group", "OperatorError", "note", "show", "transactions", "warn"]
+__all__ = [
+    "Command",
+    "Group",
+    "OperatorError",
+    "decode_text",
+    "note",
+    "show",
+    "transactions",
+    "warn",
+]
 
 
 @asynccontextmanager

@@ -1,19 +1,14 @@
 """Finding text files, and reading them as people save them."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from gateway.commands import decode_text
+
 SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".text", ".txt")
 _LARGEST_MIB = 16
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8-sig": (codecs.BOM_UTF8,),
-}
 _BINARY = re.compile(r"[\x00-\x06\x0e-\x19]|\A%PDF-")
 
 
@@ -51,14 +46,11 @@ def read_text(file: Path) -> tuple[str, str]:
         raise Unreadable(error.strerror) from None
     if len(raw) > _LARGEST_MIB * 2**20:
         raise Unreadable(f"it is larger than {_LARGEST_MIB} MiB; split it")
-    marked = [encoding for encoding, marks in _MARKS.items() if raw.startswith(marks)]
-    for encoding in marked[:1] or ["utf-8", "windows-1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if binary := _BINARY.search(text):
-            line = text.count("\n", 0, binary.start()) + 1
-            raise Unreadable(f"it is not text: line {line} has {binary[0]!a}; save it as UTF-8")
-        return text, encoding
-    raise Unreadable("it is not text in a known encoding; save it as UTF-8")
+    try:
+        text, encoding = decode_text(raw, windows_1252=True)
+    except UnicodeError:
+        raise Unreadable("it is not text in a known encoding; save it as UTF-8") from None
+    if binary := _BINARY.search(text):
+        line = text.count("\n", 0, binary.start()) + 1
+        raise Unreadable(f"it is not text: line {line} has {binary[0]!a}; save it as UTF-8")
+    return text, encoding

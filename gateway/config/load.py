@@ -1,6 +1,5 @@
 """Reading the TOML file. Each mistake is reported with the file, the key and a way to mend it."""
 
-import codecs
 import os
 import re
 import tomllib
@@ -12,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from gateway.config import environment
 from gateway.config.models import Settings
+from gateway.config.text import decode_text
 from gateway.errors import OperatorError, did_you_mean
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -53,11 +53,9 @@ def settings_from(table: dict[str, Any], file: Path) -> Settings:
 
 
 def read_text(file: Path) -> str:
-    """A settings file as editors save it: UTF-8, or UTF-16 with a byte order mark."""
+    """Read a settings file. Only Unicode is accepted: a wrong guess would change a secret."""
     try:
-        raw = file.read_bytes()
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return decode_text(file.read_bytes())[0]
     except OSError as error:
         raise OperatorError(f"{file}: cannot be read: {error.strerror}.") from None
     except UnicodeError:

@@ -20,6 +20,7 @@ PRELOADED = (
     "categories.context.tools",
     "categories.events",
     "categories.office",
+    "chardet",
     "gateway.cli.main",
     "gateway.cli.serve",
     "gateway.backends.mcp.transports.stdio",

@@ -1,0 +1,52 @@
+"""Decoding users' text files."""
+
+import codecs
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from gateway.commands import decode_text
+
+TEXT = "Reunião: “preço” de 5 €.\r\n"
+
+
+@pytest.mark.parametrize("windows_1252", [False, True])
+@pytest.mark.parametrize(
+    ("raw", "name"),
+    [
+        *((TEXT.encode(name), name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
+        (codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"), "utf-16"),
+        (codecs.BOM_UTF32_BE + TEXT.encode("utf-32-be"), "utf-32"),
+    ],
+)
+def test_unicode_is_read_and_named(raw, name, windows_1252):
+    assert decode_text(raw, windows_1252=windows_1252) == (TEXT, name)
+
+
+@given(st.text().filter(lambda text: not text.startswith("\ufeff")))
+@example("€")
+@example('<meta charset="windows-1252">é')
+@example("\x1b[1;31mError\x1b[0m: disk\n")
+@example("GIF89a is a format.")
+def test_valid_utf_8_is_never_read_as_anything_else(text):
+    assert decode_text(text.encode(), windows_1252=True)[0] == text
+
+
+@pytest.mark.parametrize("padding", [0, 200_000])
+def test_windows_1252_is_read_only_where_it_is_allowed(padding):
+    text = "plain\n" * padding + TEXT
+    assert decode_text(text.encode("cp1252"), windows_1252=True) == (text, "windows-1252")
+    with pytest.raises(UnicodeError):
+        decode_text(text.encode("cp1252"))
+
+
+@pytest.mark.parametrize("raw", [b"", b"plain\n"])
+def test_ascii_is_reported_as_utf_8(raw):
+    assert decode_text(raw, windows_1252=True) == (raw.decode(), "utf-8")
+
+
+@pytest.mark.parametrize("raw", [TEXT.encode("utf-8-sig") + b"\xe9.", TEXT.encode("utf-16")[:-1]])
+def test_a_damaged_file_with_a_byte_order_mark_is_refused(raw):
+    with pytest.raises(UnicodeError):
+        decode_text(raw, windows_1252=True)
