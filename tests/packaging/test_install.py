@@ -10,6 +10,7 @@ from gateway import __version__
 from tests.support import ROOT
 from tests.support.system import run_checked
 
+SHOP = ROOT / "tests/server/clients/shop.py"
 PLUGIN_PROJECT = """
 [build-system]
 requires = ["hatchling"]
@@ -107,7 +108,7 @@ def test_a_wheel_serves_a_category_from_another_package(wheel, tmp_path, new_gat
     plugin = tmp_path / "plugin"
     plugin.mkdir()
     (plugin / "pyproject.toml").write_text(PLUGIN_PROJECT)
-    shutil.copy(ROOT / "tests" / "clients" / "shop.py", plugin)
+    shutil.copy(SHOP, plugin)
     gateway = new_gateway(dialect="postgresql", env={"PYTHONPATH": None}, start=False)
     gateway.command = install(tmp_path / "venv", wheel, plugin)
     assert_serves_shop(gateway)
@@ -121,7 +122,7 @@ def test_a_git_url_serves_a_category_from_a_file(source, tmp_path, new_gateway):
     run_checked(*git, "commit", "--no-gpg-sign", "--no-verify", "--message=All")
     config = '[categories.shop]\npath = "shop.py"'
     gateway = new_gateway(config, env={"PYTHONPATH": None}, start=False)
-    shutil.copy(ROOT / "tests" / "clients" / "shop.py", gateway.folder)
+    shutil.copy(SHOP, gateway.folder)
     gateway.command = install(tmp_path / "venv", f"git+{repository.as_uri()}")
     shutil.rmtree(repository)
     assert_serves_shop(gateway)

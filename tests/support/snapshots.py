@@ -3,22 +3,30 @@
 import json
 import re
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
 import asyncpg
+from sqlalchemy import select
 
 from gateway.audit.usage.rollup import roll_up
 from gateway.backends.mcp.tasks import TaskOwners
+from gateway.backends.python.loader import all_category_tables
+from gateway.config import Settings
 from gateway.core.context import RequestContext
 from gateway.pipeline.request_state import RequestStates
 from gateway.server.aggregate.resource_links import ResourceLinks
 from gateway.signing import Signer
+from gateway.storage import tables
 from gateway.storage.mailbox import Mailbox
+from gateway.storage.migrate import VERSION_TABLE, known_revisions
 from gateway.version import __version__
+from tests.support.commands import succeeds
 from tests.support.gateway import Agent, Gateway
 from tests.support.postgres import Postgres, find_binaries, fresh_database
+from tests.support.releases import RELEASES
 from tests.support.runs import run
 from tests.support.system import ROOT, eventually, run_async, run_checked
 from tests.support.upstreams import Upstreams
@@ -41,7 +49,7 @@ def load(file, gateway):
 
 
 def assert_serves(gateway, credentials):
-    """All that `_use_everything` left is there for callers, and more can be added."""
+    """Check that callers see what `_use_everything` stored, and can add more."""
 
     def call(category, tool, **arguments):
         result = gateway.call(category, tool, arguments, key=credentials["key"])
@@ -60,18 +68,50 @@ def assert_serves(gateway, credentials):
     assert gateway.http.get("/metrics", headers=admin).status_code == 200
 
 
-def row_counts(gateway):
-    """Of every table, without upgrading the database."""
+def stored_rows(gateway):
+    """Return each table's rows as the driver gives them, without migrating the database."""
     if path := sqlite_path(gateway):
         with closing(sqlite3.connect(path)) as connection:
-            count = 'SELECT count(*) FROM "{}"'.format
-            return {n: connection.execute(count(n)).fetchone()[0] for n in _tables(connection)}
+            connection.row_factory = sqlite3.Row
+            read = 'SELECT * FROM "{}"'.format
+            return {n: list(map(dict, connection.execute(read(n)))) for n in _tables(connection)}
 
-    async def count_all(connection):
+    async def read_all(connection):
         names = await connection.fetch("SELECT tablename FROM pg_tables WHERE schemaname='public'")
-        return {n: await connection.fetchval(f'SELECT count(*) FROM "{n}"') for [n] in names}
+        return {n: list(map(dict, await connection.fetch(f'SELECT * FROM "{n}"'))) for [n] in names}
 
-    return on_postgres(gateway, count_all)
+    return on_postgres(gateway, read_all)
+
+
+def row_counts(gateway):
+    return {name: len(rows) for name, rows in stored_rows(gateway).items()}
+
+
+def assert_upgrades_whole(gateway, credentials):
+    """Migrate a filled database, and check that every value is kept, readable and served."""
+    before = stored_rows(gateway)
+    assert [name for name, rows in before.items() if not rows] == []
+    del before[VERSION_TABLE]
+
+    succeeds(gateway, "migrate")
+    after = stored_rows(gateway)
+    assert after[VERSION_TABLE] == [{"version_num": known_revisions()[-1]}]
+    for name, rows in before.items():
+        kept = [{column: row[column] for column in rows[0]} for row in after[name]]
+        assert sorted(kept, key=repr) == sorted(rows, key=repr), name
+    read = gateway.with_database(_count_declared_rows)
+    assert {name: read.get(name) for name in before} == {n: len(r) for n, r in before.items()}
+    assert len(succeeds(gateway, "calls", "list")) == len(before["gateway_calls"])
+    assert_serves(gateway.start(), credentials)
+
+
+async def _count_declared_rows(database):
+    async with database.engine.connect() as connection:
+        return {
+            name: len((await connection.execute(select(table))).all())
+            for metadata in (tables.metadata, *all_category_tables(Settings()))
+            for name, table in metadata.tables.items()
+        }
 
 
 def sqlite_path(gateway):
@@ -95,6 +135,7 @@ def _tables(connection):
 
 
 def _use_everything(gateway):
+    """Fill every table. `releases.py` calls each release's copy of this by name."""
     key = gateway.cli("agent", "create", "keeper", "--allow", "*")["key"]
     token = gateway.cli("admin", "create", "operator")["token"]
     gateway.cli("limit", "set", "keeper", "1000/minute")
@@ -117,12 +158,12 @@ def _use_everything(gateway):
     run(gateway, Agent("keeper", key, ""), "ceo_agent", once="first")
     eventually(lambda: gateway.sql("SELECT 1 FROM gateway_usage_names"))
     gateway.stop()
-    gateway.with_database(_leave_passing_rows)
+    gateway.with_database(_write_short_lived_rows)
     return {"key": key, "admin_token": token}
 
 
-async def _leave_passing_rows(database):
-    """Those that a server keeps only for a while, through the code that it writes them with."""
+async def _write_short_lived_rows(database):
+    """Write the rows that a server soon deletes, through the code that normally writes them."""
     context = RequestContext("mcp", "remote")
     await roll_up(database)
     await Mailbox(database).post("nobody", {"text": "hello"})
@@ -153,7 +194,7 @@ def _dump_postgres(url):
     return re.sub(r"\n {4}|\n(?=\);)", " ", dump)
 
 
-def _write(dialect, url):
+def _write(version, dialect, url):
     with tempfile.TemporaryDirectory() as folder, Upstreams(Path(folder)) as upstreams:
         upstreams.add("remote")
         config = "[approvals]\nwait_seconds = 0\n" + upstreams.config
@@ -164,13 +205,18 @@ def _write(dialect, url):
         assert not empty, f"make _use_everything fill {empty}"
         dump = _dump_postgres(url) if url else _dump_sqlite(sqlite_path(gateway))
         assert not any(str(path) in dump for path in (folder, ROOT, Path.home()))
-    file = FOLDER / f"{__version__}-{dialect}.sql"
+    file = FOLDER / f"{version}-{dialect}.sql"
     file.write_text(f"-- {json.dumps(credentials)}\n{dump}", encoding="utf-8")
     print(file.relative_to(ROOT))
 
 
-if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    _write("sqlite", None)
+def write_fixtures(version):
+    if version in RELEASES:
+        sys.exit(f"{version} is released, so its fixtures stay. Raise gateway/version.py first.")
+    _write(version, "sqlite", None)
     with Postgres() as server, fresh_database(server.url) as database_url:
-        _write("postgresql", database_url)
+        _write(version, "postgresql", database_url)
+
+
+if __name__ == "__main__":
+    write_fixtures(__version__)
