@@ -6,6 +6,7 @@ from gateway.authoring.agent import Act, Agent, Run, Skip
 from gateway.authoring.category import Category
 from gateway.authoring.context import BlockingTransaction, Caller, Progress, Transaction
 from gateway.authoring.results import Reply, ToolError
+from gateway.http_client import HttpClient, HttpError
 from gateway.storage.portable import Serial, UtcDateTime, upsert
 from gateway.version import __version__
 
@@ -15,6 +16,8 @@ __all__ = [
     "BlockingTransaction",
     "Caller",
     "Category",
+    "HttpClient",
+    "HttpError",
     "Progress",
     "Reply",
     "Run",

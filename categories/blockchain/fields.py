@@ -12,10 +12,15 @@ _NUMBER = re.compile(r"[0-9]{1,18}|0x[0-9a-f]{1,15}")
 
 
 def checksummed(address: str) -> str:
-    """In the mixed case of EIP-55."""
-    from eth_utils.address import to_checksum_address  # late, for a short start-up
+    """Return the address in the mixed case of EIP-55."""
+    from eth_hash.auto import keccak  # imported late, for a short start-up
 
-    return to_checksum_address(address)
+    digits = address[2:].lower()
+    nibbles = keccak(digits.encode()).hex()[: len(digits)]
+    return "0x" + "".join(
+        digit.upper() if int(nibble, 16) >= 8 else digit
+        for digit, nibble in zip(digits, nibbles, strict=True)
+    )
 
 
 def is_hash(block: int | str) -> bool:

@@ -1,24 +1,24 @@
-"""Asking the node. Its URL often holds a secret, which a node or aiohttp may repeat in any error,
-so none of their words are passed on."""
+"""The JSON-RPC client of the node.
+
+The node's URL often holds a secret, which the node may repeat in any error. So no error text of
+the node's is passed on.
+"""
 
 import asyncio
+import json
 from collections.abc import Hashable
 from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from categories.blockchain.settings import Settings
-from gateway import ToolError, __version__
-
-if TYPE_CHECKING:
-    import aiohttp
+from gateway import HttpClient, HttpError, ToolError
 
 T = TypeVar("T")
 
 _MAX_MEBIBYTES = 8
-_CONNECTIONS = 20
+_MAX_CONNECTIONS = 20
 _OVER_A_LIMIT = (429, -32005)
 _SETTING = "rpc_url under [categories.blockchain] in gateway.toml"
 
@@ -47,7 +47,9 @@ class _Answer(BaseModel):
 class Node:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._session: aiohttp.ClientSession | None = None
+        url = settings.rpc_url.get_secret_value()
+        self._http = HttpClient(url, {"Content-Type": "application/json"})
+        self._connections = asyncio.Semaphore(_MAX_CONNECTIONS)
 
     async def ask(self, shape: type[T], method: str, *params: object) -> T:
         found = await self.find(shape, method, *params)
@@ -72,51 +74,32 @@ class Node:
         raise _nonsense(method) if status == 200 else _bad_status(status)
 
     async def close(self) -> None:
-        if self._session is not None:
-            await self._session.close()
+        await self._http.close()
 
-    async def _post(self, request: dict[str, object]) -> tuple[int, bytearray]:
-        url = self._settings.rpc_url.get_secret_value()
-        if not url:
+    async def _post(self, request: dict[str, object]) -> tuple[int, bytes]:
+        if not self._settings.rpc_url.get_secret_value():
             raise ToolError(f"No Ethereum node is set. Set {_SETTING}.", code="tool_unavailable")
-        if self._session is None:
-            # It takes a third of a second: too long for every start, or for the event loop.
-            await asyncio.to_thread(import_module, "aiohttp")
-        import aiohttp
-
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=_CONNECTIONS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=self._settings.rpc_timeout),
-            headers={"Accept-Encoding": "identity", "User-Agent": f"gateway/{__version__}"},
-            auto_decompress=False,
-        )
+        body = json.dumps(request).encode()
         try:
-            try:
-                return await _exchange(self._session, url, request)
-            except aiohttp.ServerDisconnectedError:  # it closed an idle connection just then
-                return await _exchange(self._session, url, request)
+            async with asyncio.timeout(self._settings.rpc_timeout), self._connections:
+                try:
+                    return await self._send(body)
+                except HttpError as error:
+                    if error.kind != "disconnected":
+                        raise
+                # The node may just have closed an idle connection, and a read is safe to repeat.
+                return await self._send(body)
         except TimeoutError:
             raise _unavailable(f"did not answer in {self._settings.rpc_timeout:g} s") from None
-        except aiohttp.ClientSSLError:
-            raise _unavailable("could not be reached over trusted TLS") from None
-        except (aiohttp.ClientError, OSError, ValueError):
-            raise _unavailable("could not be reached") from None
+        except HttpError as error:
+            raise _http_failure(error) from None
 
-
-async def _exchange(
-    session: "aiohttp.ClientSession", url: str, request: dict[str, object]
-) -> tuple[int, bytearray]:
-    async with session.post(url, json=request, allow_redirects=False) as response:
-        # Some nodes send their JSON-RPC errors under 400 or 500.
-        if response.status not in (200, 400, 500):
-            raise _bad_status(response.status)
-        body = bytearray()
-        async for chunk in response.content.iter_any():
-            body += chunk
-            if len(body) > _MAX_MEBIBYTES * 2**20:
-                raise ToolError(f"The node's answer is larger than {_MAX_MEBIBYTES} MiB.")
-        return response.status, body
+    async def _send(self, body: bytes) -> tuple[int, bytes]:
+        with await self._http.request("POST", body=body) as response:
+            # Some nodes send their JSON-RPC errors under 400 or 500.
+            if response.status not in (200, 400, 500):
+                raise _bad_status(response.status)
+            return response.status, await response.read(_MAX_MEBIBYTES * 2**20)
 
 
 @cache
@@ -132,6 +115,12 @@ def _failure(method: str, error: _Error) -> ToolError:
         sign in words for sign in ("revert", "invalid opcode", "invalid jump", "evm error")
     )
     return Rejected(method, error.code, reverted=reverted)
+
+
+def _http_failure(error: HttpError) -> ToolError:
+    if error.kind == "too_large":
+        return ToolError(f"The node's answer is larger than {_MAX_MEBIBYTES} MiB.")
+    return _unavailable("could not be reached" if error.kind == "disconnected" else str(error))
 
 
 def _bad_status(status: int) -> ToolError:

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import hmac
-import importlib
 import logging
 import time
 
@@ -11,6 +10,7 @@ from gateway import background, jsontext
 from gateway.approvals.store import ApprovalRequest, ApprovalState
 from gateway.clock import utc_now
 from gateway.config.models import Approvals
+from gateway.http_client import HttpClient, HttpError
 
 logger = logging.getLogger("gateway.approvals")
 
@@ -52,7 +52,6 @@ def signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
 
 
 async def _deliver(settings: Approvals, message_id: str, body: bytes) -> None:
-    await asyncio.to_thread(importlib.import_module, "aiohttp")  # slow enough to stall calls
     for number, pause in enumerate(_PAUSES, start=1):
         await asyncio.sleep(pause)
         if (problem := await _attempt(settings, message_id, body)) is None:
@@ -62,8 +61,6 @@ async def _deliver(settings: Approvals, message_id: str, body: bytes) -> None:
 
 
 async def _attempt(settings: Approvals, message_id: str, body: bytes) -> str | None:
-    import aiohttp
-
     timestamp = str(int(time.time()))
     headers = {
         "content-type": "application/json",
@@ -71,13 +68,11 @@ async def _attempt(settings: Approvals, message_id: str, body: bytes) -> str | N
         "webhook-timestamp": timestamp,
         "webhook-signature": signature(settings.webhook_key, message_id, timestamp, body),
     }
-    url = str(settings.webhook_url)
     try:
-        async with (
-            asyncio.timeout(_ATTEMPT_SECONDS),
-            aiohttp.ClientSession() as http,
-            http.post(url, data=body, headers=headers, allow_redirects=False) as response,
-        ):
-            return None if 200 <= response.status < 300 else f"answered {response.status}"
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        return f"failed with {type(error).__name__}"  # its words may repeat the URL
+        async with HttpClient(str(settings.webhook_url)) as http, asyncio.timeout(_ATTEMPT_SECONDS):
+            with await http.request("POST", headers, body) as response:
+                return None if 200 <= response.status < 300 else f"answered {response.status}"
+    except HttpError as error:
+        return str(error)
+    except TimeoutError:
+        return f"did not answer in {_ATTEMPT_SECONDS} s"

@@ -7,6 +7,7 @@ from decimal import Decimal
 import jsonschema
 import pytest
 
+from categories.blockchain.fields import checksummed
 from tests.support import ROOT
 from tests.support.ethereum import ScriptedNode, running_anvil
 
@@ -83,6 +84,24 @@ def coin(anvil):
 
 def transfer(units):
     return f"0xa9059cbb{int(ADA, 16):064x}{units:064x}"
+
+
+@pytest.mark.parametrize(
+    "address",
+    [  # the test cases of EIP-55
+        "0x52908400098527886E0F7030069857D2E4169EE7",
+        "0x8617E340B3D01FA5F11F306F4090FD50E238070D",
+        "0xde709f2102306220921060314715629080e2fb77",
+        "0x27b1fdb04752bbc536007a920d24acb045561c26",
+        "0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed",
+        "0xfB6916095ca1df60bB79Ce92cE3Ea74c37c5d359",
+        "0xdbF03B407c01E7cD3CBea99509d93f8DDDC8C6FB",
+        "0xD1220A0cf47c7B9Be7A2E6BA89F429762e7b9aDb",
+    ],
+)
+def test_an_address_gets_its_eip_55_checksum(address):
+    assert checksummed(address.lower()) == address
+    assert checksummed("0x" + address[2:].upper()) == address
 
 
 def test_it_needs_a_grant(gateway):

@@ -7,6 +7,7 @@ from gateway.backends.runs.runnable import Runnable
 from gateway.config.models import AgentSection, Limits
 from gateway.core.call import CheckedCall
 from gateway.core.tool import ToolFailure
+from gateway.http_client import HttpClient, HttpError
 from gateway.jsontext import JsonObject, as_object
 
 _SHORTEST_SECRET = 8
@@ -40,40 +41,32 @@ class RemoteAgent(Runnable):
             raise ToolFailure("upstream_error", f"The agent's answer cannot be used: {problem}.")
         return answer(reply["decision"], reply["reasoning"], reply["result"])
 
-    async def _post(self, call: CheckedCall, body: bytes) -> tuple[int, bytearray]:
-        import aiohttp  # late: it is slow to load, and most gateways have no remote agent
-
-        usual = {"content-type": "application/json", "accept-encoding": "identity"}
-        own = {name.lower(): value for name, value in self._section.headers.items()}
-        most, content = self._limits.body_bytes, bytearray()
+    async def _post(self, call: CheckedCall, body: bytes) -> tuple[int, bytes]:
+        configured = {"content-type": "application/json", **self._section.headers}
+        headers = {"x-run-id": call.id} | (call.trace or {})
         try:
-            # A connection for each run: one that had gone stale would fail a POST that must not
-            # be tried again.
-            async with (
-                aiohttp.ClientSession(
-                    timeout=aiohttp.ClientTimeout(), auto_decompress=False
-                ) as http,
-                http.post(
-                    str(self._section.url),
-                    data=body,
-                    headers=usual | own | {"x-run-id": call.id} | (call.trace or {}),
-                    allow_redirects=False,
-                ) as response,
-            ):
-                async for chunk in response.content.iter_any():
-                    content += chunk
-                    if len(content) > most:
-                        message = f"The agent's answer is over {most} bytes (limits.body_bytes)."
-                        raise ToolFailure("upstream_error", message)
-                return response.status, content
-        except aiohttp.ClientSSLError:
-            raise ToolFailure("tool_unavailable", "TLS with the agent failed.") from None
-        except (aiohttp.ClientConnectorError, ValueError):
-            message = f"The agent cannot be reached. Check agents.{self.name}.url."
-            raise ToolFailure("tool_unavailable", message) from None
-        except (aiohttp.ClientError, OSError):
-            message = "The connection ended with no whole answer. The agent may have acted."
-            raise ToolFailure("upstream_error", message) from None
+            # Each run has its own connection: a stale one would fail a POST that cannot be retried.
+            async with HttpClient(str(self._section.url), configured) as http:
+                with await http.request("POST", headers, body) as response:
+                    return response.status, await response.read(self._limits.body_bytes)
+        except HttpError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: HttpError) -> ToolFailure:
+        match error.kind:
+            case "tls":
+                return ToolFailure("tool_unavailable", "TLS with the agent failed.")
+            case "invalid" | "unreachable":
+                message = f"The agent {error}. Check agents.{self.name}.url."
+                return ToolFailure("tool_unavailable", message)
+            case "too_large":
+                limit = self._limits.body_bytes
+                message = f"The agent's answer is over {limit} bytes (limits.body_bytes)."
+            case "encoding":
+                message = f"The agent {error}."
+            case "disconnected":
+                message = "The connection ended with no whole answer. The agent may have acted."
+        return ToolFailure("upstream_error", message)
 
     def _without_secrets(self, text: str) -> str:
         """A server that refuses a credential often repeats it."""

@@ -12,7 +12,7 @@ from gateway.config.upstream import UpstreamSection
 from gateway.jsontext import JsonObject
 
 if TYPE_CHECKING:
-    from gateway.backends.mcp.transports.http_client import HttpClient
+    from gateway.backends.mcp.transports.upstream_client import UpstreamClient
 
 AGENT_HEADER = "X-Agent-Name"
 
@@ -22,7 +22,7 @@ class Connector:
         self._name = name
         self._section = section
         self._folder = folder
-        self._client: HttpClient | None = None
+        self._client: UpstreamClient | None = None
         self._family: str | None = None  # what marks its children, once it has had one
 
     def new_session(
@@ -38,7 +38,7 @@ class Connector:
     async def close(self) -> None:
         client, self._client = self._client, None
         if client is not None:
-            client.close()
+            await client.close()
         if self._family is not None:
             from gateway.backends.mcp.transports.processes import kill_marked
 
@@ -53,10 +53,10 @@ class Connector:
 
             self._family = self._family or secrets.token_hex(8)
             return ChildTransport(receiver, self._name, self._section, self._folder, self._family)
-        from gateway.backends.mcp.transports.http_client import HttpClient
         from gateway.backends.mcp.transports.sse import OldSseTransport
         from gateway.backends.mcp.transports.streamable_http import StreamableTransport
+        from gateway.backends.mcp.transports.upstream_client import UpstreamClient
 
-        self._client = self._client or HttpClient(self._section)
+        self._client = self._client or UpstreamClient(self._section)
         kind = StreamableTransport if mode.transport == "http" else OldSseTransport
         return kind(receiver, self._client, headers)

@@ -7,8 +7,8 @@ from typing import Protocol
 from gateway.backends.mcp.errors import UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.decoding import messages_in
-from gateway.backends.mcp.transports.throttle import ReadThrottle
 from gateway.jsontext import JsonObject
+from gateway.throttle import ReadThrottle
 
 _UNASKED_PER_SECOND = 4000
 

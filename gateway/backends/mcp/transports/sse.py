@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from yarl import URL
 
@@ -10,14 +11,21 @@ from gateway.backends.mcp.errors import SessionExpiredError, UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.base import Receiver
 from gateway.backends.mcp.transports.event_stream import HttpTransport
-from gateway.backends.mcp.transports.http_client import HttpClient, fault_for, is_event_stream
-from gateway.backends.mcp.transports.response import Response
+from gateway.backends.mcp.transports.upstream_client import (
+    UpstreamClient,
+    error_for_status,
+    is_event_stream,
+    resolve_within_origin,
+)
 from gateway.jsontext import JsonObject
 from gateway.protocol.sse import Event, EventParser
 
+if TYPE_CHECKING:
+    from gateway.http_client.response import Response
+
 
 class OldSseTransport(HttpTransport):
-    def __init__(self, receiver: Receiver, client: HttpClient, headers: dict[str, str]) -> None:
+    def __init__(self, receiver: Receiver, client: UpstreamClient, headers: dict[str, str]) -> None:
         super().__init__(receiver, client, headers)
         self._endpoint: asyncio.Future[URL | UpstreamError] = asyncio.Future()
         self._reading: asyncio.Task[None] | None = None
@@ -28,7 +36,7 @@ class OldSseTransport(HttpTransport):
         )
         if not is_event_stream(response):
             response.close()
-            raise fault_for(response.status)
+            raise error_for_status(response.status)
         self._reading = background.spawn(self._read(response), "upstream stream")
 
     async def send(
@@ -46,7 +54,7 @@ class OldSseTransport(HttpTransport):
         if response.status == 404:
             raise SessionExpiredError("has forgotten the session")
         if response.status >= 300:
-            raise fault_for(response.status)
+            raise error_for_status(response.status)
 
     async def renew(self) -> None:
         await self.close()
@@ -56,10 +64,10 @@ class OldSseTransport(HttpTransport):
     async def close(self) -> None:
         await background.stop(self._reading)
 
-    async def _read(self, response: Response) -> None:
+    async def _read(self, response: "Response") -> None:
         fault = UpstreamError("ended its stream")
         try:
-            await self._read_events(response, EventParser(self._client.most_bytes), None)
+            await self._read_events(response, EventParser(self._client.max_answer_bytes), None)
         except UpstreamError as error:
             fault = error
         finally:
@@ -73,4 +81,4 @@ class OldSseTransport(HttpTransport):
             super()._take_event(event, pending)
         elif not self._endpoint.done():
             reference = event.data.decode(errors="replace").strip()
-            self._endpoint.set_result(self._client.on_own_origin(reference, self._client.url))
+            self._endpoint.set_result(resolve_within_origin(reference, self._client.url))

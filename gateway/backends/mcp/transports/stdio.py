@@ -14,11 +14,11 @@ from gateway.backends.mcp.errors import UnreachableError, UpstreamError, too_lar
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports import processes
 from gateway.backends.mcp.transports.base import Receiver, Transport
-from gateway.backends.mcp.transports.throttle import ReadThrottle
 from gateway.config.load import substituted_values
 from gateway.config.upstream import UpstreamSection
 from gateway.jsontext import JsonObject
 from gateway.protocol.splitting import LineSplitter
+from gateway.throttle import ReadThrottle
 
 logger = logging.getLogger("gateway.upstreams")
 
@@ -123,11 +123,11 @@ class ChildTransport(Transport):
                         self._receiver.connection_lost(too_large(self._section.max_answer_bytes))
                         return
                     self._take_line(line)
-                    if self._throttle.seconds_ahead:
-                        await self._throttle.rest()
+                    if self._throttle.delay:
+                        await self._throttle.wait()
                 if len(chunk) == _CHUNK:
                     self._throttle.spend()
-                    await self._throttle.rest()
+                    await self._throttle.wait()
 
     def _take_line(self, line: bytes) -> None:
         if self._deliver(line):
@@ -147,7 +147,7 @@ class ChildTransport(Transport):
         self._log("stderr", lines.take_unfinished())
 
     def _log(self, stream: str, line: bytes) -> None:
-        if self._log_throttle.seconds_ahead or not line.strip():
+        if self._log_throttle.delay or not line.strip():
             return
         self._log_throttle.spend()
         text = line[:_CHUNK].decode(errors="replace").rstrip()

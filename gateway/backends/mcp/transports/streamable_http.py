@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gateway import background, jsontext
 from gateway.backends.mcp.errors import SessionExpiredError, UpstreamError
@@ -11,16 +12,17 @@ from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.base import Receiver
 from gateway.backends.mcp.transports.decoding import messages_in
 from gateway.backends.mcp.transports.event_stream import HttpTransport
-from gateway.backends.mcp.transports.http_client import (
-    HttpClient,
-    broken,
-    fault_for,
+from gateway.backends.mcp.transports.upstream_client import (
+    UpstreamClient,
+    error_for_status,
     is_event_stream,
 )
-from gateway.backends.mcp.transports.response import Response
 from gateway.jsontext import JsonObject
 from gateway.protocol import envelope
 from gateway.protocol.sse import EventParser
+
+if TYPE_CHECKING:
+    from gateway.http_client.response import Response
 
 _POST_HEADERS = {
     "Content-Type": "application/json",
@@ -32,7 +34,7 @@ _LONGEST_PAUSE = 30
 
 
 class StreamableTransport(HttpTransport):
-    def __init__(self, receiver: Receiver, client: HttpClient, headers: dict[str, str]) -> None:
+    def __init__(self, receiver: Receiver, client: UpstreamClient, headers: dict[str, str]) -> None:
         super().__init__(receiver, client, headers)
         self._standing: asyncio.Task[None] | None = None
 
@@ -51,7 +53,7 @@ class StreamableTransport(HttpTransport):
             sent = {name: value for name, value in sent.items() if name not in (_SESSION, _VERSION)}
         response = await self._client.request("POST", sent, jsontext.encode(message))
         try:
-            if begins_session and (session := response.header(b"mcp-session-id")):
+            if begins_session and (session := response.headers.get(_SESSION, "").strip()):
                 self._headers[_SESSION] = session
             if pending is not None and is_event_stream(response):
                 await self._follow(response, pending)
@@ -60,8 +62,6 @@ class StreamableTransport(HttpTransport):
                 if _SESSION in sent and await self._has_expired(response.status, body, sent):
                     raise SessionExpiredError("has forgotten the session")
                 self._take_body(response.status, body, pending)
-        except ConnectionError:
-            raise broken() from None
         finally:
             if pending is None or pending.answer.done():
                 response.release()
@@ -84,10 +84,10 @@ class StreamableTransport(HttpTransport):
         if pending is not None and status not in (401, 403):
             self._deliver(body, pending)
         if pending is None or not pending.answer.done():
-            raise fault_for(status)
+            raise error_for_status(status)
 
-    async def _follow(self, response: Response, pending: PendingRequest) -> None:
-        parser = EventParser(self._client.most_bytes)
+    async def _follow(self, response: "Response", pending: PendingRequest) -> None:
+        parser = EventParser(self._client.max_answer_bytes)
         await self._read_events(response, parser, pending)
         # A server may end a stream early and have it picked up again, which repeats no call.
         while not pending.answer.done():
@@ -103,7 +103,7 @@ class StreamableTransport(HttpTransport):
             finally:
                 resumed.close()
 
-    async def _get(self, parser: EventParser) -> Response:
+    async def _get(self, parser: EventParser) -> "Response":
         headers = {**self._headers, "Accept": "text/event-stream"}
         if parser.last_id:
             headers["Last-Event-ID"] = parser.last_id
@@ -120,7 +120,7 @@ class StreamableTransport(HttpTransport):
                 await tried.wait()
 
     async def _stand(self, tried: asyncio.Event, on_expiry: Callable[[], None]) -> None:
-        parser, pause = EventParser(self._client.most_bytes), 0.25
+        parser, pause = EventParser(self._client.max_answer_bytes), 0.25
         has_stood = False
         while True:
             with suppress(UpstreamError):

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from gateway.backends.mcp.errors import UpstreamError
-from gateway.backends.mcp.transports.http_client import HttpClient
+from gateway.backends.mcp.transports.upstream_client import UpstreamClient
 from gateway.config.upstream import UpstreamSection
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -66,11 +66,13 @@ async def talking_to(*answers, login="", path="/mcp", **keys):
     wire = Wire(answers)
     async with await asyncio.start_server(wire.serve, "127.0.0.1", 0) as server:
         port = server.sockets[0].getsockname()[1]
-        client = HttpClient(UpstreamSection(url=f"http://{login}127.0.0.1:{port}{path}", **keys))
+        client = UpstreamClient(
+            UpstreamSection(url=f"http://{login}127.0.0.1:{port}{path}", **keys)
+        )
         try:
             yield client, wire
         finally:
-            client.close()
+            await client.close()
 
 
 async def post(client, headers=None, body=b"{}"):
@@ -114,9 +116,11 @@ async def test_an_answer_with_no_length_ends_with_its_connection():
     [HELLO[:-1], CHUNKED + b"5\r\nhello\r\n", CHUNKED + b"zz\r\n", zipped(b"not gzip")],
     ids=["short", "no last chunk", "bad chunk", "bad gzip"],
 )
-async def test_a_damaged_body_never_passes_for_a_whole_one(answer):
-    async with talking_to([answer, HANG_UP]) as (client, _):
-        with pytest.raises(ConnectionError):
+@pytest.mark.parametrize("bytewise", [False, True])
+async def test_a_damaged_body_never_passes_for_a_whole_one(answer, bytewise):
+    pieces = [bytes([byte]) for byte in answer] if bytewise else [answer]
+    async with talking_to([*pieces, HANG_UP]) as (client, _):
+        with pytest.raises(UpstreamError, match="broke the connection"):
             await post(client)
 
 
@@ -234,13 +238,13 @@ async def test_what_a_request_holds():
     headers["accept-encoding"] = "br"
     place = {"login": "me:p%40ss@", "path": "/a b?q=1#part"}
     async with talking_to([HELLO], headers=headers, **place) as (client, wire):
-        await post(client, {"Accept": "ours"})
+        await post(client, {"Accept": "ours", "Content-Type": "a/b"})
         first, host, agent, *rest = wire.requests[0][1].split("\r\n")
     assert (first, host) == ("POST /a%20b?q=1 HTTP/1.1", f"Host: 127.0.0.1:{client.url.port}")
     assert agent.startswith("User-Agent: mcp-category-gateway/")
     assert rest == [
         *("Accept-Encoding: gzip", "X-Key: configured", "Authorization: Basic bWU6cEBzcw=="),
-        *("Accept: ours", "Content-Length: 2", "", ""),
+        *("Accept: ours", "Content-Type: a/b", "Content-Length: 2", "", ""),
     ]
 
 

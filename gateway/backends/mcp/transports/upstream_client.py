@@ -1,0 +1,82 @@
+"""One upstream's HTTP requests: redirects within its origin, and failures as upstream errors."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from yarl import URL
+
+from gateway.backends.mcp.errors import RejectedError, UnreachableError, UpstreamError, too_large
+from gateway.config.upstream import UpstreamSection
+from gateway.http_client import HttpClient, HttpError
+from gateway.http_client.errors import invalid_request
+
+if TYPE_CHECKING:
+    from gateway.http_client.response import Response
+
+_MAX_REDIRECTS = 3
+
+
+class UpstreamClient:
+    """The HTTP client that all the sessions of one upstream share."""
+
+    def __init__(self, section: UpstreamSection) -> None:
+        try:
+            self.url = URL(section.url or "").with_user(None)
+        except ValueError:  # its message may hold the password
+            raise upstream_error(invalid_request()) from None
+        self.max_answer_bytes = section.max_answer_bytes
+        self._http = HttpClient(section.url or "", section.headers)
+
+    async def request(
+        self, method: str, headers: Mapping[str, str], body: bytes = b"", url: URL | None = None
+    ) -> "Response":
+        for _ in range(_MAX_REDIRECTS + 1):
+            try:
+                response = await self._http.request(method, headers, body, url)
+            except HttpError as error:
+                raise upstream_error(error) from None
+            # Only these two promise that the request was not acted on.
+            if response.status not in (307, 308):
+                return response
+            response.release()
+            url = resolve_within_origin(response.headers.get("Location", ""), url or self.url)
+        raise UpstreamError("redirected too many times")
+
+    async def read(self, response: "Response") -> bytes:
+        try:
+            return await response.read(self.max_answer_bytes)
+        except HttpError as error:
+            if error.kind == "too_large":
+                raise too_large(self.max_answer_bytes) from None
+            raise upstream_error(error) from None
+
+    async def close(self) -> None:
+        await self._http.close()
+
+
+def resolve_within_origin(reference: str, base: URL) -> URL:
+    try:
+        target = base.join(URL(reference))
+        if (target.scheme, target.host, target.port) == (base.scheme, base.host, base.port):
+            return target
+    except ValueError:
+        pass
+    raise UnreachableError("points to another origin, where its credentials may not go")
+
+
+def is_event_stream(response: "Response") -> bool:
+    content_type = response.headers.get("Content-Type", "")
+    return response.status == 200 and content_type.lower().startswith("text/event-stream")
+
+
+def upstream_error(error: HttpError) -> UpstreamError:
+    return (UnreachableError if error.kind in ("unreachable", "tls") else UpstreamError)(str(error))
+
+
+def error_for_status(status: int) -> UpstreamError:
+    if status in (401, 403):
+        return UpstreamError(f"refused the gateway's credentials (HTTP {status})")
+    if status < 300:
+        return RejectedError("answered with something that is not MCP")
+    is_misunderstood = status in (400, 404, 405, 406, 415, 422, 500, 501)
+    return (RejectedError if is_misunderstood else UpstreamError)(f"answered HTTP {status}")
