@@ -93,7 +93,7 @@ class _Handler(ResponseHandler):
             # This answers CONNECT. Any 2xx opens the tunnel (RFC 9110), but aiohttp wants 200.
             if 200 < message.code < 300:
                 fields = {name: getattr(message, name) for name in RawResponseMessagePy._fields}
-                message = RawResponseMessagePy(**fields | {"code": 200})
+                message = RawResponseMessagePy(**fields)._replace(code=200)
         elif not self._expects_response:  # it would be taken for the next caller's response
             self.abort()
             return
