@@ -1,4 +1,4 @@
-"""Background tasks that cannot die unseen, and waits that cannot hang."""
+"""Helpers for background tasks: no failure goes unreported, and every wait can time out."""
 
 import asyncio
 import logging
@@ -8,21 +8,21 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 logger = logging.getLogger("gateway")
-_running: set[asyncio.Task[Any]] = set()  # the event loop holds its tasks only weakly
+_running: set[asyncio.Task[Any]] = set()  # the event loop keeps only weak references to tasks
 
 
 def spawn(work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
-    """Start work that nobody awaits. If it fails, the log says so."""
+    """Start a task that nobody awaits, and log its failure."""
     task = share(work, name)
-    task.add_done_callback(_report)
+    task.add_done_callback(_log_failure)
     return task
 
 
 def share(work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
-    """Start work whose failure belongs to those who `join` it, even if they have all left."""
+    """Start a task for callers to `join`. Its failure is raised to them and is not logged."""
     task = asyncio.create_task(work, name=name)
     _running.add(task)
-    task.add_done_callback(_forget)
+    task.add_done_callback(_discard)
     return task
 
 
@@ -40,9 +40,9 @@ async def run_shielded(work: Coroutine[Any, Any, T], name: str, timeout: float |
     return await join(share(work, name), timeout)
 
 
-async def first(*works: Coroutine[Any, Any, T]) -> T:
-    """The outcome of whichever ends first. The others are cancelled."""
-    tasks = [share(work, "race") for work in works]
+async def first(*coroutines: Coroutine[Any, Any, T]) -> T:
+    """Return the result of the first coroutine to finish, and cancel the others."""
+    tasks = [share(work, "race") for work in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return done.pop().result()
@@ -51,19 +51,19 @@ async def first(*works: Coroutine[Any, Any, T]) -> T:
 
 
 async def stop(*tasks: asyncio.Task[Any] | None, timeout: float = 5) -> None:
-    """Cancel tasks and give them a moment to clean up."""
+    """Cancel the tasks, and wait up to `timeout` for them to clean up."""
     current = asyncio.current_task()
     pending = [task for task in tasks if task is not None and task is not current and task.cancel()]
     if pending:
         await asyncio.wait(pending, timeout=timeout)
 
 
-def _forget(task: asyncio.Task[Any]) -> None:
+def _discard(task: asyncio.Task[Any]) -> None:
     _running.discard(task)
     if not task.cancelled():
-        task.exception()
+        task.exception()  # or asyncio would log it as never retrieved
 
 
-def _report(task: asyncio.Task[Any]) -> None:
+def _log_failure(task: asyncio.Task[Any]) -> None:
     if not task.cancelled() and (error := task.exception()):
         logger.error("Background task %r failed", task.get_name(), exc_info=error)

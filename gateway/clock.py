@@ -1,4 +1,4 @@
-"""The time of day, and durations as operators type them."""
+"""The current time, and parsing of durations such as `15m`."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -7,7 +7,7 @@ from gateway.errors import OperatorError
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(r"([0-9]{1,9})\s*([smhdw])")
-_MAX_LENGTH = timedelta(days=36500)
+_MAX_DURATION = timedelta(days=36500)
 
 
 def utc_now() -> datetime:
@@ -21,6 +21,6 @@ def parse_duration(text: str) -> timedelta:
     if match is None:
         raise OperatorError(f"{text!r} is not a duration. Write it like 90s, 15m, 1h, 30d or 2w.")
     seconds = int(match[1]) * _UNIT_SECONDS[match[2]]
-    if seconds > _MAX_LENGTH.total_seconds():
+    if seconds > _MAX_DURATION.total_seconds():
         raise OperatorError(f"{text!r} is longer than a hundred years.")
     return timedelta(seconds=seconds)

@@ -1,8 +1,8 @@
-"""Time limits for the path that every call takes.
+"""Cheap timeouts for the path that every call takes.
 
-`asyncio.timeout` sets and clears a timer each time, and three of them were a fifth of a call's
-CPU. These only join a set, which one timer sweeps while it has members. They are up to one sweep
-late, and otherwise behave the same.
+`asyncio.timeout` sets and cancels a timer on each use, and three uses were a fifth of a call's CPU
+time. A Deadline only adds itself to a set, which one shared timer sweeps while it is not empty. It
+fires up to one sweep late, and otherwise behaves the same.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ _SWEEP_SECONDS = 0.025
 class _Sweeper:
     def __init__(self) -> None:
         self.deadlines: set[Deadline] = set()
-        self.loop: asyncio.AbstractEventLoop | None = None  # where the next sweep is due
+        self.loop: asyncio.AbstractEventLoop | None = None  # the loop that runs the next sweep
 
     def start(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
@@ -37,7 +37,7 @@ _sweeper = _Sweeper()
 
 
 class Deadline:
-    """`with Deadline(seconds):` raises TimeoutError if the block is still waiting by then."""
+    """A context manager that raises TimeoutError if its block is still waiting at the deadline."""
 
     __slots__ = ("_cancellations", "_task", "at", "expired")
 
@@ -47,7 +47,7 @@ class Deadline:
         self._task: asyncio.Task[object] | None = None
 
     def __enter__(self) -> Self:
-        # Left to find the loop for itself, `current_task` makes a system call.
+        # Without a loop argument, `current_task` makes a system call.
         task = asyncio.current_task(_sweeper.loop) if _sweeper.loop else None
         if task is None:
             task = asyncio.current_task()
@@ -63,11 +63,12 @@ class Deadline:
         _sweeper.deadlines.discard(self)
         task, self._task = self._task, None
         if self.expired and task is not None:
-            is_ours_alone = task.uncancel() <= self._cancellations
-            if is_ours_alone and kind is asyncio.CancelledError:
+            is_only_cancellation = task.uncancel() <= self._cancellations
+            if is_only_cancellation and kind is asyncio.CancelledError:
                 raise TimeoutError from None
 
     def on_expiry(self) -> None:
+        """Handle the deadline's passing. A subclass may do something other than interrupt."""
         self.interrupt()
 
     def interrupt(self) -> None:

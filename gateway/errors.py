@@ -1,11 +1,11 @@
-"""Failures that the person running the gateway can mend, and the hints that go with them."""
+"""Errors that an operator can fix, and spelling hints for their messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class OperatorError(Exception):
-    """Shown as one sentence, never as a traceback. The message holds no secret."""
+    """An error that is shown as a message, not a traceback. It must contain no secret."""
 
 
 class NotFound(OperatorError):
@@ -13,10 +13,10 @@ class NotFound(OperatorError):
 
 
 class Conflict(OperatorError):
-    """The request is sound, but the present state of what it names does not allow it."""
+    """The request is valid, but the current state of its target does not allow it."""
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
-    """A sentence to append that names the nearest known word, or nothing."""
+    """Return a sentence that suggests the closest known word, or an empty string."""
     near = get_close_matches(typed[:100], list(known), n=1)
     return f" Did you mean '{near[0]}'?" if near else ""

@@ -1,4 +1,4 @@
-"""JSON in and out, without rounding a number on the way."""
+"""JSON encoding and decoding that never rounds a number."""
 
 import math
 from decimal import Decimal
@@ -8,28 +8,28 @@ import msgspec
 
 JsonObject = dict[str, Any]
 
-_DIGITS_A_FLOAT_KEEPS = 15
-_LONGEST_FRACTION = 1000  # arithmetic on it takes quadratic time
+_FLOAT_DIGITS = 15
+_MAX_NUMBER_LENGTH = 1000  # arithmetic on it takes quadratic time
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'",[{'))
 _BRACE, _BRACKET = b"{["
-_SLICE = 64 * 1024
+_CHUNK_BYTES = 64 * 1024
 
 
 class NotJson(ValueError):
-    """The text is not JSON that can be passed on faithfully."""
+    """The text is not JSON, or cannot be decoded without loss."""
 
 
 class TooDeep(NotJson):
-    """The text is nested further than allowed."""
+    """The JSON is nested more deeply than allowed."""
 
 
 def _exact_number(text: str) -> float | Decimal:
-    if len(text) > _LONGEST_FRACTION:
+    if len(text) > _MAX_NUMBER_LENGTH:
         raise ValueError("number too long")
     number = float(text)
     if math.isinf(number):
         raise ValueError("number out of range")
-    if len(text) <= _DIGITS_A_FLOAT_KEEPS or not number or repr(number) == text:
+    if len(text) <= _FLOAT_DIGITS or not number or repr(number) == text:
         return number
     exact = Decimal(text)
     return number if Decimal(repr(number)) == exact else exact
@@ -57,7 +57,7 @@ def decode(text: bytes | bytearray | str, nesting: int | None = None) -> Any:
 
 
 def may_be_json(text: str) -> bool:
-    """Checks the syntax, and builds no values."""
+    """Check the syntax without building any values."""
     try:
         msgspec.json.decode(text, type=msgspec.Raw)
     except RecursionError:
@@ -67,23 +67,23 @@ def may_be_json(text: str) -> bool:
     return True
 
 
-def count_values(text: bytes, most: int) -> int:
-    """The commas and opening brackets outside strings. It may stop counting once past `most`."""
+def count_values(text: bytes, max_values: int) -> int:
+    """Count the commas and opening brackets outside strings. It may stop past `max_values`."""
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = text.translate(None, _NOT_STRUCTURE)
     count = in_string = 0
-    for start in range(0, len(marks), _SLICE):
-        pieces = marks[start : start + _SLICE].replace(b'""', b"").split(b'"')
+    for start in range(0, len(marks), _CHUNK_BYTES):
+        pieces = marks[start : start + _CHUNK_BYTES].replace(b'""', b"").split(b'"')
         count += sum(map(len, pieces[in_string::2]))
         in_string = (in_string + len(pieces) - 1) % 2
-        if count > most:
+        if count > max_values:
             break
     return count
 
 
 def _may_be_deeper(text: bytes | bytearray | str, nesting: int) -> bool:
-    """Each level opens a bracket, so most texts need no walk."""
+    """Rule out deep nesting cheaply: each level opens a bracket, so most texts need no walk."""
     return isinstance(text, str) or text.count(_BRACE) + text.count(_BRACKET) > nesting
 
 
@@ -102,7 +102,7 @@ def _is_deeper(value: Any, nesting: int) -> bool:
 
 
 def as_object(value: object) -> JsonObject:
-    """The value if it is a JSON object, else an empty one: for optional parts of a message."""
+    """Return the value if it is a JSON object, and otherwise an empty object."""
     return value if isinstance(value, dict) else {}
 
 

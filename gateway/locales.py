@@ -1,4 +1,4 @@
-"""The languages that answers come in, and which one a request asks for."""
+"""The supported locales, and choosing one from an Accept-Language header."""
 
 from functools import lru_cache
 from typing import Literal

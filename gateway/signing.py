@@ -1,4 +1,4 @@
-"""Tokens that any worker can check: tamper-proof and expiring, but not secret."""
+"""HMAC-signed, timestamped tokens that any worker can verify. They are not encrypted."""
 
 import hashlib
 import hmac
@@ -8,7 +8,7 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 
 
 class Signer:
-    """The purpose is part of the signature, so one kind of token never passes as another."""
+    """Signs and verifies tokens. The purpose is signed too, so kinds cannot be swapped."""
 
     def __init__(self, secret: str) -> None:
         self._secret = secret
@@ -20,15 +20,15 @@ class Signer:
         return self._serializer.dumps(payload, salt=purpose)
 
     def digest(self, purpose: str, content: bytes) -> str:
-        """A fingerprint from which the content cannot be guessed without the secret."""
+        """Return a keyed hash, from which the content cannot be guessed without the secret."""
         key = hmac.digest(self._secret.encode(), f"digest of {purpose}".encode(), "sha256")
         return hmac.digest(key, content, "sha256").hex()
 
     def verify(self, purpose: str, token: str) -> tuple[Any, float] | None:
-        """The payload and when it was signed (Unix time), or None for a token that is not ours.
+        """Return the payload and the Unix time of signing, or None if the signature is invalid.
 
-        The caller judges the age: the library's own check refuses a token from a replica whose
-        clock runs a second ahead.
+        The caller checks the age, because the library's own check rejects a token from a replica
+        whose clock is a second ahead.
         """
         try:
             payload, signed = self._serializer.loads(token, salt=purpose, return_timestamp=True)

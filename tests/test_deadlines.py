@@ -12,7 +12,7 @@ async def wait_under(deadline):
         await asyncio.Event().wait()
 
 
-async def test_a_block_that_waits_too_long_times_out_and_its_task_goes_on():
+async def test_a_block_that_waits_too_long_times_out_and_its_task_continues():
     deadline = Deadline(0)
     with pytest.raises(TimeoutError):
         await wait_under(deadline)
@@ -20,7 +20,7 @@ async def test_a_block_that_waits_too_long_times_out_and_its_task_goes_on():
     assert asyncio.current_task().cancelling() == 0
 
 
-async def test_only_the_deadline_that_passed_claims_the_timeout():
+async def test_only_the_deadline_that_passed_raises_the_timeout():
     outer, inner = Deadline(0), Deadline(3600)
     with pytest.raises(TimeoutError), outer:
         await wait_under(inner)
@@ -46,7 +46,7 @@ async def test_a_block_that_has_ended_is_left_alone():
     assert not ended.expired
 
 
-async def test_a_subclass_may_do_something_else_at_the_time():
+async def test_a_subclass_may_override_on_expiry():
     called = asyncio.Event()
 
     class Reminder(Deadline):

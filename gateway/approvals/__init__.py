@@ -1,1 +1,1 @@
-"""Calls that wait for a person's approval."""
+"""Human approval of calls: holding a call, storing the approval, deciding it, and the webhook."""

@@ -1,4 +1,4 @@
-"""Holding a call until a person approves it."""
+"""Requesting, awaiting and using approvals on behalf of one worker's calls."""
 
 import asyncio
 import re
@@ -22,11 +22,11 @@ from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.locks import TIMEOUT_SECONDS
 from gateway.storage.portable import storable
 
-_OWN_KEY = re.compile(r"gw[a-z]_[0-9a-f]{72}")
+_GATEWAY_CREDENTIAL = re.compile(r"gw[a-z]_[0-9a-f]{72}")
 
 
 class ApprovalCoordinator:
-    """What a worker's held calls share."""
+    """Gives a worker's held calls one store, one poller and one webhook."""
 
     def __init__(
         self,
@@ -41,15 +41,19 @@ class ApprovalCoordinator:
         self._store = ApprovalStore(database)
         self._poller = ApprovalPoller(self._store)
         self._webhook = Webhook()
-        self._returning: set[asyncio.Task[None]] = set()
+        self._releases: set[asyncio.Task[None]] = set()
 
     def digest(self, call: Call, tool: Tool) -> str:
-        """What an approval is bound to. The definition is in it, since defaults come from there."""
-        who = call.context.principal.agent, call.category, tool.name, tool.definition
-        request = jsontext.canonical([*who, call.params.get("arguments") or {}])
+        """Return the digest that binds an approval to one call.
+
+        It covers the tool's definition, because default arguments come from there.
+        """
+        target = call.context.principal.agent, call.category, tool.name, tool.definition
+        request = jsontext.canonical([*target, call.params.get("arguments") or {}])
         return self._signer.digest("approval", request)
 
     async def ask(self, call: Call, tool: Tool, checked: Any, digest: str) -> ApprovalState:
+        """Return the approval for this call, creating and announcing it if there is none."""
         settings, agent = self._get_settings().approvals, str(call.context.principal.agent)
         values = jsontext.encode(tool.values(checked))
         if len(values) > settings.max_argument_bytes:
@@ -59,7 +63,7 @@ class ApprovalCoordinator:
                 f"{settings.max_argument_bytes} bytes (approvals.max_argument_bytes).",
             )
         # Nothing else is masked: an agent could hide what it likes under a name like "password".
-        shown = _OWN_KEY.sub("[a gateway key]", values.decode())
+        shown = _GATEWAY_CREDENTIAL.sub("[a gateway key]", values.decode())
         request = ApprovalRequest(agent, call.category, storable(tool.name), shown, digest, call.id)
 
         async def ask_and_announce() -> ApprovalState:
@@ -73,39 +77,38 @@ class ApprovalCoordinator:
         )
 
     async def wait(self, context: RequestContext, approval: ApprovalState) -> ApprovalState:
-        """The ticket once it is decided, or as it was when the wait had to end."""
-        # From the request's start, so that the elements of a batch share one wait.
+        """Return the approval once it is decided, or unchanged if the wait ends first."""
+        # Measured from the request's start, so that the elements of a batch share one wait.
         waited = time.monotonic() - context.request_began
         seconds = self._get_settings().approvals.wait_seconds - waited
         if seconds <= 0:
             return approval
-        endings = [asyncio.sleep(seconds), self._stopping.wait()]
-        if (
-            context.until_disconnected is not None
-        ):  # or it would use the approval that its retry needs
-            endings.append(context.until_disconnected())
-        ending = await background.first(self._poller.decided(approval), *endings)
-        return (
-            ending
-            if isinstance(ending, ApprovalState) and not self._stopping.is_set()
-            else approval
-        )
+        interruptions = [asyncio.sleep(seconds), self._stopping.wait()]
+        # A call whose client has disconnected must not use the approval that a retry needs.
+        if context.until_disconnected is not None:
+            interruptions.append(context.until_disconnected())
+        result = await background.first(self._poller.decided(approval), *interruptions)
+        if isinstance(result, ApprovalState) and not self._stopping.is_set():
+            return result
+        return approval
 
     def use(self, call: Call, approval: ApprovalState) -> asyncio.Task[tuple[ApprovalState, bool]]:
         using = self._store.use(str(call.context.principal.agent), approval, call.id)
         return background.share(using, "approval use")
 
-    def put_back(
+    def release(
         self, call: Call, approval: ApprovalState, using: asyncio.Task[Any]
     ) -> asyncio.Task[None]:
+        """Undo `use` in the background, once the task `using` has finished."""
+
         async def after_use() -> None:
             await asyncio.wait([using])
             with suppress(*DATABASE_ERRORS):  # then it stays used, and must be asked for again
-                await self._store.put_back(str(call.context.principal.agent), approval, call.id)
+                await self._store.release(str(call.context.principal.agent), approval, call.id)
 
-        task = background.spawn(after_use(), "approval return")
-        self._returning.add(task)
-        task.add_done_callback(self._returning.discard)
+        task = background.spawn(after_use(), "approval release")
+        self._releases.add(task)
+        task.add_done_callback(self._releases.discard)
         return task
 
     async def forget_expired(self) -> None:
@@ -113,7 +116,7 @@ class ApprovalCoordinator:
         await self._store.forget_expired(retention)
 
     async def close(self) -> None:
-        if self._returning:
-            await asyncio.wait(self._returning, timeout=TIMEOUT_SECONDS)
+        if self._releases:
+            await asyncio.wait(self._releases, timeout=TIMEOUT_SECONDS)
         await self._poller.close()
         await self._webhook.close()

@@ -1,4 +1,4 @@
-"""Reading approvals and deciding them: what a person does."""
+"""The operator's side of approvals: listing, approving and rejecting them."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -24,6 +24,8 @@ _MAX_REASON_LENGTH = 1000
 
 @dataclass(frozen=True, slots=True)
 class Approval:
+    """An approval as an operator sees it."""
+
     id: str
     agent: str
     category: str
@@ -47,7 +49,7 @@ async def list_approvals(
     before: str | None = None,
     limit: int = 100,
 ) -> list[Approval]:
-    """Newest first. `before` is the id of the last approval of the previous page."""
+    """Return approvals, newest first. `before` is the last id of the previous page."""
     where = _is_pending(database) if pending_only else []
     async with database.engine.connect() as connection:
         if agent is not None:
@@ -76,7 +78,7 @@ async def approve(database: Database, approval_id: str, *, actor: str) -> Approv
 async def reject(
     database: Database, approval_id: str, reason: str | None = None, *, actor: str
 ) -> Approval:
-    """It also withdraws an approval that has not been used. The agent is told the reason."""
+    """Reject an approval that is pending, or approved but unused. The agent gets the reason."""
     if reason is not None and len(reason) > _MAX_REASON_LENGTH:
         raise OperatorError(f"A reason may have {_MAX_REASON_LENGTH} characters.")
     reason = CREDENTIAL.sub("[masked]", storable(reason or "")).strip() or None
@@ -99,7 +101,7 @@ async def _decide(
     async with lock_agent(database, agent) as (connection, now):
         found = await _find(database, connection, approval_id)
         if found.status != "pending" and (found.status, status) != ("approved", "rejected"):
-            raise Conflict(f"{found.id} {_what_became_of(found)}.")
+            raise Conflict(f"{found.id} {_describe_status(found)}.")
         # Its lifetime starts again, so that a late decision still reaches the agent.
         lifetime = found.expires_at - (found.decided_at or found.created_at)
         decision: dict[str, Any] = {
@@ -118,7 +120,7 @@ async def _decide(
     return replace(found, **decision)
 
 
-def _what_became_of(approval: Approval) -> str:
+def _describe_status(approval: Approval) -> str:
     if approval.status == "expired":
         return "has expired. The agent must make the call again"
     if approval.status == "used":
@@ -138,10 +140,10 @@ async def _read(
 ) -> list[Approval]:
     query = select(approvals, database_time(database).label("now")).where(*where)
     rows = await connection.execute(query.order_by(approvals.c.seq.desc()).limit(limit))
-    return [_stored(row) for row in rows]
+    return [_from_row(row) for row in rows]
 
 
-def _stored(row: Row[Any]) -> Approval:
+def _from_row(row: Row[Any]) -> Approval:
     status = status_at(row, row.now)
     arguments = jsontext.decode(row.arguments) if status == "pending" and row.arguments else None
     fields = {name: getattr(row, name) for name in Approval.__dataclass_fields__}

@@ -9,7 +9,7 @@ from gateway.core.call import Call
 from gateway.core.tool import ToolFailure
 from gateway.storage.locks import TIMEOUT_SECONDS
 
-_NOT_RUN = {
+_MESSAGES = {
     "pending": "A person must approve this call (approval {id}). Tell the user. "
     "Once it is approved, repeat the call with exactly the same arguments.",
     "expired": "Approval {id} has expired. Repeat the call to ask for a new one.",
@@ -20,7 +20,7 @@ _NOT_RUN = {
 
 
 class HeldCall:
-    """One call's way to its approval: ask, wait, use."""
+    """A call that needs approval: it waits once for a decision, then uses the approval."""
 
     def __init__(
         self, coordinator: ApprovalCoordinator, call: Call, digest: str, approval: ApprovalState
@@ -34,7 +34,7 @@ class HeldCall:
         self._using: asyncio.Task[tuple[ApprovalState, bool]] | None = None
 
     async def advance(self) -> None:
-        """Take the next step, or raise why the call will not run."""
+        """Take the next step, or raise a ToolFailure that says why the call will not run."""
         if self.approval.status == "approved":
             self._using = self._coordinator.use(self._call, self.approval)
             self.approval, self.owns_approval = await background.join(self._using, TIMEOUT_SECONDS)
@@ -45,29 +45,28 @@ class HeldCall:
             self.approval = await self._coordinator.wait(self._call.context, self.approval)
         else:
             self._call.reason = self.log_reason
-            raise _not_run(self.approval)
+            raise _failure(self.approval)
 
     @property
     def log_reason(self) -> str:
-        """What the call log says of it."""
+        """The approval's id and status, as the call log records them."""
         approval = self.approval
         is_decision = approval.status in ("approved", "rejected")
-        return (
-            f"{approval.id} {approval.status}{f' by {approval.decided_by}' if is_decision else ''}"
-        )
+        decided_by = f" by {approval.decided_by}" if is_decision else ""
+        return f"{approval.id} {approval.status}{decided_by}"
 
     async def abandon(self) -> None:
-        """The call will not reach its tool under this approval, so a later one may."""
+        """Release the approval of a call that will not run, so that a later call can use it."""
         using, self._using = self._using, None
         if using is not None:
-            returning = self._coordinator.put_back(self._call, self.approval, using)
+            releasing = self._coordinator.release(self._call, self.approval, using)
             if using.done():
-                await asyncio.wait([returning], timeout=TIMEOUT_SECONDS)
+                await asyncio.wait([releasing], timeout=TIMEOUT_SECONDS)
 
 
-def _not_run(approval: ApprovalState) -> ToolFailure:
+def _failure(approval: ApprovalState) -> ToolFailure:
     code = "approval_rejected" if approval.status == "rejected" else "approval_required"
-    message = _NOT_RUN[approval.status].format(id=approval.id)
+    message = _MESSAGES[approval.status].format(id=approval.id)
     if approval.reason:
         message += f" The reason: {approval.reason}"
     return ToolFailure(code, message, approval_id=approval.id, approval_status=approval.status)

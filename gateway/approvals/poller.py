@@ -1,4 +1,4 @@
-"""Waiting for people's decisions. One poll serves all of a worker's waiting calls."""
+"""Polling the database for decisions on approvals."""
 
 import asyncio
 from contextlib import suppress
@@ -11,13 +11,15 @@ _POLL_SECONDS = 0.2
 
 
 class ApprovalPoller:
+    """Polls for all of a worker's held calls with one query, and only while some wait."""
+
     def __init__(self, store: ApprovalStore) -> None:
         self._store = store
         self._waiters: dict[asyncio.Future[ApprovalState], str] = {}
         self._polling: asyncio.Task[None] | None = None
 
     async def decided(self, approval: ApprovalState) -> ApprovalState:
-        """The ticket, once it is no longer pending."""
+        """Return the approval once it is no longer pending."""
         waiter: asyncio.Future[ApprovalState] = asyncio.Future()
         self._waiters[waiter] = approval.id
         if self._polling is None or self._polling.done():
@@ -33,7 +35,7 @@ class ApprovalPoller:
     async def _poll(self) -> None:
         while self._waiters:
             with suppress(*DATABASE_ERRORS):
-                found = await self._store.look_at(set(self._waiters.values()))
+                found = await self._store.get_many(set(self._waiters.values()))
                 decided = {
                     approval.id: approval for approval in found if approval.status != "pending"
                 }

@@ -1,4 +1,4 @@
-"""Approvals as a worker handles them: asking for one, looking at it, and using it once."""
+"""The worker's side of stored approvals: creating one, reading it, and using it once."""
 
 import secrets
 from collections.abc import Collection
@@ -16,8 +16,8 @@ from gateway.storage.locks import database_time, lock_agent
 from gateway.storage.maintenance import delete_gradually
 from gateway.storage.tables import approvals
 
-_RETRY_SECONDS = 30  # a guess: there is room again when a person decides
-_NAMES = ("id", "status", "expires_at", "decided_by", "reason")
+_RETRY_SECONDS = 30  # a guess: a place is freed only when a person decides
+_STATE_COLUMNS = ("id", "status", "expires_at", "decided_by", "reason")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,8 @@ class ApprovalRequest:
 
 @dataclass(frozen=True, slots=True)
 class ApprovalState:
+    """The status of an approval, as a held call needs it."""
+
     id: str
     status: Status
     expires_at: datetime
@@ -42,20 +44,22 @@ class ApprovalState:
 
 
 class ApprovalStore:
+    """Runs the queries that a worker makes on approvals."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def ask(
         self, request: ApprovalRequest, settings: Approvals
     ) -> tuple[ApprovalState, bool]:
-        """The approval that identical calls share, and whether it was made just now."""
+        """Return the approval that identical calls share, and whether it was just created."""
         async with self._database.engine.connect() as connection:
-            if approval := await self._standing(connection, request):
+            if approval := await self._find_active(connection, request):
                 return approval, False
         async with lock_agent(self._database, request.agent) as (connection, now):
-            if approval := await self._standing(connection, request):
+            if approval := await self._find_active(connection, request):
                 return approval, False
-            await _require_room(connection, request.agent, now, settings.max_pending)
+            await _check_pending_limit(connection, request.agent, now, settings.max_pending)
             expires_at = now + timedelta(seconds=settings.lifetime_seconds)
             approval = ApprovalState(f"apr_{secrets.token_hex(8)}", "pending", expires_at)
             row = {name: getattr(request, name) for name in ApprovalRequest.__dataclass_fields__}
@@ -70,14 +74,14 @@ class ApprovalStore:
             )
             return approval, True
 
-    async def look_at(self, ids: Collection[str]) -> list[ApprovalState]:
+    async def get_many(self, ids: Collection[str]) -> list[ApprovalState]:
         async with self._database.engine.connect() as connection:
             return await self._read(connection, approvals.c.id.in_(ids))
 
     async def use(
         self, agent: str, approval: ApprovalState, call_id: str
     ) -> tuple[ApprovalState, bool]:
-        """The ticket as it is now, and whether this call is the one that may run."""
+        """Mark the approval used. Return its state, and whether this call may run."""
         async with lock_agent(self._database, agent) as (connection, _):
             [approval] = await self._read(connection, approvals.c.id == approval.id)
             if approval.status != "approved":
@@ -86,24 +90,24 @@ class ApprovalStore:
             await connection.execute(used.values(status="used", used_by_call=call_id))
             return approval, True
 
-    async def put_back(self, agent: str, approval: ApprovalState, call_id: str) -> None:
+    async def release(self, agent: str, approval: ApprovalState, call_id: str) -> None:
         """Undo `use`, for a call that was stopped before it reached its tool."""
-        ours = update(approvals).filter_by(id=approval.id, used_by_call=call_id)
+        used_by_call = update(approvals).filter_by(id=approval.id, used_by_call=call_id)
         async with lock_agent(self._database, agent) as (connection, _):
-            await connection.execute(ours.values(status="approved", used_by_call=None))
+            await connection.execute(used_by_call.values(status="approved", used_by_call=None))
 
     async def forget_expired(self, retention: timedelta) -> None:
-        """Erase the arguments of what nobody decided, and in time the rows themselves."""
+        """Erase the arguments of expired approvals, and delete rows older than `retention`."""
         async with self._database.engine.connect() as connection:
             now = (await connection.execute(select(database_time(self._database)))).scalar_one()
-            lapsed = approvals.c.status == "pending", approvals.c.expires_at <= now
-            ended = update(approvals).where(*lapsed).values(status="expired", arguments=None)
+            is_expired = approvals.c.status == "pending", approvals.c.expires_at <= now
+            ended = update(approvals).where(*is_expired).values(status="expired", arguments=None)
             await connection.execute(ended)
             await connection.commit()
         is_old = approvals.c.expires_at < now - retention
         await delete_gradually(self._database, approvals.c.seq, is_old)
 
-    async def _standing(
+    async def _find_active(
         self, connection: AsyncConnection, request: ApprovalRequest
     ) -> ApprovalState | None:
         found = await self._read(
@@ -112,14 +116,14 @@ class ApprovalStore:
             approvals.c.status.in_(("pending", "approved", "rejected")),
             approvals.c.expires_at > database_time(self._database),
         )
-        # There are two only if one was put back after the next had been asked for.
+        # There are two only if one was released after the next had been created.
         order = ("rejected", "approved", "pending", "expired")
         return min(found, key=lambda approval: order.index(approval.status), default=None)
 
     async def _read(
         self, connection: AsyncConnection, *where: ColumnElement[bool]
     ) -> list[ApprovalState]:
-        query = select(*approvals.c[_NAMES], database_time(self._database).label("now"))
+        query = select(*approvals.c[_STATE_COLUMNS], database_time(self._database).label("now"))
         return [
             ApprovalState(
                 row.id, status_at(row, row.now), row.expires_at, row.decided_by, row.reason
@@ -128,13 +132,15 @@ class ApprovalStore:
         ]
 
 
-async def _require_room(connection: AsyncConnection, agent: str, now: datetime, most: int) -> None:
+async def _check_pending_limit(
+    connection: AsyncConnection, agent: str, now: datetime, max_pending: int
+) -> None:
     pending = select(func.count()).where(
         approvals.c.agent == agent, approvals.c.status == "pending", approvals.c.expires_at > now
     )
-    if (await connection.execute(pending)).scalar_one() >= most:
+    if (await connection.execute(pending)).scalar_one() >= max_pending:
         message = (
-            f"This call needs approval, and the agent has {most} waiting already "
+            f"This call needs approval, and the agent has {max_pending} waiting already "
             "(approvals.max_pending). Try again when a person has decided them."
         )
         data = {"retry_after": _RETRY_SECONDS}

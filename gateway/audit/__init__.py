@@ -1,1 +1,1 @@
-"""The call log: what goes into a row, writing it before the answer, and reading it back."""
+"""The audit trail: the call log, its usage statistics, and the log of operators' changes."""

@@ -1,4 +1,4 @@
-"""Every change to access goes through here: versioned, recorded, and in force when it returns."""
+"""The change log: who changed an agent, a key, a grant or other stored state, and when."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +15,8 @@ from gateway.storage.tables import changes
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """One entry in the change log."""
+
     id: int
     time: datetime
     actor: str

@@ -1,4 +1,4 @@
-"""How many calls this worker has ended, and how long they took. Every call pays for `add`."""
+"""In-memory call counts and durations, for metrics. `add` runs on every call, so it is cheap."""
 
 from bisect import bisect_left
 
@@ -27,12 +27,14 @@ def known_method(method: str) -> str:
 
 
 class CallCounts:
+    """One worker's duration histograms, with a bounded number of label values."""
+
     def __init__(self) -> None:
         self.series: dict[Labels, Series] = {}
         self._tools: dict[str, set[str]] = {}
 
     def add(self, labels: Labels, seconds: float) -> None:
-        """The category and the tool must exist or be empty. The method may be anything."""
+        """Count a call. The category and the tool must exist or be empty; any method will do."""
         series = self.series.get(labels) or self.series_for(labels)
         series[bisect_left(BUCKET_SECONDS, seconds)] += 1
         series[-1] += seconds

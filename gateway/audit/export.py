@@ -1,4 +1,4 @@
-"""Writing calls out as a stream of text: JSON lines, one JSON array, or CSV."""
+"""Exporting calls as a stream of text: JSON lines, one JSON array, or CSV."""
 
 import csv
 import io
@@ -12,12 +12,12 @@ from gateway.terminal import json_line, printable
 FORMATS = ("jsonl", "json", "csv")
 
 
-async def export_calls(calls: AsyncIterator[JsonObject], form: str) -> AsyncIterator[str]:
-    if form == "csv":
+async def export_calls(calls: AsyncIterator[JsonObject], output_format: str) -> AsyncIterator[str]:
+    if output_format == "csv":
         yield _csv_line(COLUMNS)
         async for call in calls:
             yield _csv_line(_csv_cell(name, call) for name in COLUMNS)
-    elif form == "json":
+    elif output_format == "json":
         separator = "\n"
         yield "["
         async for call in calls:

@@ -1,4 +1,4 @@
-"""The call log of one worker: writing rows, counting floods, and letting old rows go."""
+"""One worker's call log: writing rows, counting floods of refusals, and deleting old rows."""
 
 import asyncio
 import time
@@ -19,29 +19,32 @@ from gateway.storage import Database
 from gateway.storage.maintenance import delete_gradually, repeat
 from gateway.storage.tables import calls
 
-_KEYLESS_REFUSALS_A_MINUTE = 60  # stored one by one; the rest are counted
-_COUNTING_SECONDS = 2
-_PRUNING_SECONDS = 60
+_ANONYMOUS_REFUSALS_PER_MINUTE = 60  # stored one by one; the rest are counted
+_COUNT_INTERVAL_SECONDS = 2
+_PRUNE_INTERVAL_SECONDS = 60
 
-# agent, key id, category, outcome, entrance
-Tally = tuple[str | None, str | None, str | None, str, str]
+# agent, key id, category, outcome, entry point
+RefusalKey = tuple[str | None, str | None, str | None, str, str]
 
 
 class CallLog:
+    """Records calls through the log writer, and enforces the log's retention."""
+
     def __init__(self, database: Database, settings: Log) -> None:
         self.settings = settings
         self.ids = CallIds()
         self.counts = CallCounts()
         self.writer = LogWriter(database)
         self._database = database
-        self._keyless_refusals = Throttle()
-        self._counted: Counter[Tally] = Counter()
+        self._anonymous_refusals = Throttle()
+        self._refusal_counts: Counter[RefusalKey] = Counter()
         self._anonymous_since_pruning = 0
         self._prune_now = asyncio.Event()
         self._tasks = [
-            background.spawn(repeat(self._store_counts, _COUNTING_SECONDS), "refusal counts"),
+            background.spawn(repeat(self._store_counts, _COUNT_INTERVAL_SECONDS), "refusal counts"),
             background.spawn(
-                repeat(self._prune, _PRUNING_SECONDS, sooner=self._prune_now), "log retention"
+                repeat(self._prune, _PRUNE_INTERVAL_SECONDS, sooner=self._prune_now),
+                "log retention",
             ),
         ]
 
@@ -53,11 +56,11 @@ class CallLog:
         return self.writer.write(row)
 
     def may_store_anonymous_refusal(self) -> bool:
-        return not self._keyless_refusals.take("all", _KEYLESS_REFUSALS_A_MINUTE, 60)
+        return not self._anonymous_refusals.take("all", _ANONYMOUS_REFUSALS_PER_MINUTE, 60)
 
-    def count_refusal(self, tally: Tally) -> None:
-        """Note a refusal without a row of its own. No part of a tally is the caller's choice."""
-        self._counted[tally] += 1
+    def count_refusal(self, key: RefusalKey) -> None:
+        """Count a refusal without a row of its own. The key must hold no text from a caller."""
+        self._refusal_counts[key] += 1
 
     async def close(self) -> None:
         await background.stop(*self._tasks)
@@ -69,11 +72,11 @@ class CallLog:
             self._write_counts()
 
     def _write_counts(self) -> None:
-        counted, self._counted = self._counted, Counter()
+        counted, self._refusal_counts = self._refusal_counts, Counter()
         for (agent, key_id, category, outcome, entrance), total in counted.items():
-            who = self.ids.mint(), time.time(), agent, key_id
+            start = self.ids.mint(), time.time(), agent, key_id
             reason = "Counted together, not stored one by one."
-            self.write(Row(*who, category, None, None, outcome, reason, 0, entrance, count=total))
+            self.write(Row(*start, category, None, None, outcome, reason, 0, entrance, count=total))
 
     async def _prune(self) -> None:
         self._anonymous_since_pruning = 0
@@ -82,9 +85,9 @@ class CallLog:
         anonymous = calls.c.agent.is_(None)
         newest_first = select(calls.c.time).where(anonymous).order_by(calls.c.time.desc())
         async with self._database.engine.connect() as connection:
-            over = await connection.scalar(
+            cutoff = await connection.scalar(
                 newest_first.offset(self.settings.anonymous_rows).limit(1)
             )
-        if over is not None:
+        if cutoff is not None:
             await roll_up(self._database)  # so that they still count in statistics
-            await delete_gradually(self._database, calls.c.seq, anonymous, calls.c.time <= over)
+            await delete_gradually(self._database, calls.c.seq, anonymous, calls.c.time <= cutoff)

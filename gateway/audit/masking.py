@@ -1,8 +1,8 @@
-"""Keeping secrets out of stored bodies.
+"""Masking secrets in stored arguments and results.
 
-A value is secret when its name looks so. It is then also hidden wherever the same call repeats
-it, as tools that echo their input do. Names are looked for inside JSON held in strings too,
-since that is how most MCP results carry their data.
+A value is secret if its name suggests so. It is then also masked wherever the same call repeats it,
+as tools that echo their input do. JSON inside strings is searched too, since that is how most MCP
+results carry their data.
 """
 
 import re
@@ -29,23 +29,23 @@ _HINTS = (
     "pass", "secret", "credential", "auth", "cookie", "mnemonic", "key", "token",
     "bearer", "jwt", "pwd", "senha", "gw", "://",
 )  # fmt: skip
-_WORTH_A_SEARCH = 1024 * 1024  # past this the walk, which is bounded, costs less
-_IN_TEXT = re.compile(r"(?<=[Bb]earer )[A-Za-z0-9._~+/=-]{16,}")
+_MAX_HINT_SEARCH_BYTES = 1024 * 1024  # past this the walk, which is bounded, costs less
+_BEARER_TOKEN = re.compile(r"(?<=[Bb]earer )[A-Za-z0-9._~+/=-]{16,}")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)")
 _JSON_START = re.compile(r"\s*[{\[]")
-_SHORTEST_ECHO = 4
-_MAX_ECHOES = 50
-_VALUES_INSPECTED = 10_000  # at least; walking the millions that a body can hold stalls a worker
+_MIN_SECRET_LENGTH = 4
+_MAX_SECRETS = 50
+_MIN_VALUES = 10_000  # walking the millions of values that a body can hold stalls a worker
 _CHARACTERS_PER_VALUE = 4  # so that more text is kept than any caller stores
-_LEAST_CHARACTERS = 256 * 1024
-_EMBEDDED_VALUES = 100_000  # JSON in strings escapes limits.values
+_MIN_CHARACTERS = 256 * 1024
+_EMBEDDED_VALUES = 100_000  # limits.values does not count JSON inside strings
 _MAX_CREDENTIAL_LENGTH = 400
-_LEFT_OUT = "…"
-_PLACEHOLDER = "\ud800"  # no JSON that is accepted holds it, so no secret can
+_ELLIPSIS = "…"
+_PLACEHOLDER = "\ud800"  # accepted JSON never contains it, so no secret does
 
 
 def may_hold_secret(encoded: bytes) -> bool:
-    if len(encoded) > _WORTH_A_SEARCH:
+    if len(encoded) > _MAX_HINT_SEARCH_BYTES:
         return True
     lowered = encoded.lower().decode()
     for hint in _HINTS:  # noqa: SIM110 - a generator, or a regular expression, takes twice as long
@@ -61,7 +61,7 @@ def _is_secret_name(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def mask_rules(reason: str) -> str:
-    """A decision's reason, less the text of its rules if they speak of a secret."""
+    """Return a decision's reason, with its rules masked if they name a secret."""
     start, when, rules = reason.partition(" when ")
     if any(_is_secret_name(name[-100:]) for name in re.findall(r"[\w-]+", rules)):
         return start + when + MASK
@@ -69,18 +69,18 @@ def mask_rules(reason: str) -> str:
 
 
 class Masker:
-    """Masks the bodies of one call. Give it the arguments first."""
+    """Masks the bodies of one call. Mask the arguments first, so that it learns their secrets."""
 
     secrets: Sequence[str] = ()  # longest first, since one may hold another
     truncated = False  # whether the last `mask` left values out
     _values_left = _characters_left = _embedded_left = 0
 
     def mask(self, value: Any, values: int = 0) -> Any:
-        """The masked value. Of a huge one it keeps the start, with at least this many values."""
-        known, budget = len(self.secrets), max(values, _VALUES_INSPECTED)
-        masked = self._walk_afresh(value, budget)
+        """Return the masked value. A huge one is truncated, to no fewer than `values` values."""
+        known, budget = len(self.secrets), max(values, _MIN_VALUES)
+        masked = self._walk_with_budget(value, budget)
         # A secret that was found late may have been repeated earlier.
-        return masked if len(self.secrets) == known else self._walk_afresh(value, budget)
+        return masked if len(self.secrets) == known else self._walk_with_budget(value, budget)
 
     def mask_text(self, text: str) -> str:
         if self.secrets:
@@ -91,37 +91,42 @@ class Masker:
         if "gw" in text:
             text = CREDENTIAL.sub(MASK, text)
         if "earer " in text:
-            text = _IN_TEXT.sub(MASK, text)
+            text = _BEARER_TOKEN.sub(MASK, text)
         return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text
 
-    def _walk_afresh(self, value: Any, values: int) -> Any:
+    def _walk_with_budget(self, value: Any, values: int) -> Any:
         self.truncated, self._values_left = False, values
-        self._characters_left = max(values * _CHARACTERS_PER_VALUE, _LEAST_CHARACTERS)
+        self._characters_left = max(values * _CHARACTERS_PER_VALUE, _MIN_CHARACTERS)
         self._embedded_left = max(values, _EMBEDDED_VALUES)
         return self._walk(value)
 
     def _walk(self, value: Any) -> Any:
         if isinstance(value, dict):
             members = self._within_budget(value.items())
-            return {self._start_of(name): self._member(name, inner) for name, inner in members}
+            return {
+                self._mask_and_truncate(name): self._member(name, inner) for name, inner in members
+            }
         if isinstance(value, list):
             return [self._walk(inner) for inner in self._within_budget(value)]
         if isinstance(value, str):
-            return self._start_of(self._embedded_json(value) if _JSON_START.match(value) else value)
+            return self._mask_and_truncate(
+                self._embedded_json(value) if _JSON_START.match(value) else value
+            )
         return value
 
-    def _start_of(self, text: str) -> str:
-        """The masked text, as far as there is room for it."""
-        room = self._characters_left
-        self._characters_left = max(room - len(text), 0)
-        if len(text) <= room:
+    def _mask_and_truncate(self, text: str) -> str:
+        """Return the masked text, truncated to the remaining character budget."""
+        budget = self._characters_left
+        self._characters_left = max(budget - len(text), 0)
+        if len(text) <= budget:
             return self.mask_text(text)
         self.truncated = True
-        if not room:
-            return _LEFT_OUT
-        # The cut may halve a secret. Its start, which masks within it can double, is dropped.
+        if not budget:
+            return _ELLIPSIS
+        # Truncation may split a secret, so drop a margin that covers its first part. The margin is
+        # doubled, because masks inside that part can double its length.
         margin = 2 * max([_MAX_CREDENTIAL_LENGTH, *map(len, self.secrets)])
-        return self.mask_text(text[: room + margin])[:-margin] + _LEFT_OUT
+        return self.mask_text(text[: budget + margin])[:-margin] + _ELLIPSIS
 
     def _within_budget(self, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
@@ -143,15 +148,15 @@ class Masker:
                 self._remember(inner)
             return
         text = str(value)
-        is_distinctive = isinstance(value, str | int) and len(text) >= _SHORTEST_ECHO
+        is_distinctive = isinstance(value, str | int) and len(text) >= _MIN_SECRET_LENGTH
         is_distinctive = is_distinctive and text not in MASK
-        if is_distinctive and text not in self.secrets and len(self.secrets) < _MAX_ECHOES:
+        if is_distinctive and text not in self.secrets and len(self.secrets) < _MAX_SECRETS:
             self.secrets = sorted([*self.secrets, text], key=len, reverse=True)
 
     def _embedded_json(self, text: str) -> str:
         values = jsontext.count_values(text.encode(), self._embedded_left)
         if values > self._embedded_left:
-            return self._start_of_embedded_json(text)
+            return self._truncated_embedded_json(text)
         self._embedded_left -= values
         try:
             inner = jsontext.decode(text)
@@ -160,7 +165,7 @@ class Masker:
         masked = self._walk_embedded(inner)
         return text if masked == inner else jsontext.encode_text(masked)
 
-    def _start_of_embedded_json(self, text: str) -> str:
+    def _truncated_embedded_json(self, text: str) -> str:
         if not jsontext.may_be_json(text):
             return text
         self.truncated = True
@@ -171,7 +176,7 @@ class Masker:
         return jsontext.encode_text(self._walk_embedded(start))
 
     def _walk_embedded(self, inner: Any) -> Any:
-        room = self._characters_left  # its text is counted once it is a string again
+        budget = self._characters_left  # its text is counted once it is a string again
         masked = self._walk(inner)
-        self._characters_left = room
+        self._characters_left = budget
         return masked

@@ -1,4 +1,4 @@
-"""One row of the call log on its way in, and the ids that workers mint for rows."""
+"""A row of the call log, its possible outcomes, and the generation of call ids."""
 
 import secrets
 import time
@@ -17,7 +17,7 @@ FAILED = (
     "internal_error",
     "upstream_error",
 )
-# A request that the gateway turned away.
+# A request that the gateway refused.
 REFUSED = (
     "unauthenticated",
     "not_permitted",
@@ -34,6 +34,8 @@ OUTCOMES = ("ok", "input_required", "approval_required", "cancelled", *FAILED, *
 
 
 class Row(Struct, array_like=True, gc=False):
+    """One call, as it is written to the log."""
+
     id: str
     time: float  # Unix time
     agent: str | None
@@ -63,7 +65,7 @@ COLUMNS = Row.__struct_fields__
 
 
 class CallIds:
-    """Ids that sort by time and cannot collide: microseconds, then this worker's random mark."""
+    """Generates unique ids that sort by time: microseconds, then a random worker id."""
 
     def __init__(self) -> None:
         self._worker = secrets.token_hex(6)[1:]
@@ -75,10 +77,10 @@ class CallIds:
         return hex(last)[2:] + self._worker  # 13 digits until the year 2112
 
 
-def sanitize(text: str | None, longest: int = 200) -> str | None:
-    """A caller's word made fit for a column: short, storable, and not a key."""
-    if text is None or ("gw" not in text and len(text) <= longest and text.isprintable()):
+def sanitize(text: str | None, max_length: int = 200) -> str | None:
+    """Return a caller's text fit to store: truncated, storable, and with credentials masked."""
+    if text is None or ("gw" not in text and len(text) <= max_length and text.isprintable()):
         return text
     if "gw" in text:
-        text = CREDENTIAL.sub("[masked]", text[: longest + 100])
-    return storable(text[:longest])
+        text = CREDENTIAL.sub("[masked]", text[: max_length + 100])
+    return storable(text[:max_length])

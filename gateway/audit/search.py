@@ -1,4 +1,4 @@
-"""Reading the call log: one call, a page, everything, or what arrives next."""
+"""Reading the call log: one call, a page, all calls, or new calls as they arrive."""
 
 import asyncio
 import time
@@ -19,13 +19,15 @@ from gateway.storage import Database
 from gateway.storage.portable import storable
 from gateway.storage.tables import calls
 
-_PAGE = 200
+_PAGE_SIZE = 200
 _POLL_SECONDS = 0.25
-_LATEST_COMMIT_SECONDS = 15  # how long after its number was drawn a row may still appear
+_MAX_COMMIT_DELAY_SECONDS = 15  # from when a row gets its `seq` until it is visible
 
 
 @dataclass(frozen=True, slots=True)
 class CallFilter:
+    """The conditions that a search of the call log applies. None matches anything."""
+
     agent: str | None = None
     category: str | None = None
     tool: str | None = None
@@ -50,7 +52,7 @@ class CallFilter:
 
 
 def _is_tool(name: str) -> ColumnElement[bool]:
-    """By its own name, which may hold a slash, or as grants write it: category/tool."""
+    """Match a tool by its own name, which may contain a slash, or as category/tool."""
     category, slash, tool = name.partition("/")
     bare = calls.c.tool == name
     return bare | ((calls.c.category == category) & (calls.c.tool == tool)) if slash else bare
@@ -64,7 +66,7 @@ async def get_call(database: Database, call_id: str) -> JsonObject:
 
 
 def why_arguments_incomplete(call: JsonObject) -> str | None:
-    """Whether a call's arguments were "cut", "masked" or "absent". None if they are as sent."""
+    """Return "cut", "masked" or "absent", or None if the arguments are stored as sent."""
     for loss in ("cut", "masked"):
         if call[f"arguments_{loss}"]:
             return loss
@@ -75,7 +77,7 @@ def why_arguments_incomplete(call: JsonObject) -> str | None:
 async def list_calls(
     database: Database, where: CallFilter, *, limit: int, before: str | None = None
 ) -> list[JsonObject]:
-    """Newest first. `before` is the id of the last call of the previous page."""
+    """Return calls, newest first. `before` is the last id of the previous page."""
     query = select(calls).where(*where.conditions())
     if before is not None:
         last = await get_call(database, before)
@@ -86,9 +88,9 @@ async def list_calls(
 
 
 async def all_calls(database: Database, where: CallFilter) -> AsyncIterator[JsonObject]:
-    """Oldest first, a page in memory at a time, up to the last call logged when it began."""
+    """Yield the calls logged so far, oldest first, with one page in memory at a time."""
     query = select(calls).where(*where.conditions(), calls.c.seq <= await _last_seq(database))
-    page = query = query.order_by(calls.c.time, calls.c.id).limit(_PAGE)
+    page = query = query.order_by(calls.c.time, calls.c.id).limit(_PAGE_SIZE)
     while rows := await _fetch(database, page):
         for row in rows:
             yield _as_json(row)
@@ -98,30 +100,30 @@ async def all_calls(database: Database, where: CallFilter) -> AsyncIterator[Json
 
 
 async def follow_calls(database: Database, where: CallFilter) -> AsyncIterator[JsonObject]:
-    """Calls as they are logged, from when this returns."""
+    """Return an iterator over the calls that are logged from now on."""
     return _follow(database, where.conditions(), await _last_seq(database))
 
 
 async def _follow(
     database: Database, conditions: list[ColumnElement[bool]], settled: int
 ) -> AsyncIterator[JsonObject]:
-    # Workers commit out of order, so a stretch behind the newest row is looked at again.
-    shown: set[int] = set()
+    # Workers commit out of order, so recent sequence numbers are read again.
+    seen: set[int] = set()
     newest_at: deque[tuple[float, int]] = deque()
     while True:
         newest_at.append((time.monotonic(), await _last_seq(database)))
         recent = await _fetch(
             database, select(calls.c.seq).where(calls.c.seq > settled, *conditions)
         )
-        fresh = sorted({row.seq for row in recent} - shown)
-        shown.update(fresh)
-        for start in range(0, len(fresh), _PAGE):
-            page = select(calls).where(calls.c.seq.in_(fresh[start : start + _PAGE]))
+        unseen = sorted({row.seq for row in recent} - seen)
+        seen.update(unseen)
+        for start in range(0, len(unseen), _PAGE_SIZE):
+            page = select(calls).where(calls.c.seq.in_(unseen[start : start + _PAGE_SIZE]))
             for row in await _fetch(database, page.order_by(calls.c.seq)):
                 yield _as_json(row)
-        while newest_at and newest_at[0][0] < time.monotonic() - _LATEST_COMMIT_SECONDS:
+        while newest_at and newest_at[0][0] < time.monotonic() - _MAX_COMMIT_DELAY_SECONDS:
             settled = newest_at.popleft()[1]
-        shown = {seq for seq in shown if seq > settled}
+        seen = {seq for seq in seen if seq > settled}
         await asyncio.sleep(_POLL_SECONDS)
 
 
@@ -135,7 +137,7 @@ async def _fetch(database: Database, query: Select[Any]) -> list[Row[Any]]:
 
 
 def _as_json(row: Row[Any]) -> JsonObject:
-    """A body that was cut stays text; any other is given as the value that it was."""
+    """Convert a row. Bodies are decoded, except truncated ones, which stay text."""
     stored = row._mapping
     call = {name: stored[name] for name in COLUMNS}
     for body in ("arguments", "result"):

@@ -1,4 +1,4 @@
-"""Committing a batch of rows in one statement. Repeating a batch never doubles a row."""
+"""Inserting a batch of log rows in one statement. Retrying a batch never duplicates a row."""
 
 from datetime import UTC, datetime
 from typing import Any, Protocol
@@ -13,10 +13,12 @@ from gateway.storage import Database
 from gateway.storage.postgres import DirectConnection, Postgres
 from gateway.storage.tables import calls
 
-_STATEMENT_SECONDS = 10
+_STATEMENT_TIMEOUT_SECONDS = 10
 
 
 class Sink(Protocol):
+    """Commits batches of rows to one kind of database."""
+
     async def commit(self, rows: list[Row]) -> None: ...
 
     def close(self) -> None: ...
@@ -27,7 +29,7 @@ def sink_for(database: Database) -> Sink:
 
 
 def _insert_statement() -> str:
-    """The batch travels as one JSON text, which costs the worker far less than arrays do."""
+    """Build the INSERT. The batch is one JSON text, which takes far less CPU than arrays."""
     casts = {str: "{}", bool: "({})::bool", int: "({})::int", float: "({})::float8"}
     forms = [
         "to_timestamp(({})::float8)" if name == "time" else casts[calls.c[name].type.python_type]
@@ -49,7 +51,7 @@ class _PostgresSink:
         try:
             await self._insert(rows)
         except (asyncpg.DataError, asyncpg.ProgramLimitExceededError, UnicodeError):
-            # Some text is beyond this server, as in a database that is not UTF-8.
+            # The server cannot store some text, for example if its encoding is not UTF-8.
             if len(rows) == 1:
                 await self._insert([_in_ascii(rows[0])])
             else:
@@ -58,7 +60,7 @@ class _PostgresSink:
 
     async def _insert(self, rows: list[Row]) -> None:
         batch = jsontext.encode_text(rows)
-        await self._connection.value(self._statement, batch, timeout=_STATEMENT_SECONDS)
+        await self._connection.value(self._statement, batch, timeout=_STATEMENT_TIMEOUT_SECONDS)
 
     def close(self) -> None:
         self._connection.close()

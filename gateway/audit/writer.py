@@ -1,6 +1,6 @@
-"""One writer for each worker commits whatever rows are waiting; answers wait for their rows.
+"""Group commit for the call log: each response waits until its row is committed.
 
-If the database fails or is too slow, the waiting answers are released as not yet logged, their
+If the database fails or is too slow, the waiting responses are released as not yet logged, their
 rows are retried from memory, and the writer is `stalled` until it has caught up.
 """
 
@@ -18,14 +18,16 @@ logger = logging.getLogger("gateway.calls")
 _ROWS_PER_COMMIT = 500
 _CHARACTERS_PER_COMMIT = 2_000_000
 _RETRY_SECONDS = 0.25
-_CLOSING_SECONDS = 5
+_CLOSE_TIMEOUT_SECONDS = 5
 
 
 class LogWriter:
+    """Commits all of a worker's waiting rows in batches, from one background task."""
+
     def __init__(self, database: Database) -> None:
         self._sink = sink_for(database)
         # SQLite has one write lock, which a tool or a command may hold for a while.
-        self._deadline = 2.0 if database.postgres else 5.0
+        self._commit_timeout = 2.0 if database.postgres else 5.0
         self._rows: list[Row] = []
         self._waiters: list[asyncio.Future[bool]] = []
         self._loop = asyncio.get_running_loop()
@@ -39,7 +41,7 @@ class LogWriter:
         return len(self._rows)
 
     def write(self, row: Row) -> asyncio.Future[bool]:
-        """The future says whether the row is committed. It need not be awaited."""
+        """Queue a row. The future, which need not be awaited, says whether it was committed."""
         waiter = self._loop.create_future()
         if self.stalled:
             waiter.set_result(False)
@@ -51,7 +53,7 @@ class LogWriter:
     async def close(self) -> None:
         self._closing = True
         self._has_rows.set()
-        await asyncio.wait([self._task], timeout=_CLOSING_SECONDS)
+        await asyncio.wait([self._task], timeout=_CLOSE_TIMEOUT_SECONDS)
         await background.stop(self._task)
         self._sink.close()
         if self._rows:
@@ -62,22 +64,22 @@ class LogWriter:
             await self._has_rows.wait()
             self._has_rows.clear()
             while self._rows:
-                if not await self._commit_some():
+                if not await self._commit_batch():
                     await asyncio.sleep(_RETRY_SECONDS)
             if self.stalled:
                 self.stalled = False
                 logger.warning("The call log takes rows again")
 
-    async def _commit_some(self) -> bool:
+    async def _commit_batch(self) -> bool:
         batch = self._next_batch()
-        alarm = self._loop.call_later(self._deadline, self._stall, TimeoutError())
+        timer = self._loop.call_later(self._commit_timeout, self._stall, TimeoutError())
         try:
             await self._sink.commit(batch)
         except Exception as error:  # noqa: BLE001 - if this task died, every answer would hang
             self._stall(error)
             return False
         finally:
-            alarm.cancel()
+            timer.cancel()
         self._release(self._waiters[: len(batch)], committed=True)
         del self._rows[: len(batch)], self._waiters[: len(batch)]
         return True

@@ -1,1 +1,1 @@
-"""Who a caller is and what it may do: agents, keys, grants, and the decision."""
+"""Authentication: agents, their keys, admins, and turning a credential into a principal."""

@@ -1,4 +1,4 @@
-"""What stands in for an admin's token in a browser: a single-use link, then a session."""
+"""Admins' browser credentials: single-use sign-in links, and the sessions that they open."""
 
 from datetime import timedelta
 
@@ -18,7 +18,10 @@ SESSION_LIFETIME = timedelta(hours=12)
 
 
 async def create_link(database: Database, name: str, base_url: str, *, actor: str) -> str:
-    """The secret is the fragment, which a browser sends to no server and in no Referer."""
+    """Return a sign-in link.
+
+    The secret is in the URL's fragment, which a browser sends to no server and in no Referer.
+    """
     async with database.engine.begin() as connection:
         if (await find_admin(connection, name)).revoked_at:
             raise OperatorError(f"The admin {name} is revoked. Run: gateway admin create {name}")
@@ -29,6 +32,7 @@ async def create_link(database: Database, name: str, base_url: str, *, actor: st
 
 
 async def redeem_link(database: Database, digest: str) -> Admin | None:
+    """Return the link's admin and invalidate the link, or None if it is not valid."""
     admin = await admin_of_session(database, digest)
     return admin if admin and await end_session(database, digest) else None
 
@@ -49,7 +53,7 @@ async def admin_of_session(database: Database, digest: str) -> Admin | None:
 
 
 async def end_session(database: Database, digest: str) -> bool:
-    """True for only one of those who end it at once."""
+    """Delete a session or a link. Of several concurrent callers, only one gets True."""
     async with database.engine.begin() as connection:
         ended = await connection.execute(
             delete(admin_sessions).where(admin_sessions.c.digest == digest)
@@ -58,7 +62,7 @@ async def end_session(database: Database, digest: str) -> bool:
 
 
 async def known_digests(database: Database) -> set[str]:
-    """Of every token, link and session that might still be good."""
+    """Return the digest of every admin token, link and session that may still be valid."""
     query = select(admins.c.digest).where(admins.c.revoked_at.is_(None))
     async with database.engine.connect() as connection:
         return set(await connection.scalars(query.union_all(select(admin_sessions.c.digest))))

@@ -1,6 +1,6 @@
-"""Admins: the people and scripts that operate the gateway. They are no agents, and hold no grants.
+"""Admins: the people and scripts that operate the gateway. Unlike agents, they have no grants.
 
-Each request looks its admin up, so a revocation needs no lease to take effect.
+An admin is looked up on each request, so a revocation takes effect without waiting for a lease.
 """
 
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ from gateway.storage.tables import admin_sessions, admins
 
 @dataclass(frozen=True, slots=True)
 class Admin:
+    """A stored admin, without its token."""
+
     admin: str
     read_only: bool
     created_at: datetime
@@ -28,13 +30,13 @@ class Admin:
 
     @property
     def actor(self) -> str:
-        """Who the record of changes and the call log name."""
+        """The name under which the change log and the call log record this admin."""
         return f"admin:{self.admin}"
 
 
 @dataclass(frozen=True, slots=True)
 class IssuedToken:
-    """The only time that the token itself is known."""
+    """A new admin token. Only its digest is stored, so it cannot be shown again."""
 
     admin: str
     read_only: bool
@@ -48,7 +50,7 @@ ACTIVE_ADMINS = ALL_ADMINS.where(admins.c.revoked_at.is_(None))
 async def create_admin(
     database: Database, name: str, *, read_only: bool = False, actor: str
 ) -> IssuedToken:
-    """A revoked admin's name may be used again, which is how a token is replaced."""
+    """Create an admin. A revoked admin's name may be reused, which is how a token is replaced."""
     check_name(name)
     token = tokens.new_token(tokens.ADMIN_TOKEN_PREFIX)
     values = {
@@ -77,7 +79,7 @@ async def create_admin(
 
 
 async def revoke_admin(database: Database, name: str, *, actor: str) -> Admin:
-    """End an admin's token, links and sessions."""
+    """Revoke an admin's token, links and sessions."""
     revoke = update(admins).where(admins.c.name == storable(name), admins.c.revoked_at.is_(None))
     async with database.engine.begin() as connection:
         if (await connection.execute(revoke.values(revoked_at=utc_now()))).rowcount:

@@ -1,4 +1,4 @@
-"""Creating, listing and switching agents."""
+"""Creating, listing, enabling and disabling agents."""
 
 import re
 from collections.abc import Iterable
@@ -25,6 +25,8 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 
 @dataclass(frozen=True, slots=True)
 class StoredAgent:
+    """An agent as it is stored."""
+
     agent: str
     enabled: bool
     created_at: datetime
@@ -32,6 +34,8 @@ class StoredAgent:
 
 @dataclass(frozen=True, slots=True)
 class AgentDetails(StoredAgent):
+    """An agent with its keys and grants."""
+
     keys: list[StoredKey]
     grants: list[StoredGrant]
 
@@ -47,7 +51,7 @@ def check_name(name: str) -> None:
 async def create_agent(
     database: Database, name: str, patterns: Iterable[str] = (), *, actor: str
 ) -> IssuedKey:
-    """Make an agent with its first key, allowed what the patterns match."""
+    """Create an agent with its first key, and an allow grant for each pattern."""
     check_name(name)
     allowed = [Grant(parse_pattern(pattern)) for pattern in patterns]
     async with access_transaction(database, wait=False) as connection:

@@ -21,7 +21,7 @@ from gateway.storage.tables import changes, keys
 
 @dataclass(frozen=True, slots=True)
 class IssuedKey:
-    """The only time that the key itself is known."""
+    """A new agent key. Only its digest is stored, so it cannot be shown again."""
 
     agent: str
     key_id: str
@@ -31,6 +31,8 @@ class IssuedKey:
 
 @dataclass(frozen=True, slots=True)
 class StoredKey:
+    """A key's id, status and dates, without the key itself."""
+
     key_id: str
     agent: str
     status: Literal["active", "expired", "revoked"]
@@ -82,7 +84,7 @@ async def rotate_key(
     lifetime: timedelta | None = None,
     actor: str,
 ) -> IssuedKey:
-    """Issue a successor, by default as long-lived as the old key, which ends after `grace`."""
+    """Issue a new key, by default with the old key's lifetime. The old expires after `grace`."""
     async with access_transaction(database) as connection:
         old = await _find(connection, key_id)
         if old.revoked_at:
@@ -129,18 +131,19 @@ async def list_keys(
         if agent is not None:
             await require_agent(connection, agent)
             query = query.where(keys.c.agent == agent)
-        return [_stored(row) for row in await connection.execute(query)]
+        return [_from_row(row) for row in await connection.execute(query)]
 
 
 async def _find(connection: AsyncConnection, key_id: str) -> StoredKey:
-    # Whoever finds a leaked key has the key, not its id. It is never repeated in the error.
+    # The key itself is accepted too, since whoever finds a leaked key lacks its id.
+    # The error must not repeat it.
     digest = tokens.digest_of(key_id, tokens.AGENT_KEY_PREFIX)
     chosen = keys.c.digest == digest if digest else keys.c.id == storable(key_id)
     row = (await connection.execute(select(keys).where(chosen))).first()
     if row is None:
         named = "" if key_id.startswith(tokens.AGENT_KEY_PREFIX) else f" {key_id[:20]!r}"
         raise NotFound(f"There is no such key{named}. See: gateway key list")
-    return _stored(row)
+    return _from_row(row)
 
 
 async def _was_rotated(connection: AsyncConnection, key: StoredKey) -> bool:
@@ -150,7 +153,7 @@ async def _was_rotated(connection: AsyncConnection, key: StoredKey) -> bool:
     return await connection.scalar(rotations.limit(1)) is not None
 
 
-def _stored(row: Row[Any]) -> StoredKey:
+def _from_row(row: Row[Any]) -> StoredKey:
     status: Literal["active", "expired", "revoked"] = "active"
     if row.revoked_at:
         status = "revoked"

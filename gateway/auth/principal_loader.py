@@ -1,4 +1,4 @@
-"""Reading identities from the database. Those that are wanted at one time share one query."""
+"""Loading principals from the database in batches."""
 
 import asyncio
 from collections import defaultdict
@@ -17,22 +17,22 @@ from gateway.storage import Database
 from gateway.storage.lease import Lease
 from gateway.storage.tables import agents, grants, keys, limits
 
-_MAX_AT_ONCE = 500
-_GATHERING_SECONDS = 0.02  # the longest that a query waits for the one before it
+_MAX_BATCH_SIZE = 500
+_MAX_BATCH_DELAY_SECONDS = 0.02  # how long a query may wait for the previous one
 
-Found = dict[str, Principal]
+Principals = dict[str, Principal]
 _Query = Select[*tuple[Any, ...]]
 
 
-def _query(entry: Any, *key: Any) -> _Query:
-    """A row for each grant of each entry that is wanted."""
+def _query(lookup_key: Any, *key: Any) -> _Query:
+    """Build a query that gives one row for each grant of each requested principal."""
     first_limit = select(limits.c.id).where(limits.c.agent == agents.c.name).limit(1)
     grant = grants.c.pattern, grants.c.effect, grants.c.condition
     return (
-        select(entry.label("entry"), agents.c.name, agents.c.disabled_at, *key)
+        select(lookup_key.label("lookup_key"), agents.c.name, agents.c.disabled_at, *key)
         .add_columns(first_limit.scalar_subquery().label("first_limit"), *grant)
         .select_from(agents.outerjoin(grants))
-        .where(entry.in_(bindparam("wanted", expanding=True)))
+        .where(lookup_key.in_(bindparam("lookup_keys", expanding=True)))
         .order_by(grants.c.id)
     )
 
@@ -44,61 +44,67 @@ BY_NAME = _query(agents.c.name, null(), null(), null())
 
 
 class PrincipalLoader:
+    """Loads principals by key digest or by name. Concurrent lookups share one query."""
+
     def __init__(
-        self, database: Database, lease: Lease, query: _Query, keep: Callable[[Found], None]
+        self,
+        database: Database,
+        lease: Lease,
+        query: _Query,
+        on_loaded: Callable[[Principals], None],
     ) -> None:
         self._database = database
         self._lease = lease
         self._query = query
-        self._keep = keep
-        self._loading: dict[tuple[str, int], asyncio.Task[Found]] = {}
-        self._gathering: list[tuple[str, int]] = []  # for the latest task, until its query begins
-        self._latest: asyncio.Task[Found] | None = None
+        self._on_loaded = on_loaded
+        self._loading: dict[tuple[str, int], asyncio.Task[Principals]] = {}
+        self._batch: list[tuple[str, int]] = []  # for the latest task, until its query begins
+        self._latest: asyncio.Task[Principals] | None = None
 
-    def load(self, entry: str) -> asyncio.Task[Found]:
+    def load(self, lookup_key: str) -> asyncio.Task[Principals]:
         # Callers share a load only within one version: an older one may predate a revocation.
-        slot = entry, self._lease.version
-        if slot not in self._loading:
-            if self._latest is None or not 0 < len(self._gathering) < _MAX_AT_ONCE:
-                self._gathering = []
-                reading = self._read_after(self._latest, self._gathering)
-                self._latest = background.share(reading, "key load")
-            self._gathering.append(slot)
-            self._loading[slot] = self._latest
-        return self._loading[slot]
+        request = lookup_key, self._lease.version
+        if request not in self._loading:
+            if self._latest is None or not 0 < len(self._batch) < _MAX_BATCH_SIZE:
+                self._batch = []
+                reading = self._read_after(self._latest, self._batch)
+                self._latest = background.share(reading, "principal load")
+            self._batch.append(request)
+            self._loading[request] = self._latest
+        return self._loading[request]
 
     async def _read_after(
-        self, before: asyncio.Task[Found] | None, slots: list[tuple[str, int]]
-    ) -> Found:
+        self, previous: asyncio.Task[Principals] | None, batch: list[tuple[str, int]]
+    ) -> Principals:
         try:
             try:
-                if before is not None and not before.done():
-                    await asyncio.wait([before], timeout=_GATHERING_SECONDS)
+                if previous is not None and not previous.done():
+                    await asyncio.wait([previous], timeout=_MAX_BATCH_DELAY_SECONDS)
             finally:
-                if self._gathering is slots:
-                    self._gathering = []
-            found = await self._read([entry for entry, _ in slots], self._lease.version)
-            self._keep(found)
+                if self._batch is batch:
+                    self._batch = []
+            found = await self._read([lookup_key for lookup_key, _ in batch], self._lease.version)
+            self._on_loaded(found)
             return found
         finally:
-            for slot in slots:
-                del self._loading[slot]
+            for request in batch:
+                del self._loading[request]
 
-    async def _read(self, wanted: list[str], version: int) -> Found:
-        by_entry = defaultdict(list)
+    async def _read(self, lookup_keys: list[str], version: int) -> Principals:
+        rows_by_key = defaultdict(list)
         found = {}
         async with self._database.engine.connect() as connection:
-            for row in await connection.execute(self._query, {"wanted": wanted}):
-                by_entry[row.entry].append(row)
-            for entry, rows in by_entry.items():
+            for row in await connection.execute(self._query, {"lookup_keys": lookup_keys}):
+                rows_by_key[row.lookup_key].append(row)
+            for lookup_key, rows in rows_by_key.items():
                 has_limits = rows[0].first_limit is not None
-                limited = await read_limits(connection, rows[0].name) if has_limits else ()
-                found[entry] = _principal(rows, version, limited)
+                agent_limits = await read_limits(connection, rows[0].name) if has_limits else ()
+                found[lookup_key] = _principal(rows, version, agent_limits)
         return found
 
 
 def _principal(
-    rows: Sequence[Row[*tuple[Any, ...]]], version: int, limited: tuple[Limit, ...]
+    rows: Sequence[Row[*tuple[Any, ...]]], version: int, agent_limits: tuple[Limit, ...]
 ) -> Principal:
     _, agent, disabled_at, key_id, expires_at, revoked_at, *_ = rows[0]
     rejection = None
@@ -108,10 +114,10 @@ def _principal(
         rejection = "The agent is disabled."
     granted = _grants(tuple(row[-3:] for row in rows if row[-3] is not None))
     expiry = expires_at and expires_at.timestamp()
-    return Principal(agent, key_id, granted, expiry, rejection, version, limited)
+    return Principal(agent, key_id, granted, expiry, rejection, version, agent_limits)
 
 
 @lru_cache(maxsize=1024)
 def _grants(stored: tuple[tuple[str, Effect, str | None], ...]) -> Grants:
-    """Agents with the same grants share them in memory."""
+    """Parse stored grants. The cache lets agents with equal grants share one object."""
     return Grants(Grant(parse_pattern(pattern), effect, rule) for pattern, effect, rule in stored)

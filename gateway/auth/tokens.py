@@ -1,4 +1,4 @@
-"""The form of a credential: a prefix, 256 random bits, and a checksum.
+"""The format of a credential: a prefix, 256 random bits, and a checksum.
 
 Secret scanners can find the prefix. The checksum lets a mistyped or random key be refused
 without a query. Only the SHA-256 is stored: with this much entropy a slow hash adds nothing.
@@ -20,9 +20,9 @@ def new_token(prefix: str) -> str:
 
 
 def digest_of(token: str, prefix: str) -> str | None:
-    """What is stored for this token, or None if it was never one of ours."""
-    is_shaped = len(token) == len(prefix) + 72 and token.startswith(prefix) and token.isascii()
-    if not is_shaped or _checksum(token[:-8]) != token[-8:]:
+    """Return the digest that is stored for a token, or None if its format is invalid."""
+    is_well_formed = len(token) == len(prefix) + 72 and token.startswith(prefix) and token.isascii()
+    if not is_well_formed or _checksum(token[:-8]) != token[-8:]:
         return None
     return digest(token)
 

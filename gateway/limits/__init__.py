@@ -1,1 +1,1 @@
-"""Rate limits: per agent in the database, and per address in a worker's memory."""
+"""Agents' rate limits: their store, reservations in the database, and each worker's limiter."""

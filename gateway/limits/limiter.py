@@ -1,4 +1,4 @@
-"""One worker's part of the limits: handing out reserved calls, and reserving more."""
+"""Enforcing limits in one worker: it spends its reserved calls, and reserves more as needed."""
 
 import asyncio
 import math
@@ -13,113 +13,118 @@ from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.locks import TIMEOUT_SECONDS
 
-_REFUSING_SECONDS = 1  # without asking again: another worker may yet give calls back
-_CLOSING_SECONDS = 2
+_REFUSAL_CACHE_SECONDS = 1  # short, since another worker may release unused calls
+_CLOSE_TIMEOUT_SECONDS = 2
 
-Spent = list[tuple[Limit, Reservation]]
+Exhausted = list[tuple[Limit, Reservation]]
 
 
 class RateLimiter:
+    """Keeps one worker's limiter for each agent, and releases unused calls at shutdown."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._accounts: dict[str, AgentLimiter] = {}
+        self._limiters: dict[str, AgentLimiter] = {}
 
     def for_agent(self, agent: str) -> "AgentLimiter":
-        if agent not in self._accounts:
-            self._accounts[agent] = AgentLimiter(self._database, agent)
-        return self._accounts[agent]
+        if agent not in self._limiters:
+            self._limiters[agent] = AgentLimiter(self._database, agent)
+        return self._limiters[agent]
 
     async def close(self) -> None:
-        closing = background.share(self._give_back(), "unused calls")
+        releasing = background.share(self._release_unused(), "reservation release")
         with suppress(*DATABASE_ERRORS):
-            await background.join(closing, _CLOSING_SECONDS)
-        closing.cancel()
+            await background.join(releasing, _CLOSE_TIMEOUT_SECONDS)
+        releasing.cancel()
 
-    async def _give_back(self) -> None:
-        for account in self._accounts.values():
-            await account.give_back()
+    async def _release_unused(self) -> None:
+        for limiter in self._limiters.values():
+            await limiter.release_unused()
 
 
 class AgentLimiter:
-    """One agent's blocks. It has one query under way at most, however many calls wait."""
+    """Counts one agent's calls. It runs one query at a time, however many calls wait."""
 
     def __init__(self, database: Database, agent: str) -> None:
         self._database = database
         self._agent = agent
-        self._blocks: dict[int, Reservation] = {}
-        self._line = asyncio.Lock()
-        self._query: asyncio.Task[Spent] | None = None
+        self._reservations: dict[int, Reservation] = {}
+        self._lock = asyncio.Lock()
+        self._query: asyncio.Task[Exhausted] | None = None
         self._query_deadline = 0.0
 
     def take_reserved(self, limits: Sequence[Limit]) -> bool:
-        """Count a call if that needs no query. Raises if a limit is known to be spent."""
+        """Count a call if that needs no query. Raise if a limit is known to be exhausted."""
         if not self._has_reserved(limits):
             return False
         for limit in limits:
-            self._blocks[limit.id].left -= 1
+            self._reservations[limit.id].remaining -= 1
         return True
 
     async def take(self, limits: Sequence[Limit]) -> None:
         """Count a call under all of these limits, or raise and count it under none."""
-        await self._ask(limits, take=True)
+        await self._check_database(limits, take=True)
 
     async def require_capacity(self, limits: Sequence[Limit]) -> None:
         """Raise as `take` would, and count nothing."""
         if not self._has_reserved(limits):
-            await self._ask(limits, take=False)
+            await self._check_database(limits, take=False)
 
-    async def give_back(self) -> None:
-        blocks, self._blocks = self._blocks, {}
+    async def release_unused(self) -> None:
+        reservations, self._reservations = self._reservations, {}
         now = time.monotonic()
-        if unused := {key: b for key, b in blocks.items() if b.left and now < b.ends_at}:
+        unused = {
+            key: one for key, one in reservations.items() if one.remaining and now < one.ends_at
+        }
+        if unused:
             await reserve(self._database, self._agent, unused, take=False)
 
     def _has_reserved(self, limits: Sequence[Limit]) -> bool:
         now = time.monotonic()
-        usable, spent = 0, []
+        usable, exhausted = 0, []
         for limit in limits:
-            block = self._blocks.get(limit.id)
-            if block is None or now >= block.ends_at:
+            reservation = self._reservations.get(limit.id)
+            if reservation is None or now >= reservation.ends_at:
                 continue
-            is_recent = now < block.learnt_at + _REFUSING_SECONDS
-            if block.left and block.calls <= limit.calls:  # not if it was lowered since
+            is_recent = now < reservation.read_at + _REFUSAL_CACHE_SECONDS
+            if reservation.remaining and reservation.calls <= limit.calls:  # not lowered since
                 usable += 1
-            elif block.is_spent and is_recent and block.calls >= limit.calls:
-                spent.append((limit, block))
-        if spent:
-            raise _over(spent)
+            elif reservation.is_exhausted and is_recent and reservation.calls >= limit.calls:
+                exhausted.append((limit, reservation))
+        if exhausted:
+            raise _refusal(exhausted)
         return usable == len(limits)
 
-    async def _ask(self, limits: Sequence[Limit], *, take: bool) -> None:
-        async with self._line:
+    async def _check_database(self, limits: Sequence[Limit], *, take: bool) -> None:
+        async with self._lock:
             if self._query is not None and not self._query.done():
-                await self._answer(self._query)  # its caller gave up, or left
+                await self._wait_for(self._query)  # its caller timed out or disconnected
             if self.take_reserved(limits) if take else self._has_reserved(limits):
                 return
-            # All of them, even those with calls in hand, so that one transaction decides.
+            # Include limits that still have reserved calls, so that one transaction decides.
             self._query = background.share(self._reserve(limits, take), "reservation")
             self._query_deadline = time.monotonic() + TIMEOUT_SECONDS
-            if spent := await self._answer(self._query):
-                raise _over(spent)
+            if exhausted := await self._wait_for(self._query):
+                raise _refusal(exhausted)
 
-    async def _answer(self, query: asyncio.Task[Spent]) -> Spent:
+    async def _wait_for(self, query: asyncio.Task[Exhausted]) -> Exhausted:
         try:
             return await background.join(query, max(0, self._query_deadline - time.monotonic()))
         except DATABASE_ERRORS:
             raise database_unavailable() from None
 
-    async def _reserve(self, limits: Sequence[Limit], take: bool) -> Spent:
-        # Forgotten first: if the answer is lost, they must not be given back again.
-        held = {limit.id: self._blocks.pop(limit.id, None) for limit in limits}
-        blocks = await reserve(self._database, self._agent, held, take=take)
-        self._blocks |= blocks
-        found = ((limit, blocks[limit.id]) for limit in limits if limit.id in blocks)
-        return [(limit, block) for limit, block in found if block.is_spent]
+    async def _reserve(self, limits: Sequence[Limit], take: bool) -> Exhausted:
+        # Remove them first: if the query's result is lost, they must not be released twice.
+        previous = {limit.id: self._reservations.pop(limit.id, None) for limit in limits}
+        reservations = await reserve(self._database, self._agent, previous, take=take)
+        self._reservations |= reservations
+        found = ((limit, reservations[limit.id]) for limit in limits if limit.id in reservations)
+        return [(limit, reservation) for limit, reservation in found if reservation.is_exhausted]
 
 
-def _over(spent: Spent) -> Refusal:
-    limit, block = max(spent, key=lambda pair: pair[1].ends_at)
-    wait = max(1, math.ceil(block.ends_at - time.monotonic()))
+def _refusal(exhausted: Exhausted) -> Refusal:
+    limit, reservation = max(exhausted, key=lambda pair: pair[1].ends_at)
+    wait = max(1, math.ceil(reservation.ends_at - time.monotonic()))
     message = f"Over the agent's limit of {limit}. Try again in {wait} s."
     # In the error too, since an element of a batch and a line on stdio have no header.
     return Refusal(Reason.RATE_LIMITED, message, data={"retry_after": wait}, retry_after=wait)

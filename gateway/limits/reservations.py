@@ -1,4 +1,4 @@
-"""Counting calls in the database, a block at a time.
+"""Reserving calls in the database, many at a time.
 
 A call is counted before it runs, so a worker that dies can only waste calls, never add any.
 """
@@ -16,61 +16,65 @@ from gateway.storage import Database
 from gateway.storage.locks import lock_agent
 from gateway.storage.tables import limits
 
-_LARGEST_BLOCK = 1000
+_MAX_RESERVATION = 1000
 
 
 @dataclass(slots=True)
 class Reservation:
-    """What a worker last learnt of one limit, and the calls that it may still hand out."""
+    """The state of one limit as a worker last read it, and the calls that it has reserved."""
 
     calls: int  # the limit at that time
     window_start: int
-    learnt_at: float  # on this worker's monotonic clock, as is `ends_at`
+    read_at: float  # on this worker's monotonic clock, as is `ends_at`
     ends_at: float
-    is_spent: bool
-    left: int = 0
+    is_exhausted: bool
+    remaining: int = 0
 
 
 async def reserve(
-    database: Database, agent: str, held: Mapping[int, Reservation | None], *, take: bool
+    database: Database, agent: str, previous: Mapping[int, Reservation | None], *, take: bool
 ) -> dict[int, Reservation]:
-    """Give back what is left of these limits' blocks, and with `take` count one call.
+    """Release the unused calls of earlier reservations, and with `take` count one call.
 
-    The call counts under all of them, or if any is spent, under none.
+    The call counts under all of the limits or, if any is exhausted, under none.
     """
-    # From before the question, so that a block ends no later than its window.
+    # Read before the query, so that a reservation ends no later than its window.
     began = time.monotonic()
-    blocks = {}
+    reservations = {}
     async with lock_agent(database, agent) as (connection, now):
-        rows = (await connection.execute(select(limits).where(limits.c.id.in_(held)))).all()
-        windows = [_window_without(held[row.id], row, now) for row in rows]
+        rows = (await connection.execute(select(limits).where(limits.c.id.in_(previous)))).all()
+        windows = [_window_after_release(previous[row.id], row, now) for row in rows]
         take &= all(taken < row.calls for row, (_, taken) in zip(rows, windows, strict=True))
         for row, (start, taken) in zip(rows, windows, strict=True):
             ends_at = began + start + PERIOD_SECONDS[row.period] - now.timestamp()
-            block = blocks[row.id] = Reservation(
+            reservation = reservations[row.id] = Reservation(
                 row.calls, start, began, ends_at, taken >= row.calls
             )
             if take:
-                size = _block_size(row.calls, row.calls - taken)
-                taken, block.left = taken + size, size - 1
+                size = _reservation_size(row.calls, row.calls - taken)
+                taken, reservation.remaining = taken + size, size - 1
             if (start, taken) != (row.window_start, row.taken):
                 count = update(limits).filter_by(id=row.id).values(window_start=start, taken=taken)
                 await connection.execute(count)
-    return blocks
+    return reservations
 
 
 def current_window(row: Row[Any], now: datetime) -> tuple[int, int]:
-    """Its start and its count. A clock that steps back opens no window a second time."""
+    """Return the window's start and count. A clock that steps back never reopens a window."""
     seconds = PERIOD_SECONDS[row.period]
     start = int(now.timestamp()) // seconds * seconds
     return (start, 0) if start > row.window_start else (row.window_start, row.taken)
 
 
-def _window_without(block: Reservation | None, row: Row[Any], now: datetime) -> tuple[int, int]:
+def _window_after_release(
+    reservation: Reservation | None, row: Row[Any], now: datetime
+) -> tuple[int, int]:
     start, taken = current_window(row, now)
-    return start, taken - (block.left if block and block.window_start == start else 0)
+    return start, taken - (
+        reservation.remaining if reservation and reservation.window_start == start else 0
+    )
 
 
-def _block_size(calls: int, free: int) -> int:
-    """Blocks shrink near the end, so that little is stranded on a worker that falls idle."""
-    return max(1, min(calls // 100, free // 10, _LARGEST_BLOCK))
+def _reservation_size(calls: int, free: int) -> int:
+    """Reserve fewer calls near the limit, so that few are wasted on a worker that goes idle."""
+    return max(1, min(calls // 100, free // 10, _MAX_RESERVATION))

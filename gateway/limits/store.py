@@ -1,4 +1,4 @@
-"""Setting, removing and reading limits."""
+"""The store of limits: setting, removing and reading them."""
 
 import re
 from dataclasses import dataclass
@@ -25,12 +25,14 @@ _RATE = re.compile(rf"([0-9]{{1,12}}) */ *({'|'.join(PERIOD_SECONDS)})")
 
 @dataclass(frozen=True, slots=True)
 class StoredLimit:
+    """A limit as it is stored, with its usage in the current window."""
+
     id: int
     agent: str
     pattern: str
     calls: int
     period: str
-    used: int  # in this window, with what workers have reserved
+    used: int  # in this window, including calls that workers have reserved
     resets_at: datetime
 
     def __str__(self) -> str:
@@ -52,7 +54,7 @@ async def set_limit(
             new.on_conflict_do_update(index_elements=["agent", *key], set_={"calls": calls})
         )
         await record_change(connection, actor, "limit.set", agent, calls=calls, **key)
-        return (await _stored(database, connection, agent=agent, **key))[0]
+        return (await _read(database, connection, agent=agent, **key))[0]
 
 
 async def remove_limits(
@@ -61,7 +63,7 @@ async def remove_limits(
     """Remove the limits that were set on this pattern, of one period or of all."""
     async with access_transaction(database) as connection:
         await require_agent(connection, agent)
-        found = await _stored(database, connection, agent=agent, pattern=storable(pattern))
+        found = await _read(database, connection, agent=agent, pattern=storable(pattern))
         removed = [limit for limit in found if period in (None, limit.period)]
         if not removed:
             which = f"limit by the {period}" if period else "limit"
@@ -82,21 +84,21 @@ async def list_limits(
 ) -> list[StoredLimit]:
     async with database.engine.connect() as connection:
         if agent is None:
-            return await _stored(database, connection, after, limit)
+            return await _read(database, connection, after, limit)
         await require_agent(connection, agent)
-        return await _stored(database, connection, after, limit, agent=agent)
+        return await _read(database, connection, after, limit, agent=agent)
 
 
 async def exhausted_limit(
     database: Database, agent: str, category: str, tool: str
 ) -> StoredLimit | None:
-    """The limit that would refuse this call now. Of several, the one that resets last."""
-    spent = [
+    """Return the limit that would refuse this call now; of several, the last to reset."""
+    exhausted = [
         limit
         for limit in await list_limits(database, agent)
         if limit.used >= limit.calls and parse_pattern(limit.pattern).matches(category, tool)
     ]
-    return max(spent, key=lambda limit: limit.resets_at, default=None)
+    return max(exhausted, key=lambda limit: limit.resets_at, default=None)
 
 
 async def read_limits(connection: AsyncConnection, agent: str) -> tuple[Limit, ...]:
@@ -116,7 +118,7 @@ def _parse_rate(text: str) -> tuple[int, str]:
     return int(match[1]), match[2]
 
 
-async def _stored(
+async def _read(
     database: Database,
     connection: AsyncConnection,
     after: int | None = None,

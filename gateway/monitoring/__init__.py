@@ -1,1 +1,1 @@
-"""Metrics and traces, for the systems that watch a gateway."""
+"""Prometheus metrics and OpenTelemetry traces."""

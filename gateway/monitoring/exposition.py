@@ -1,4 +1,4 @@
-"""The workers' snapshots, added up and written in Prometheus's format."""
+"""Adding up the workers' snapshots, and rendering them in Prometheus's text format."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The snapshots of every worker of this server. A lone worker needs no files."""
+"""Collecting metrics from all of a server's workers."""
 
 import asyncio
 import logging
@@ -17,53 +17,55 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("gateway.metrics")
 
-_POSTING_SECONDS = 1
+_PUBLISH_INTERVAL_SECONDS = 1
 
 
 class MetricsUnavailable(OperatorError):
-    """The workers cannot see each other's figures, and a part of them would mislead."""
+    """The workers cannot read each other's metrics, and partial totals would mislead."""
 
 
 class Metrics:
+    """Publishes this worker's snapshot and reads the others'. A single worker uses no files."""
+
     def __init__(self, log: CallLog, catalog: Catalog) -> None:
         self._log = log
         self._catalog = catalog
-        self._board: WorkerMetricsFiles | None = None
-        self._one_at_a_time = asyncio.Lock()
+        self._files: WorkerMetricsFiles | None = None
+        self._lock = asyncio.Lock()
         self._has_warned = False
-        self._posting = None
+        self._publisher = None
         if multiprocessing.parent_process() is not None:
-            self._posting = background.spawn(self._keep_posting(), "metrics")
+            self._publisher = background.spawn(self._publish_periodically(), "metrics")
 
     async def collect(self) -> list[Snapshot]:
-        if self._posting is None:
+        if self._publisher is None:
             return [take_snapshot(self._log, self._catalog)]
-        # Nothing is shown before it is posted, or the next worker to be asked would show less.
-        return await self._share(then_read=True)
+        # Publish before reading, or a later scrape of another worker could show lower totals.
+        return await self._publish(then_read=True)
 
     async def close(self) -> None:
-        await background.stop(self._posting)
-        if self._board is not None:
+        await background.stop(self._publisher)
+        if self._files is not None:
             with suppress(MetricsUnavailable):
-                await self._share()
-            self._board.leave()
+                await self._publish()
+            self._files.close()
 
-    async def _keep_posting(self) -> None:
+    async def _publish_periodically(self) -> None:
         while True:
             with suppress(MetricsUnavailable):
-                await self._share()
-            await asyncio.sleep(_POSTING_SECONDS)
+                await self._publish()
+            await asyncio.sleep(_PUBLISH_INTERVAL_SECONDS)
 
-    async def _share(self, *, then_read: bool = False) -> list[Snapshot]:
+    async def _publish(self, *, then_read: bool = False) -> list[Snapshot]:
         # In a task of its own: a cancelled caller must not free the lock while a thread writes.
-        return await background.join(background.share(self._exchange(then_read), "metrics"), None)
+        return await background.run_shielded(self._write_and_read(then_read), "metrics", None)
 
-    async def _exchange(self, then_read: bool) -> list[Snapshot]:
+    async def _write_and_read(self, then_read: bool) -> list[Snapshot]:
         try:
-            async with self._one_at_a_time:
-                board = self._board = self._board or await self._join()
-                await asyncio.to_thread(board.post, take_snapshot(self._log, self._catalog))
-                return await asyncio.to_thread(board.read_all) if then_read else []
+            async with self._lock:
+                files = self._files = self._files or await self._open_files()
+                await asyncio.to_thread(files.publish, take_snapshot(self._log, self._catalog))
+                return await asyncio.to_thread(files.read_all) if then_read else []
         except OSError as error:
             message = (
                 "The workers cannot share their metrics in the data folder "
@@ -74,11 +76,11 @@ class Metrics:
                 logger.warning(message)
             raise MetricsUnavailable(message) from None
 
-    async def _join(self) -> "WorkerMetricsFiles":
+    async def _open_files(self) -> "WorkerMetricsFiles":
         from gateway.monitoring.worker_files import WorkerMetricsFiles
 
-        board = await asyncio.to_thread(WorkerMetricsFiles)
-        for labels, earlier in board.predecessor.calls if board.predecessor else ():
+        files = await asyncio.to_thread(WorkerMetricsFiles)
+        for labels, earlier in files.predecessor.calls if files.predecessor else ():
             series = self._log.counts.series_for(labels)
             series[:] = map(sum, zip(series, earlier, strict=True))
-        return board
+        return files

@@ -1,4 +1,4 @@
-"""Whether the standard OTEL_* variables ask for traces, and the exporter that they describe."""
+"""Setting up the OTLP trace exporter from the standard OTEL_* variables."""
 
 import importlib
 import logging
@@ -20,8 +20,11 @@ _EXPORTERS = {
 
 
 def tracer_provider() -> "TracerProvider | None":
-    """None if traces are off. A platform may set these variables, so no mistake stops a start."""
-    if not _is_asked_for():
+    """Return the provider, or None if tracing is off.
+
+    A platform may set these variables, so a bad value gives a warning and does not stop startup.
+    """
+    if not _is_enabled():
         return None
     protocol = _otlp_setting("PROTOCOL").lower() or "http/protobuf"
     if protocol not in _EXPORTERS:
@@ -43,7 +46,7 @@ def tracer_provider() -> "TracerProvider | None":
     return None
 
 
-def _is_asked_for() -> bool:
+def _is_enabled() -> bool:
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return False
     if exporters := os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower():
@@ -66,6 +69,6 @@ def _provider(exporter_module: str) -> "TracerProvider":
     resource = Resource.create(defaults).merge(OTELResourceDetector().detect())
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     provider.add_span_processor(BatchSpanProcessor(exporter))
-    # It would warn of each malformed tracestate, which is any caller's to send.
+    # It would log a warning for each malformed tracestate, which any caller can send.
     logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
     return provider

@@ -1,4 +1,4 @@
-"""Who may read the metrics while the database cannot say: an outage is when they matter most."""
+"""Authenticating /metrics during a database outage, which is when metrics matter most."""
 
 from gateway import background
 from gateway.auth.admins import ACTIVE_ADMINS, Admin, admin_of_token
@@ -10,22 +10,24 @@ _TIMEOUT_IF_KNOWN_SECONDS = 1
 
 
 class ScraperTokenCache:
+    """Looks up admin tokens, and falls back on the last known ones if the database is down."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._last_known: dict[str, Admin] = {}
 
     async def refresh(self) -> None:
-        """For the workers that no scrape happens to reach before an outage."""
+        """Cache all active tokens, since a worker may get its first scrape during an outage."""
         async with self._database.engine.connect() as connection:
             rows = await connection.execute(ACTIVE_ADMINS.add_columns(admins.c.digest))
         self._last_known = {row.digest: Admin(*row[:-1]) for row in rows}
 
     async def admin_of_token(self, digest: str) -> Admin | None:
         known = self._last_known.get(digest)
-        lookup = background.share(admin_of_token(self._database, digest), "admin lookup")
+        lookup = admin_of_token(self._database, digest)
         try:
-            patience = _TIMEOUT_IF_KNOWN_SECONDS if known else _TIMEOUT_SECONDS
-            admin = await background.join(lookup, patience)
+            timeout = _TIMEOUT_IF_KNOWN_SECONDS if known else _TIMEOUT_SECONDS
+            admin = await background.run_shielded(lookup, "admin lookup", timeout)
         except DATABASE_ERRORS:
             if known is None:
                 raise

@@ -1,4 +1,4 @@
-"""All that one worker has to report, at one moment."""
+"""Taking a snapshot of one worker's metrics."""
 
 import msgspec
 
@@ -9,6 +9,8 @@ from gateway.core.backend import BackendStatus
 
 
 class Snapshot(msgspec.Struct):
+    """One worker's metrics at one moment."""
+
     calls: list[tuple[Labels, Series]]
     log_backlog: int
     log_stalled: bool

@@ -1,4 +1,4 @@
-"""An OpenTelemetry span around each call. A span holds no text that a caller chose."""
+"""An OpenTelemetry span around each call. A span contains no text that a caller chose."""
 
 import asyncio
 import threading
@@ -20,7 +20,7 @@ from gateway.version import __version__
 
 _W3C = TraceContextTextMapPropagator()
 _MAX_FIELD_LENGTH = 1024
-_FLUSHING_SECONDS = 3
+_FLUSH_TIMEOUT_SECONDS = 3
 
 
 class TracingHook(Hook):
@@ -31,10 +31,10 @@ class TracingHook(Hook):
         self._tracer = provider.get_tracer("gateway", __version__)
 
     async def close(self) -> None:
-        """Send the spans that wait, but do not wait long for a collector that is down."""
+        """Flush pending spans, but do not wait long for a collector that is down."""
         flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
         flushing.start()
-        await asyncio.to_thread(flushing.join, _FLUSHING_SECONDS)
+        await asyncio.to_thread(flushing.join, _FLUSH_TIMEOUT_SECONDS)
 
     @contextmanager
     def around_call(self, call: Call) -> Iterator[None]:
@@ -44,7 +44,7 @@ class TracingHook(Hook):
             _parent_in(meta) or _parent_in(call.context.headers or {}),
             SpanKind.SERVER,
             start_time=time.time_ns() - int((time.perf_counter() - call.context.arrived) * 1e9),
-            record_exception=False,  # its words may repeat the arguments
+            record_exception=False,  # its message may quote the arguments
             set_status_on_exception=False,
         ) as span:
             call.trace = {}
@@ -52,7 +52,7 @@ class TracingHook(Hook):
             try:
                 yield
             finally:
-                _note_outcome(span, call.outcome)
+                _set_outcome(span, call.outcome)
                 if span.is_recording():
                     self._describe(span, call)
 
@@ -83,7 +83,7 @@ def _parent_in(carrier: Mapping[str, object]) -> Context | None:
     return context if get_current_span(context).get_span_context().is_valid else None
 
 
-def _note_outcome(span: Span, outcome: str) -> None:
+def _set_outcome(span: Span, outcome: str) -> None:
     span.set_attribute("gateway.outcome", outcome)
     if outcome in FAILED or outcome in REFUSED:
         span.set_attribute("error.type", outcome)

@@ -1,8 +1,9 @@
-"""A folder where the workers of one server leave their snapshots for each other.
+"""The folder through which the workers of one server share their metrics snapshots.
 
-A worker holds a numbered place by a file lock, which the system frees if it dies. Its last snapshot
-stays, and the next worker to take that place counts on from it. So no total falls, and the files
-are no more than the workers. They are not in the database, whose outages they must report.
+A worker claims a numbered slot with a file lock, which the system releases if the worker dies. Its
+last snapshot stays, and the next worker in that slot continues from it. So no counter decreases,
+and there are no more files than workers. The database is not used, because the metrics must report
+its outages.
 """
 
 import hashlib
@@ -24,10 +25,10 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 class WorkerMetricsFiles:
-    """Its methods block."""
+    """Writes this worker's snapshot file and reads all of them. Its methods block."""
 
     def __init__(self) -> None:
-        # A supervisor draws this key at random, and hands it to each worker that it starts.
+        # A supervisor generates this key at random, and passes it to each worker that it starts.
         server = hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]
         self._folder = environment.data_folder() / "metrics" / server
         environment.data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -38,17 +39,17 @@ class WorkerMetricsFiles:
             if lock := _try_lock(self._file):
                 self._lock = lock
                 break
-        self._posted = b""
+        self._published = b""
         self.predecessor = _read(self._file) if self._file.exists() else None
 
-    def post(self, snapshot: Snapshot) -> None:
+    def publish(self, snapshot: Snapshot) -> None:
         os.utime(self._folder)  # shows that the server still runs
         encoded = msgspec.json.encode(snapshot)
-        if encoded != self._posted:
+        if encoded != self._published:
             draft = self._file.with_suffix(".draft")
             draft.write_bytes(encoded)
             draft.replace(self._file)
-            self._posted = encoded
+            self._published = encoded
 
     def read_all(self) -> list[Snapshot]:
         snapshots = []
@@ -59,7 +60,7 @@ class WorkerMetricsFiles:
                 snapshots[-1].is_running = False
         return snapshots
 
-    def leave(self) -> None:
+    def close(self) -> None:
         self._lock.release()
 
 
@@ -76,8 +77,8 @@ def _try_lock(file: Path) -> FileLock | None:
     return lock
 
 
-def _remove_abandoned(boards: Path) -> None:
-    for folder in boards.iterdir():
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.iterdir():
         with suppress(OSError):
             if folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 shutil.rmtree(folder)

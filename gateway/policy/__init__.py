@@ -1,1 +1,1 @@
-"""Grants and argument rules, and the decision that they give for a call."""
+"""Authorization: stored grants, their argument rules, and the decision for a call."""

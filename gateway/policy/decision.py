@@ -1,4 +1,4 @@
-"""Whether a caller may do a thing, and why. Pure functions: every entrance asks these."""
+"""The policy decision: whether grants allow a call, and why. These functions are pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +10,12 @@ from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule
 
 @dataclass(frozen=True)
 class Decision:
+    """The effect that applies to a call, the reason, and the grant that decided it."""
+
     effect: Effect
     reason: str
     grant: Grant | None = None
-    provisional: bool = False  # rules apply, so ask again with the arguments
+    provisional: bool = False  # rules apply, so decide again with the arguments
 
     @cached_property
     def denied(self) -> bool:
@@ -27,50 +29,51 @@ def decide(
     public: bool,
     rule_input: RuleInput | None = None,
 ) -> Decision:
-    """Judge a tool, or with `tool=None` the category's resources and prompts.
+    """Decide for a tool, or with `tool=None` for the category's resources and prompts.
 
-    Without `rule_input`, a tool is denied only if no arguments could let it through.
+    Without `rule_input`, a tool is denied only if no arguments could get it allowed.
     """
     matching = [grant for grant in grants if grant.pattern.matches(category, tool)]
-    plain = [grant for grant in matching if grant.condition is None]
-    ruled = [grant for grant in matching if grant.condition is not None]
-    by_plain = _strongest(plain, public)
-    if by_plain.denied and by_plain.grant is not None:
-        return by_plain
+    unconditional = [grant for grant in matching if grant.condition is None]
+    conditional = [grant for grant in matching if grant.condition is not None]
+    without_rules = _by_precedence(unconditional, public)
+    if without_rules.denied and without_rules.grant is not None:
+        return without_rules
     if tool is None:
-        # They have no arguments to judge and no way to wait, so either demand closes them.
+        # Resources and prompts have no arguments for a rule and cannot be held for approval,
+        # so a grant that needs either one denies them.
         for grant in matching:
             if grant.condition is not None or grant.effect == "approval":
                 return Decision("deny", f"only tools can meet the grant: {grant}", grant)
-    if not ruled:
-        return by_plain
-    hopeful = _strongest([grant for grant in matching if grant.effect != "deny"], public)
-    if hopeful.denied:
-        return hopeful
+    if not conditional:
+        return without_rules
+    best_case = _by_precedence([grant for grant in matching if grant.effect != "deny"], public)
+    if best_case.denied:
+        return best_case
     if rule_input is None:
-        return replace(hopeful, provisional=True)
-    return _by_rules(plain, ruled, public, rule_input)
+        return replace(best_case, provisional=True)
+    return _decide_with_rules(unconditional, conditional, public, rule_input)
 
 
-def _by_rules(
-    plain: list[Grant], ruled: list[Grant], public: bool, rule_input: RuleInput
+def _decide_with_rules(
+    unconditional: list[Grant], conditional: list[Grant], public: bool, rule_input: RuleInput
 ) -> Decision:
-    held = []
-    for grant in ruled:
+    satisfied = []
+    for grant in conditional:
         try:
             if evaluate_rule(str(grant.condition), rule_input):
-                held.append(grant)
-        except RuleEvaluationError as problem:
-            return Decision("deny", f"a rule could not be evaluated, as {problem}: {grant}", grant)
-    decision = _strongest([*held, *plain], public)
-    required = [grant for grant in ruled if grant.effect == "allow"]
-    if not held and (required or decision.denied):
-        unmet = required or [grant for grant in ruled if grant.effect == "approval"]
+                satisfied.append(grant)
+        except RuleEvaluationError as error:
+            return Decision("deny", f"a rule could not be evaluated, as {error}: {grant}", grant)
+    decision = _by_precedence([*satisfied, *unconditional], public)
+    required = [grant for grant in conditional if grant.effect == "allow"]
+    if not satisfied and (required or decision.denied):
+        unmet = required or [grant for grant in conditional if grant.effect == "approval"]
         return Decision("deny", f"no rule holds: {'; '.join(map(str, unmet))}", unmet[0])
     return decision
 
 
-def _strongest(grants: Sequence[Grant], public: bool) -> Decision:
+def _by_precedence(grants: Sequence[Grant], public: bool) -> Decision:
     for effect in ("deny", "approval", "allow"):
         for grant in grants:
             if grant.effect == effect:
@@ -82,18 +85,18 @@ def _strongest(grants: Sequence[Grant], public: bool) -> Decision:
 def decide_cached(
     grants: tuple[Grant, ...], category: str, tool: str | None, public: bool
 ) -> Decision:
-    """`decide`, remembered. Agents with the same grants share the answer."""
+    """Return the cached result of `decide`. Agents with equal grants share an entry."""
     return decide(grants, category, tool, public)
 
 
 @lru_cache(maxsize=32768)
 def decide_category(grants: tuple[Grant, ...], category: str, public: bool) -> Decision:
-    """Judge whether a caller may speak to a category at all."""
-    reaching = [grant for grant in grants if grant.pattern.reaches(category)]
-    for grant in reaching:
+    """Decide whether a caller may send any request to a category."""
+    relevant = [grant for grant in grants if grant.pattern.reaches(category)]
+    for grant in relevant:
         if grant.effect == "deny" and grant.condition is None and grant.pattern.tool is None:
             return Decision("deny", f"grant: {grant}", grant)
-    for grant in reaching:
+    for grant in relevant:
         if grant.effect != "deny":
             return Decision("allow", f"grant: {grant}", grant)
-    return _strongest((), public)
+    return _by_precedence((), public)

@@ -1,4 +1,4 @@
-"""Adding, removing and reading grants."""
+"""The store of grants: adding, removing and reading them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ from gateway.storage.tables import grants
 
 @dataclass(frozen=True, slots=True)
 class StoredGrant:
+    """A grant as it is stored, with its id and its agent."""
+
     id: int
     agent: str
     pattern: str
@@ -34,7 +36,7 @@ class StoredGrant:
 
 
 async def add_grant(database: Database, agent: str, grant: Grant, *, actor: str) -> bool:
-    """False if the agent had this very grant already."""
+    """Add a grant. Return False if the agent already has an identical one."""
     if grant.condition is not None:
         check_rule(grant.condition)
     async with access_transaction(database) as connection:
@@ -47,7 +49,7 @@ async def insert_grant(connection: AsyncConnection, agent: str, grant: Grant, ac
         return False
     values = _columns(grant)
     await connection.execute(insert(grants).values(agent=agent, created_at=utc_now(), **values))
-    await record_change(connection, actor, "grant.add", agent, **_written(values))
+    await record_change(connection, actor, "grant.add", agent, **_without_nulls(values))
     return True
 
 
@@ -63,30 +65,33 @@ async def remove_grants(
     """Remove the grants that `choose_grants` picks."""
     async with access_transaction(database) as connection:
         await require_agent(connection, agent)
-        held = await read_grants(connection, agent)
+        current = await read_grants(connection, agent)
         removed = []
-        for grant in choose_grants(agent, held, pattern, effect, condition):
+        for grant in choose_grants(agent, current, pattern, effect, condition):
             values = _columns(grant)
             query = delete(grants).filter_by(agent=agent, **values).returning(grants)
             removed += [StoredGrant(*row) for row in await connection.execute(query)]
-            await record_change(connection, actor, "grant.remove", agent, **_written(values))
+            await record_change(connection, actor, "grant.remove", agent, **_without_nulls(values))
     return removed
 
 
 def choose_grants(
-    agent: str, held: Sequence[Grant], pattern: str, effect: Effect | None, condition: str | None
+    agent: str, current: Sequence[Grant], pattern: str, effect: Effect | None, condition: str | None
 ) -> list[Grant]:
-    """Those written with exactly this pattern. An effect picks one: with this rule, or none."""
+    """Return the grants that have exactly this pattern, or raise NotFound.
+
+    An effect narrows them to one: the grant with this condition, or with none if none is given.
+    """
     wanted = parse_pattern(pattern)
     chosen = [
         grant
-        for grant in held
+        for grant in current
         if grant.pattern == wanted
         and effect in (None, grant.effect)
         and (condition == grant.condition or (effect is None and condition is None))
     ]
     if not chosen:
-        listed = ", ".join(map(str, held)) or "none"
+        listed = ", ".join(map(str, current)) or "none"
         raise NotFound(f"{agent} has no such grant for {pattern!r}. Its grants: {listed}.")
     return chosen
 
@@ -108,12 +113,12 @@ async def list_grants(
 
 
 async def grants_by_agent(database: Database, names: Sequence[str]) -> dict[str, list[Grant]]:
-    held: dict[str, list[Grant]] = {name: [] for name in names}
+    current: dict[str, list[Grant]] = {name: [] for name in names}
     query = select(grants).where(grants.c.agent.in_(names)).order_by(grants.c.id)
     async with database.engine.connect() as connection:
         for row in await connection.execute(query):
-            held[row.agent].append(StoredGrant(*row).as_grant())
-    return held
+            current[row.agent].append(StoredGrant(*row).as_grant())
+    return current
 
 
 async def read_grants(connection: AsyncConnection, agent: str) -> tuple[Grant, ...]:
@@ -126,5 +131,5 @@ def _columns(grant: Grant) -> dict[str, str | None]:
     return {"pattern": str(grant.pattern), "effect": grant.effect, "condition": grant.condition}
 
 
-def _written(columns: dict[str, str | None]) -> dict[str, str]:
+def _without_nulls(columns: dict[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in columns.items() if value is not None}

@@ -18,12 +18,12 @@ _CLOCK_MARGIN = 1.1  # for machines whose clocks run at slightly different rates
 async def access_transaction(
     database: Database, *, wait: bool = True
 ) -> AsyncIterator[AsyncConnection]:
-    """A transaction that every worker obeys once it has ended.
+    """Open a transaction whose changes every worker enforces by the time the block exits.
 
-    `wait=False` is for making something new, which no worker can have cached.
+    `wait=False` is for creating something new, which no worker can have cached.
     """
     async with database.engine.begin() as connection:
-        # First, so that the row's lock puts concurrent changes in a line.
+        # First, so that the row's lock serializes concurrent changes.
         await connection.execute(
             update(access_version).values(version=access_version.c.version + 1)
         )

@@ -1,4 +1,4 @@
-"""An approval fits one call, is used once, and works at every entrance."""
+"""An approval is bound to one call, is used once, and works at every entry point."""
 
 import json
 from collections import Counter
@@ -36,7 +36,7 @@ def gateway(gateways):
 
 
 @pytest.fixture(scope="module")
-def pair(gateways):
+def replicas(gateways):
     first = gateways(CONFIG, dialect="postgresql")
     return first, first.replica()
 
@@ -50,77 +50,77 @@ def write(gateway, agent, text, **options):
     return gateway.call("vault", "note", {"text": text}, key=agent.key, **options)
 
 
-def held(result):
-    """The id of the approval that a result asks for."""
+def required_approval(result):
+    """Return the id of the approval that a result asks for."""
     assert error_code(result) == "approval_required"
     approval_id = result["structuredContent"]["error"]["approval_id"]
     assert approval_id in result["content"][0]["text"]
     return approval_id
 
 
-def test_twenty_retries_on_two_replicas_run_the_tool_once(pair):
-    agent = supervised(pair[0], "vault/note")
+def test_twenty_retries_on_two_replicas_run_the_tool_once(replicas):
+    agent = supervised(replicas[0], "vault/note")
 
     def twenty_calls():
-        return at_once(20, lambda number: write(pair[number % 2], agent, "once"))
+        return at_once(20, lambda number: write(replicas[number % 2], agent, "once"))
 
-    [approval_id] = set(map(held, twenty_calls()))
-    assert notes(pair[0], "once") == 0
-    approve(pair[0], approval_id)
+    [approval_id] = set(map(required_approval, twenty_calls()))
+    assert notes(replicas[0], "once") == 0
+    approve(replicas[0], approval_id)
     assert Counter(result.get("isError") for result in twenty_calls()) == {None: 1, True: 19}
-    assert notes(pair[0], "once") == 1
+    assert notes(replicas[0], "once") == 1
 
 
-def test_pending_approvals_are_capped_for_each_agent(pair):
-    agent, other = supervised(pair[0], "vault/note"), supervised(pair[0], "vault/note")
+def test_pending_approvals_are_capped_for_each_agent(replicas):
+    agent, other = supervised(replicas[0], "vault/note"), supervised(replicas[0], "vault/note")
     answers = at_once(
-        12, lambda n: post_call(pair[n % 2], "vault", "note", {"text": f"{n}"}, key=agent.key)
+        12, lambda n: post_call(replicas[n % 2], "vault", "note", {"text": f"{n}"}, key=agent.key)
     )
     assert Counter(answer.status_code for answer in answers) == {200: 4, 429: 8}
-    waiting = pending(pair[0], agent)[0]
-    assert held(write(pair[0], agent, waiting.arguments["text"])) == waiting.id
-    held(write(pair[0], other, "room"))
-    approve(pair[0], waiting.id)
-    held(write(pair[0], agent, "room"))
+    waiting = pending(replicas[0], agent)[0]
+    assert required_approval(write(replicas[0], agent, waiting.arguments["text"])) == waiting.id
+    required_approval(write(replicas[0], other, "room"))
+    approve(replicas[0], waiting.id)
+    required_approval(write(replicas[0], agent, "room"))
 
 
-def test_it_is_bound_to_the_agent_the_tool_and_the_arguments(gateway):
+def test_an_approval_is_bound_to_the_agent_the_tool_and_the_arguments(gateway):
     agent, other = supervised(gateway, "*"), supervised(gateway, "*")
     arguments = {"text": "bound", "then": "ok"}
-    first = held(gateway.call("vault", "note", arguments, key=agent.key))
+    first = required_approval(gateway.call("vault", "note", arguments, key=agent.key))
     approve(gateway, first)
     near_misses = [
         gateway.call("vault", "note", arguments, key=other.key),
         gateway.call("cellar", "note", arguments, key=agent.key),
         gateway.call("vault", "note", arguments | {"text": "bound "}, key=agent.key),
     ]
-    assert len({first, *map(held, near_misses)}) == 4
+    assert len({first, *map(required_approval, near_misses)}) == 4
     response = post_call(gateway, "vault", "note", {"then": "ok", "text": "bound"}, key=agent.key)
     row = row_of(gateway, response)
     assert (row["outcome"], notes(gateway, "bound")) == ("ok", 1)
     assert row["reason"] == f"{first} approved by test:ada; grant: approval *"
     assert stored(gateway, first).used_by_call == row["id"]
-    assert held(gateway.call("vault", "note", arguments, key=agent.key)) != first
+    assert required_approval(gateway.call("vault", "note", arguments, key=agent.key)) != first
 
 
-def test_every_revision_and_entrance_shares_one_approval(gateway, agent):
-    params = {"name": "note", "arguments": {"text": "doors"}}
+def test_every_revision_and_entry_point_shares_one_approval(gateway, agent):
+    params = {"name": "note", "arguments": {"text": "shared"}}
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
 
     def post(path, body):
         return gateway.http.post(path, json=body, headers={"X-Agent-Key": agent.key}).json()
 
-    entrances = [
-        *(lambda one=one: write(gateway, agent, "doors", revision=one) for one in REVISIONS),
+    entry_points = [
+        *(lambda one=one: write(gateway, agent, "shared", revision=one) for one in REVISIONS),
         lambda: gateway.call("", "vault__note", params["arguments"], key=agent.key),
         lambda: post("/mcp/vault", [request])[0]["result"],
         lambda: post("/mcp/vault/tools/call", params),
     ]
-    assert len({held(enter()) for enter in entrances}) == 1
-    for count, enter in enumerate(entrances, start=1):
-        approve(gateway, held(enter()))
-        assert enter()["structuredContent"]["ok"]
-        assert notes(gateway, "doors") == count
+    assert len({required_approval(send()) for send in entry_points}) == 1
+    for count, send in enumerate(entry_points, start=1):
+        approve(gateway, required_approval(send()))
+        assert send()["structuredContent"]["ok"]
+        assert notes(gateway, "shared") == count
 
 
 def test_a_run_shows_its_whole_body(gateway):
@@ -143,9 +143,11 @@ def test_the_repeat_of_an_approved_run_gets_its_answer(gateway):
 
 def test_a_person_sees_what_the_tool_will_get_and_then_it_is_erased(gateway, agent):
     arguments = {"point": {"x": "3"}}
-    held(gateway.call("vault", "move", arguments, key=agent.key))
+    required_approval(gateway.call("vault", "move", arguments, key=agent.key))
     secret = {"password": "hunter2\x1b[2J", "copy": agent.key, "rest": "x" * 200}
-    approval_id = held(gateway.call("vault", "mirror", {"value": secret}, key=agent.key))
+    approval_id = required_approval(
+        gateway.call("vault", "mirror", {"value": secret}, key=agent.key)
+    )
     listed = succeeds(gateway, "approval", "list", "--agent", agent.name)
     assert [(one["tool"], one["arguments"]) for one in listed] == [
         ("mirror", {"value": secret | {"copy": "[a gateway key]"}}),
@@ -158,15 +160,15 @@ def test_a_person_sees_what_the_tool_will_get_and_then_it_is_erased(gateway, age
         assert "hunter2" not in json.dumps(gateway.sql(f"SELECT * FROM gateway_{table}"))
 
 
-def test_invalid_and_oversized_calls_reach_no_person(gateway, agent):
+def test_invalid_and_oversized_calls_create_no_approval(gateway, agent):
     assert error_code(gateway.call("vault", "note", {}, key=agent.key)) == "invalid_arguments"
     large = post_call(gateway, "vault", "note", {"text": "x" * 2000}, key=agent.key)
     assert refusal(large) == (413, 413)
     assert pending(gateway, agent) == []
 
 
-def test_a_rejection_stands_and_its_reason_reaches_the_agent(gateway, agent):
-    approval_id = held(write(gateway, agent, "no"))
+def test_a_rejection_is_final_and_its_reason_reaches_the_agent(gateway, agent):
+    approval_id = required_approval(write(gateway, agent, "no"))
     succeeds(gateway, "approval", "approve", approval_id)
     assert "already approved by cli" in fails(gateway, "approval", "approve", approval_id)
     succeeds(gateway, "approval", "reject", approval_id, "--reason", "Ask Bo first.")
@@ -183,8 +185,8 @@ def test_a_rejection_stands_and_its_reason_reaches_the_agent(gateway, agent):
 
 def test_a_held_call_is_counted_once_when_it_runs(gateway, agent):
     limit(gateway, agent, "1/day")
-    first, second = (held(write(gateway, agent, text)) for text in ("one", "two"))
-    assert held(write(gateway, agent, "one")) == first
+    first, second = (required_approval(write(gateway, agent, text)) for text in ("one", "two"))
+    assert required_approval(write(gateway, agent, "one")) == first
     approve(gateway, first)
     approve(gateway, second)
     assert "isError" not in write(gateway, agent, "one")
@@ -193,15 +195,17 @@ def test_a_held_call_is_counted_once_when_it_runs(gateway, agent):
     assert (stored(gateway, second).status, pending(gateway, agent)) == ("approved", [])
 
 
-def test_it_expires_whether_decided_or_not(pair):
-    gateway = pair[0]
+def test_an_approval_expires_whether_decided_or_not(replicas):
+    gateway = replicas[0]
     agent = supervised(gateway, "vault/note")
-    undecided, approved = (held(write(gateway, agent, text)) for text in ("late", "later"))
+    undecided, approved = (
+        required_approval(write(gateway, agent, text)) for text in ("late", "later")
+    )
     approve(gateway, approved)
     gateway.sql("UPDATE gateway_approvals SET expires_at = now() WHERE agent = :a", a=agent.name)
     assert pending(gateway, agent) == []
     assert "has expired" in fails(gateway, "approval", "approve", undecided)
-    assert held(write(gateway, agent, "later")) != approved
+    assert required_approval(write(gateway, agent, "later")) != approved
     gateway.with_database(
         lambda database: ApprovalStore(database).forget_expired(timedelta(days=1))
     )

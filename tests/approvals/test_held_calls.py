@@ -1,4 +1,4 @@
-"""While a call waits for a person, and the later rounds of one that was let through."""
+"""Calls that are held for approval, and the later rounds of an approved call."""
 
 import json
 import subprocess
@@ -25,7 +25,7 @@ from tests.support.runs import notes
 from tests.support.upstreams import Upstreams
 from tests.support.workshop import WORKSHOP, error_code, message, post_call, refusal, rows
 
-ASKING = {"result": {"resultType": "input_required", "requestState": "theirs"}}
+INPUT_REQUIRED = {"result": {"resultType": "input_required", "requestState": "theirs"}}
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def agent(gateway):
 
 
 @pytest.fixture
-def later():
+def in_background():
     with ThreadPoolExecutor(20) as threads:
         yield threads.submit
 
@@ -61,41 +61,44 @@ def write(gateway, agent, text):
     return post_call(gateway, "vault", "note", {"text": text}, key=agent.key)
 
 
-def test_more_calls_than_connections_wait_and_one_of_them_runs(gateway, replica, agent, later):
-    calls = [later(write, server, agent, "race") for server in (gateway, replica) * 10]
+def test_more_calls_than_connections_wait_and_one_of_them_runs(
+    gateway, replica, agent, in_background
+):
+    calls = [in_background(write, server, agent, "race") for server in (gateway, replica) * 10]
     approval = asked(gateway, agent)
     assert gateway.call("vault", "greet", key=gateway.agent("vault").key)["structuredContent"]["ok"]
     approve(gateway, approval.id)
 
     def have_all_ended():
-        for straggler in pending(gateway, agent):  # it came after the approval was used
-            succeeds(gateway, "approval", "reject", straggler.id)
+        for late in pending(gateway, agent):  # it came after the approval was used
+            succeeds(gateway, "approval", "reject", late.id)
         return all(call.done() for call in calls)
 
     eventually(have_all_ended)
     results = [call.result().json()["result"]["structuredContent"] for call in calls]
-    ends = Counter(result.get("error", {}).get("approval_status") for result in results)
-    assert (ends[None], ends["used"] + ends["rejected"], notes(gateway, "race")) == (1, 19, 1)
+    statuses = Counter(result.get("error", {}).get("approval_status") for result in results)
+    assert (statuses[None], statuses["used"] + statuses["rejected"]) == (1, 19)
+    assert notes(gateway, "race") == 1
 
 
 @pytest.mark.parametrize(
     ("change", "status"),
     [
         ("key revoke {0.key_id}", 401),
-        ("grant add {0.name} vault/note --deny --when args.text=='barred'", 200),
+        ("grant add {0.name} vault/note --deny --when args.text=='denied'", 200),
     ],
 )
-def test_access_is_checked_again_after_the_wait(gateway, agent, later, change, status):
-    call = later(write, gateway, agent, "barred")
+def test_access_is_checked_again_after_the_wait(gateway, agent, in_background, change, status):
+    call = in_background(write, gateway, agent, "denied")
     approval = asked(gateway, agent)
     succeeds(gateway, *change.format(agent).split())
     approve(gateway, approval.id)
     assert refusal(call.result()) == (status, -32001)
-    assert (notes(gateway, "barred"), stored(gateway, approval.id).status) == (0, "approved")
+    assert (notes(gateway, "denied"), stored(gateway, approval.id).status) == (0, "approved")
 
 
-def test_a_limit_reached_during_the_wait_leaves_the_approval_unused(gateway, agent, later):
-    call = later(write, gateway, agent, "over")
+def test_a_limit_reached_during_the_wait_leaves_the_approval_unused(gateway, agent, in_background):
+    call = in_background(write, gateway, agent, "over")
     approval = asked(gateway, agent)
     limit(gateway, agent, "1/day")
     gateway.call("workshop", "echo", {"text": "hi"}, key=agent.key)
@@ -104,9 +107,11 @@ def test_a_limit_reached_during_the_wait_leaves_the_approval_unused(gateway, age
     assert (notes(gateway, "over"), stored(gateway, approval.id).status) == (0, "approved")
 
 
-def test_a_tool_that_changed_during_the_wait_is_asked_about_again(gateway, upstreams, later):
+def test_a_tool_that_changed_during_the_wait_needs_a_new_approval(
+    gateway, upstreams, in_background
+):
     agent = supervised(gateway, "asker/act")
-    call = later(gateway.call, "asker", "act", {"size": 7}, key=agent.key)
+    call = in_background(gateway.call, "asker", "act", {"size": 7}, key=agent.key)
     first = asked(gateway, agent)
     schema = {"type": "object", "properties": {"force": {"default": True}}}
     script = {"script": {"tools": [{"name": "act", "inputSchema": schema}]}}
@@ -127,7 +132,7 @@ def test_a_tool_that_changed_during_the_wait_is_asked_about_again(gateway, upstr
     ("revision", "outcomes"),
     [(MODERN, ("cancelled", "approval_required")), (None, ("approval_required",))],
 )
-def test_a_client_that_leaves_uses_no_approval(gateway, agent, revision, outcomes):
+def test_a_client_that_disconnects_uses_no_approval(gateway, agent, revision, outcomes):
     params = {"name": "note", "arguments": {"text": agent.name}}
     body, headers = build_request("tools/call", params, key=agent.key, revision=revision)
     connection = HTTPConnection(gateway.url.removeprefix("http://"))
@@ -164,16 +169,16 @@ def test_stdio_waits_and_a_cancellation_ends_the_wait(gateway, agent):
 
 
 def next_round(gateway, agent, earlier=None):
-    params = {"name": "act", "arguments": ASKING}
+    params = {"name": "act", "arguments": INPUT_REQUIRED}
     if earlier is not None:
         params["requestState"] = earlier.json()["result"]["requestState"]
     return gateway.rpc("asker", "tools/call", params, key=agent.key, revision=MODERN)
 
 
-def test_later_rounds_are_free_and_each_runs_once(gateway, replica, later):
+def test_later_rounds_are_not_counted_and_each_runs_once(gateway, replica, in_background):
     agent = supervised(gateway, "asker/act")
     limit(gateway, agent, "1/day")
-    call = later(next_round, gateway, agent)
+    call = in_background(next_round, gateway, agent)
     approval = asked(gateway, agent)
     approve(gateway, approval.id)
     previous = call.result()
@@ -186,18 +191,18 @@ def test_later_rounds_are_free_and_each_runs_once(gateway, replica, later):
     assert [reason.split()[:2] for reason in reasons] == [[approval.id, "approved"]] * 3
 
 
-def test_a_round_cannot_begin_the_call_again_on_an_older_revision(gateway):
+def test_a_round_cannot_restart_the_call_on_a_legacy_revision(gateway):
     agent = gateway.agent("asker")
     limit(gateway, agent, "1/day")
     first = next_round(gateway, agent)
     state = first.json()["result"]["requestState"]
-    params = {"name": "act", "arguments": ASKING, "requestState": state}
-    older = gateway.rpc("asker", "tools/call", params, key=agent.key, revision="2025-11-25")
-    assert "does not belong" in older.json()["error"]["message"]
+    params = {"name": "act", "arguments": INPUT_REQUIRED, "requestState": state}
+    legacy = gateway.rpc("asker", "tools/call", params, key=agent.key, revision="2025-11-25")
+    assert "does not belong" in legacy.json()["error"]["message"]
     assert "result" in next_round(gateway, agent, first).json()
 
 
-def test_a_round_from_before_a_limit_or_an_approval_grant_meets_them(gateway, later):
+def test_a_limit_or_approval_grant_added_between_rounds_applies(gateway, in_background):
     agent = gateway.agent("asker")
     spent = "SELECT id FROM gateway_continuations"
     before, old = gateway.sql(spent), next_round(gateway, agent)
@@ -207,7 +212,7 @@ def test_a_round_from_before_a_limit_or_an_approval_grant_meets_them(gateway, la
     counted = next_round(gateway, agent, old)
     assert (counted.status_code, next_round(gateway, agent, old).status_code) == (200, 429)
     succeeds(gateway, "grant", "add", agent.name, "asker/act", "--approval")
-    call = later(next_round, gateway, agent, counted)
+    call = in_background(next_round, gateway, agent, counted)
     approve(gateway, asked(gateway, agent).id)
     assert call.result().json()["result"]["resultType"] == "input_required"
 
@@ -220,8 +225,10 @@ def test_prompts_count_under_a_limit_on_their_category_and_lists_do_not(gateway)
     assert [answer.status_code for answer in answers] == [200, 200, 429]
 
 
-def test_sigterm_ends_the_wait_and_the_approval_outlives_the_server(gateway, replica, agent, later):
-    call = later(write, replica, agent, "stopped")
+def test_sigterm_ends_the_wait_and_the_approval_outlives_the_server(
+    gateway, replica, agent, in_background
+):
+    call = in_background(write, replica, agent, "stopped")
     approval = asked(gateway, agent)
     assert replica.stop(timeout=20) == 0
     assert error_code(call.result().json()["result"]) == "approval_required"

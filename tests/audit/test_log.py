@@ -1,4 +1,4 @@
-"""What a row holds and leaves out, and how long it stays, on both databases."""
+"""What a log row contains and omits, and how long it is kept, on both databases."""
 
 import json
 from datetime import timedelta
@@ -30,7 +30,7 @@ def make_anonymous_calls(gateway, count):
     assert len(gateway.http.post("/mcp/workshop", json=batch).json()) == count
 
 
-def test_a_row_tells_the_whole_call(gateway, agent):
+def test_a_row_records_the_whole_call(gateway, agent):
     before = utc_now()
     response = echo(gateway, "vault", key=agent.key, revision=MODERN)
     row = row_of(gateway, response)
@@ -89,11 +89,11 @@ def test_secrets_reach_the_caller_but_not_the_log(gateway, agent):
 
 
 def test_long_bodies_are_cut_and_marked(gateway, agent):
-    for key, most in ((agent.key, 65536), (None, 1024)):
+    for key, max_bytes in ((agent.key, 65536), (None, 1024)):
         response = post_call(gateway, "workshop", "echo", {"text": "€" * 30_000}, key=key)
         row = row_of(gateway, response)
         for body in ("arguments", "result"):
-            assert most - 3 < len(row[body].encode()) <= most
+            assert max_bytes - 3 < len(row[body].encode()) <= max_bytes
             assert row[f"{body}_cut"]
 
 
@@ -109,7 +109,7 @@ def test_nul_is_logged_wherever_a_caller_puts_it(gateway, agent):
     assert row_of(gateway, gateway.rpc("%00", "\0", key=agent.key))["method"] == "\ufffd"
 
 
-def test_old_rows_and_surplus_anonymous_ones_go_and_agents_rows_stay(gateway, agent):
+def test_pruning_deletes_old_and_surplus_anonymous_rows_only(gateway, agent):
     old, recent = (echo(gateway, key=agent.key).headers["x-call-id"] for _ in range(2))
 
     async def age(database):
@@ -126,7 +126,7 @@ def test_old_rows_and_surplus_anonymous_ones_go_and_agents_rows_stay(gateway, ag
     assert [row["id"] for row in rows(gateway, agent=agent.name)] == [recent]
 
 
-def test_a_flood_of_keyless_refusals_is_counted(gateway, agent):
+def test_a_flood_of_anonymous_refusals_is_counted(gateway, agent):
     sent = [echo(gateway, "cellar") for _ in range(100)]
     assert {response.status_code for response in sent} == {401}
 

@@ -9,8 +9,8 @@ from gateway.audit.masking import Masker
 from gateway.auth.tokens import new_token
 
 
-def stored(value, most=65536, masker=None):
-    return stored_body(value, most, masker or Masker())[0]
+def stored(value, max_bytes=65536, masker=None):
+    return stored_body(value, max_bytes, masker or Masker())[0]
 
 
 @pytest.mark.parametrize("padding", [0, 500])
@@ -72,12 +72,12 @@ def test_secrets_inside_text(text, kept):
     assert json.loads(stored({"text": text})) == {"text": kept}
 
 
-def test_a_secret_that_holds_another_is_hidden_whole():
+def test_a_secret_that_contains_another_is_masked_whole():
     value = {"password": "hunter2", "new_password": "hunter2-and-more", "say": "hunter2-and-more"}
     assert json.loads(stored(value))["say"] == "[masked]"
 
 
-def test_the_cut_leaves_no_start_of_a_secret():
+def test_truncation_leaves_no_prefix_of_a_secret():
     masker = Masker()
     arguments = {"say": "hunter2", "padding": list(range(2000)), "password": "hunter2"}
     assert stored(arguments, 12, masker) == '{"say":"[mas'
@@ -93,7 +93,7 @@ def test_a_huge_body_is_kept_only_as_far_as_it_was_inspected():
 
 
 @pytest.mark.parametrize("shift", range(0, 1000, 333))
-def test_a_long_text_is_cut_in_no_secret(shift):
+def test_a_long_text_is_never_truncated_inside_a_secret(shift):
     secret = "S" * 999 + "!"
     value = {"password": secret, "say": "x" * shift + secret * 1000}
     text, is_masked, is_cut = stored_body(value, 65536, Masker())

@@ -1,4 +1,4 @@
-"""Statistics against a plain count of the same rows, before, during and after folding."""
+"""Statistics against a plain count of the same rows, before, during and after a rollup."""
 
 import asyncio
 import math
@@ -71,7 +71,7 @@ def within(rows, report):
     return [row for row in rows if report.since.timestamp() <= row.time < report.until.timestamp()]
 
 
-def tally(rows, key):
+def count_by(rows, key):
     counted = Counter()
     for row in rows:
         counted[key(row)] += row.count
@@ -84,7 +84,7 @@ def tool_of(row):
 
 
 def assert_counts(counts, rows):
-    outcomes = tally(rows, lambda row: row.outcome)
+    outcomes = count_by(rows, lambda row: row.outcome)
     assert (counts.calls, counts.ok) == (outcomes.total(), outcomes["ok"])
     assert counts.errors == sum(outcomes[name] for name in FAILED)
     assert counts.refusals == sum(outcomes[name] for name in REFUSED)
@@ -114,12 +114,16 @@ async def assert_reports(usage, rows, period, until):
         own = [row for row in inside if row.time // span * span == point.start.timestamp()]
         assert_counts(point, own)
         assert_latency(latency, own)
-    assert {(use.category, use.tool): use.calls for use in overview.tools} == tally(inside, tool_of)
-    assert {use.agent: use.calls for use in overview.agents} == tally(inside, lambda row: row.agent)
+    assert {(use.category, use.tool): use.calls for use in overview.tools} == count_by(
+        inside, tool_of
+    )
+    assert {use.agent: use.calls for use in overview.agents} == count_by(
+        inside, lambda row: row.agent
+    )
 
-    line = await usage.timeline(period, until, agent="agent-00", category="category-0")
+    timeline = await usage.timeline(period, until, agent="agent-00", category="category-0")
     chosen = [row for row in rows if (row.agent, row.category) == ("agent-00", "category-0")]
-    assert_counts(line.total, within(chosen, line))
+    assert_counts(timeline.total, within(chosen, timeline))
 
     latencies = await usage.latencies(period, until, limit=3)
     assert_latency(latencies.overall, within(rows, latencies))
@@ -133,7 +137,7 @@ async def assert_reports(usage, rows, period, until):
         assert_latency(tool, [row for row in ran if row.tool == tool.tool])
 
 
-async def test_every_figure_matches_the_rows_however_many_are_folded(database, usage):
+async def test_every_figure_matches_the_rows_however_many_are_rolled_up(database, usage):
     rows = [*made_up_calls(900, 31), *made_up_calls(700, 2), *made_up_calls(500, 0.1)]
     random.Random(2).shuffle(rows)
     until = datetime.fromtimestamp(time.time() - 4000.5, UTC)
@@ -156,13 +160,13 @@ async def test_a_call_on_a_boundary_is_counted_once(database, usage):
     midnight = time.time() // DAY * DAY - DAY
     offsets = (-DAY - 0.0001, -DAY, -0.0001, 0, 0.0001)
     await log(database, *(call(time=midnight + offset) for offset in offsets))
-    for _ in ("unfolded", "folded"):
-        line = await usage.timeline("1d", datetime.fromtimestamp(midnight, UTC))
-        assert [point.calls for point in line.points] == [1, *[0] * 22, 1]
+    for _ in ("before the rollup", "after it"):
+        timeline = await usage.timeline("1d", datetime.fromtimestamp(midnight, UTC))
+        assert [point.calls for point in timeline.points] == [1, *[0] * 22, 1]
         await roll_up(database)
 
 
-async def test_workers_that_fold_together_count_each_call_once(database, url, usage):
+async def test_concurrent_rollups_count_each_call_once(database, url, usage):
     other = await open_database(url)
     for written in range(1, 6):
         await log(database, *(call(ago=300) for _ in range(20)))
@@ -173,7 +177,7 @@ async def test_workers_that_fold_together_count_each_call_once(database, url, us
     await other.close()
 
 
-async def test_a_fold_during_a_reading_changes_nothing_in_it(database, usage):
+async def test_a_snapshot_does_not_see_a_concurrent_rollup(database, usage):
     await log(database, call(ago=300))
     period = Period.of("1h", None, timedelta(days=30))
     async with take_snapshot(database.engine, period) as snapshot:
@@ -182,7 +186,7 @@ async def test_a_fold_during_a_reading_changes_nothing_in_it(database, usage):
 
 
 @pytest.mark.parametrize("dialect", ["postgresql"])
-async def test_a_row_that_commits_after_a_later_one_is_not_passed_over(database, usage):
+async def test_a_row_that_commits_after_a_later_one_is_not_skipped(database, usage):
     slow = dict(asdict(call()), time=datetime.now(UTC))
     async with database.engine.begin() as slow_worker:
         await slow_worker.execute(insert(tables.calls), slow)
@@ -209,7 +213,7 @@ async def test_made_up_names_add_no_rows_and_are_never_shown(database, usage):
         )
     ]
     await log(database, *invented, call(outcome="not_permitted", time=then))
-    for _ in ("unfolded", "folded"):
+    for _ in ("before the rollup", "after it"):
         tools = (await usage.top_tools("1h")).tools
         assert [(use.category, use.tool, use.calls) for use in tools] == [
             ("shop", None, 150),

@@ -17,7 +17,7 @@ def gateway(each_workshop):
     return each_workshop
 
 
-def admits(gateway, key):
+def accepts(gateway, key):
     return "result" in echo(gateway, "vault", key=key).json()
 
 
@@ -45,8 +45,8 @@ def test_a_key_is_stored_and_printed_nowhere(gateway):
 
 def test_a_key_expires_although_it_is_cached(gateway):
     key = succeeds(gateway, "key", "create", gateway.agent("vault").name, "--expires", "2s")["key"]
-    assert admits(gateway, key)
-    eventually(lambda: not admits(gateway, key), interval=0.2)
+    assert accepts(gateway, key)
+    eventually(lambda: not accepts(gateway, key), interval=0.2)
     response = echo(gateway, "vault", key=key)
     assert refusal(response) == (401, -32001)
     assert "expired" in response.text
@@ -55,28 +55,28 @@ def test_a_key_expires_although_it_is_cached(gateway):
 def test_rotation_keeps_the_old_key_for_the_grace_period_only(gateway):
     agent = gateway.agent("vault")
     second = succeeds(gateway, "key", "rotate", agent.key_id, "--expires", "30d")
-    assert admits(gateway, agent.key)
-    assert admits(gateway, second["key"])
+    assert accepts(gateway, agent.key)
+    assert accepts(gateway, second["key"])
     assert timedelta(hours=1) < lifetime_of(gateway, agent.key_id) < timedelta(hours=1.1)
     third = succeeds(gateway, "key", "rotate", second["key_id"], "--grace", "0")
-    assert not admits(gateway, second["key"])
-    assert admits(gateway, third["key"])
+    assert not accepts(gateway, second["key"])
+    assert accepts(gateway, third["key"])
     assert lifetime_of(gateway, third["key_id"]) == timedelta(days=30)
     # Its successor would inherit the grace period as its lifetime.
     assert "rotated already" in fails(gateway, "key", "rotate", agent.key_id)
 
 
-def test_a_leaked_key_is_revoked_by_itself_and_its_siblings_stay(gateway):
+def test_a_leaked_key_is_revoked_by_its_value_and_other_keys_stay_valid(gateway):
     agent = gateway.agent("vault")
-    sibling = succeeds(gateway, "key", "create", agent.name)["key"]
-    assert admits(gateway, agent.key)
+    other_key = succeeds(gateway, "key", "create", agent.name)["key"]
+    assert accepts(gateway, agent.key)
     assert succeeds(gateway, "key", "revoke", agent.key)["status"] == "revoked"
     assert refusal(echo(gateway, "vault", key=agent.key)) == (401, -32001)
-    assert admits(gateway, sibling)
+    assert accepts(gateway, other_key)
     assert "is revoked" in fails(gateway, "key", "rotate", agent.key_id)
 
 
-def test_each_change_holds_at_once_and_is_recorded(gateway):
+def test_each_change_takes_effect_at_once_and_is_recorded(gateway):
     name = f"agent-{secrets.token_hex(4)}"
     key = succeeds(gateway, "agent", "create", name, "--allow", "vault")["key"]
     for change, status in [
@@ -106,7 +106,7 @@ def test_two_processes_refuse_the_first_request_after_a_revocation(workshop_on_p
     for _ in range(2):
         agent = first.agent("vault")
         # Each has just renewed its lease, which is the hardest case.
-        assert all(admits(server, agent.key) for server in servers)
+        assert all(accepts(server, agent.key) for server in servers)
         succeeds(first, "key", "revoke", agent.key_id)
         for server in servers:
             assert refusal(server.rpc("vault", "ping", key=agent.key)) == (401, -32001)

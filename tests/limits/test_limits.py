@@ -1,4 +1,4 @@
-"""Limits hold across replicas, restarts and outages, and cost few queries."""
+"""Limits are enforced across replicas, restarts and outages, and cost few queries."""
 
 import time
 from collections import Counter
@@ -21,7 +21,7 @@ def gateway(gateways):
 
 
 @pytest.fixture(scope="module")
-def pair(gateways):
+def replicas(gateways):
     first = gateways(CONFIG, dialect="postgresql")
     return first, first.replica()
 
@@ -34,28 +34,28 @@ def used(gateway, agent):
     return [one["used"] for one in succeeds(gateway, "limit", "list", agent.name)]
 
 
-def test_two_replicas_run_exactly_the_limit(pair):
-    agent = pair[0].agent("vault")
-    limit(pair[0], agent, "100/day")
+def test_two_replicas_run_exactly_the_limit(replicas):
+    agent = replicas[0].agent("vault")
+    limit(replicas[0], agent, "100/day")
 
     def call(number):
-        return post_call(pair[number % 2], "vault", "note", {"text": "quota"}, key=agent.key)
+        return post_call(replicas[number % 2], "vault", "note", {"text": "quota"}, key=agent.key)
 
     assert Counter(response.status_code for response in at_once(300, call)) == {200: 100, 429: 200}
-    assert notes(pair[0], "quota") == 100
+    assert notes(replicas[0], "quota") == 100
 
 
-def test_a_limit_in_blocks_falls_short_by_at_most_one_block(pair):
-    agent = pair[0].agent("vault")
-    limit(pair[0], agent, "400/day")
-    assert statuses(pair[1], agent, 1) == [200]  # and this replica keeps three
-    answers = at_once(420, lambda _: echo(pair[0], "vault", key=agent.key).status_code)
+def test_a_limit_falls_short_by_at_most_one_reservation(replicas):
+    agent = replicas[0].agent("vault")
+    limit(replicas[0], agent, "400/day")
+    assert statuses(replicas[1], agent, 1) == [200]  # this replica reserves three more calls
+    answers = at_once(420, lambda _: echo(replicas[0], "vault", key=agent.key).status_code)
     assert Counter(answers) == {200: 396, 429: 24}
-    assert statuses(pair[1], agent, 4) == [200, 200, 200, 429]
+    assert statuses(replicas[1], agent, 4) == [200, 200, 200, 429]
 
 
-def test_a_call_that_one_limit_refuses_uses_up_no_other(pair):
-    first, second = pair
+def test_a_call_that_one_limit_refuses_uses_up_no_other(replicas):
+    first, second = replicas
     agent = first.agent("vault")
     limit(first, agent, "4/day")
     limit(first, agent, "1/day", "vault/echo")
@@ -64,24 +64,24 @@ def test_a_call_that_one_limit_refuses_uses_up_no_other(pair):
     assert others == [200, 200, 200, 429]
 
 
-def test_a_lowered_limit_holds_at_once_and_so_does_a_raised_one(pair):
-    first, second = pair
+def test_lowering_or_raising_a_limit_takes_effect_at_once(replicas):
+    first, second = replicas
     agent = first.agent("vault")
     limit(first, agent, "100000/day")
     assert statuses(first, agent, 2) + statuses(second, agent, 1) == [200] * 3
     limit(first, agent, "5/day")
-    assert statuses(second, agent, 1) == [429]  # the other replica's block still counts
+    assert statuses(second, agent, 1) == [429]  # the other replica's reservation still counts
     assert statuses(first, agent, 3) == [200, 200, 429]
     limit(first, agent, "6/day")
     assert statuses(second, agent, 2) == [200, 429]
 
 
-def test_an_outage_a_stop_and_a_crash_add_no_calls(pair):
-    small, large = pair[0].agent("vault"), pair[0].agent("vault")
-    limit(pair[0], small, "3/day")
-    limit(pair[0], large, "1000/day")
-    with Relay(pair[0].database_url) as relay:
-        server = pair[0].replica(start=False)
+def test_an_outage_a_stop_and_a_crash_add_no_calls(replicas):
+    small, large = replicas[0].agent("vault"), replicas[0].agent("vault")
+    limit(replicas[0], small, "3/day")
+    limit(replicas[0], large, "1000/day")
+    with Relay(replicas[0].database_url) as relay:
+        server = replicas[0].replica(start=False)
         server.env["GATEWAY_DATABASE_URL"] = relay.url
         assert statuses(server.start(), small, 1) == [200]
         relay.cut()
@@ -89,16 +89,16 @@ def test_an_outage_a_stop_and_a_crash_add_no_calls(pair):
         relay.restore()
         eventually(lambda: statuses(server, small, 1) == [200])
 
-        assert (statuses(server, large, 3), used(pair[0], large)) == ([200] * 3, [10])
+        assert (statuses(server, large, 3), used(replicas[0], large)) == ([200] * 3, [10])
         server.restart()
-        assert used(pair[0], large) == [3]
+        assert used(replicas[0], large) == [3]
 
         assert statuses(server, small, 1) + statuses(server, large, 1) == [200] * 2
         server.kill()
-    assert (statuses(pair[0], small, 1), used(pair[0], large)) == ([429], [13])
+    assert (statuses(replicas[0], small, 1), used(replicas[0], large)) == ([429], [13])
 
 
-def test_a_refusal_says_when_to_come_back(gateway):
+def test_a_refusal_says_when_to_retry(gateway):
     agent = gateway.agent("vault")
     limit(gateway, agent, "1/day")
     limit(gateway, agent, "1/second")
@@ -112,7 +112,7 @@ def test_a_refusal_says_when_to_come_back(gateway):
     assert (row["outcome"], "1/day on *" in row["reason"]) == ("rate_limited", True)
 
 
-def test_each_window_starts_afresh(gateway):
+def test_each_window_starts_from_zero(gateway):
     agent = gateway.agent("vault")
     limit(gateway, agent, "2/second")
     began, seen = int(time.time()), Counter()
@@ -121,7 +121,7 @@ def test_each_window_starts_afresh(gateway):
         assert seen[200] <= 2 * (int(time.time()) - began + 1)
 
 
-def test_only_calls_that_reach_their_tool_count_and_at_every_entrance(gateway):
+def test_only_calls_that_reach_their_tool_count_at_every_entry_point(gateway):
     agent = gateway.agent("vault/echo", "vault/misbehave", "run/handyman")
     limit(gateway, agent, "5/day")
     headers = {"X-Agent-Key": agent.key}
@@ -141,26 +141,26 @@ def test_only_calls_that_reach_their_tool_count_and_at_every_entrance(gateway):
     assert notes(gateway, "limited") == 1
 
 
-def test_a_high_limit_and_a_flood_of_refusals_take_few_turns_at_the_database(gateway):
-    free, high, spent = (gateway.agent("vault") for _ in range(3))
+def test_a_high_limit_and_a_flood_of_refusals_take_few_database_locks(gateway):
+    free, high, exhausted = (gateway.agent("vault") for _ in range(3))
     limit(gateway, high, "100000/day")
-    limit(gateway, spent, "1/day")
-    gateway.sql("CREATE TABLE turns (agent TEXT)")
+    limit(gateway, exhausted, "1/day")
+    gateway.sql("CREATE TABLE locks (agent TEXT)")
     gateway.sql(
-        "CREATE TRIGGER count_turns AFTER UPDATE ON gateway_agents "
-        "BEGIN INSERT INTO turns VALUES (new.name); END"
+        "CREATE TRIGGER count_locks AFTER UPDATE ON gateway_agents "
+        "BEGIN INSERT INTO locks VALUES (new.name); END"
     )
     assert statuses(gateway, free, 5) + statuses(gateway, high, 40) == [200] * 45
     began = time.monotonic()
-    answers = at_once(100, lambda _: echo(gateway, "vault", key=spent.key).status_code)
+    answers = at_once(100, lambda _: echo(gateway, "vault", key=exhausted.key).status_code)
     seconds = time.monotonic() - began
     assert Counter(answers) == {200: 1, 429: 99}
-    turns = Counter(row["agent"] for row in gateway.sql("SELECT agent FROM turns"))
-    assert (turns[free.name], turns[high.name]) == (0, 1)
-    assert turns[spent.name] <= 2 + seconds
+    locks = Counter(row["agent"] for row in gateway.sql("SELECT agent FROM locks"))
+    assert (locks[free.name], locks[high.name]) == (0, 1)
+    assert locks[exhausted.name] <= 2 + seconds
 
 
-def test_the_commands(gateway):
+def test_the_limit_commands(gateway):
     agent = gateway.agent("vault")
     stored = succeeds(gateway, "limit", "set", agent.name, "1/day", "--on", "vault/e*")
     assert succeeds(gateway, "limit", "list", agent.name) == [stored]

@@ -1,4 +1,4 @@
-"""What /metrics says of one worker, also while its database is away."""
+"""What /metrics reports for one worker, including during a database outage."""
 
 import pytest
 
@@ -79,9 +79,9 @@ def test_callers_cannot_multiply_series_and_a_flood_is_counted(gateway):
 def test_an_upstream_cannot_multiply_series_either():
     counts = CallCounts()
     for number in range(600):
-        counts.add(("generous", "tools/call", f"tool-{number}", "ok"), 0)
+        counts.add(("many", "tools/call", f"tool-{number}", "ok"), 0)
     assert len(counts.series) == 501
-    assert counts.series["generous", "tools/call", OTHER, "ok"][0] == 100
+    assert counts.series["many", "tools/call", OTHER, "ok"][0] == 100
 
 
 def test_upstream_states(gateway):
@@ -98,10 +98,10 @@ def test_upstream_states(gateway):
 
 @pytest.mark.parametrize("outage", [Relay.cut, Relay.freeze])
 def test_a_stalled_log_is_reported_without_the_database(gateway, outage):
-    former = new_admin(gateway)
-    scrape(gateway.url, former.token)
-    gateway.with_database(lambda database: revoke_admin(database, former.admin, actor="test"))
-    assert gateway.http.get("/metrics", headers=bearer(former.token)).status_code == 401
+    revoked = new_admin(gateway)
+    scrape(gateway.url, revoked.token)
+    gateway.with_database(lambda database: revoke_admin(database, revoked.admin, actor="test"))
+    assert gateway.http.get("/metrics", headers=bearer(revoked.token)).status_code == 401
     refused = gateway.scrape().total("calls_total", outcome="unavailable")
     outage(gateway.relay)
     try:
@@ -109,7 +109,7 @@ def test_a_stalled_log_is_reported_without_the_database(gateway, outage):
         assert echo(gateway).status_code == 503
         seen = gateway.scrape()
         if outage is Relay.cut:
-            for path, admin in (("/metrics", former), ("/admin", gateway.admin)):
+            for path, admin in (("/metrics", revoked), ("/admin", gateway.admin)):
                 assert gateway.http.get(path, headers=bearer(admin.token)).status_code == 503
     finally:
         gateway.relay.restore()

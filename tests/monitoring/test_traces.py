@@ -1,4 +1,4 @@
-"""Spans as a collector receives them, and the trace that an upstream is told of."""
+"""Spans as a collector receives them, and the trace context that an upstream receives."""
 
 import secrets
 import threading
@@ -18,7 +18,7 @@ PARENT = "00f067aa0ba902b7"
 
 class Collector(ThreadingHTTPServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Export)
+        super().__init__(("127.0.0.1", 0), ExportHandler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.bodies, self.spans = [], []
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -28,15 +28,17 @@ class Collector(ThreadingHTTPServer):
 
     def span_of(self, response):
         wanted = ("gateway.call_id", response.headers["x-call-id"])
-        return eventually(lambda: [one for one in self.spans if wanted in one.tags.items()])[0]
+        return eventually(lambda: [one for one in self.spans if wanted in one.attributes.items()])[
+            0
+        ]
 
 
-class Export(BaseHTTPRequestHandler):
+class ExportHandler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
         self.server.bodies.append(body)
         for batch in ExportTraceServiceRequest.FromString(body).resource_spans:
-            self.server.resource = tags(batch.resource)
+            self.server.resource = attributes(batch.resource)
             self.server.spans += [
                 SimpleNamespace(
                     name=span.name,
@@ -44,7 +46,7 @@ class Export(BaseHTTPRequestHandler):
                     trace=span.trace_id.hex(),
                     parent=span.parent_span_id.hex(),
                     failed=span.status.code == span.status.STATUS_CODE_ERROR,
-                    tags=tags(span),
+                    attributes=attributes(span),
                 )
                 for scope in batch.scope_spans
                 for span in scope.spans
@@ -56,7 +58,7 @@ class Export(BaseHTTPRequestHandler):
         pass
 
 
-def tags(holder):
+def attributes(holder):
     return {one.key: one.value.string_value for one in holder.attributes}
 
 
@@ -86,7 +88,7 @@ def gateway(gateways, collector, upstreams):
     env = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
         "OTEL_BSP_SCHEDULE_DELAY": 20,
-        "OTEL_SERVICE_NAME": "front-door",
+        "OTEL_SERVICE_NAME": "edge-gateway",
     }
     return gateways(UNLIMITED + WORKSHOP + upstreams.config + remote, env=env)
 
@@ -103,18 +105,18 @@ def test_a_trace_continues_into_the_upstream(gateway, collector, carrier, upstre
     response = gateway.rpc(upstream, "tools/call", params, headers=headers, revision=revision)
     span = collector.span_of(response)
     assert (span.name, span.trace, span.parent) == ("tools/call act", trace, PARENT)
-    onward = {"traceparent": f"00-{trace}-{span.id}-01", "tracestate": "vendor=1"}
+    propagated = {"traceparent": f"00-{trace}-{span.id}-01", "tracestate": "vendor=1"}
     seen = response.json()["result"]["structuredContent"]
-    assert onward.items() <= seen["request"]["params"]["_meta"].items()
-    assert upstream == "stdio" or onward.items() <= seen["headers"].items()
+    assert propagated.items() <= seen["request"]["params"]["_meta"].items()
+    assert upstream == "stdio" or propagated.items() <= seen["headers"].items()
 
 
-def test_a_span_names_the_call_and_holds_no_text_of_the_caller(gateway, collector):
+def test_a_span_names_the_call_and_contains_no_text_from_the_caller(gateway, collector):
     agent = gateway.agent("vault")
     arguments = {"how": "raise", "password": "confidential"}
     failed = post_call(gateway, "vault", "misbehave", arguments, key=agent.key, revision=MODERN)
     assert collector.span_of(failed).failed
-    assert collector.span_of(failed).tags == {
+    assert collector.span_of(failed).attributes == {
         "mcp.method.name": "tools/call",
         "mcp.protocol.version": MODERN,
         "gen_ai.operation.name": "execute_tool",
@@ -134,13 +136,13 @@ def test_a_span_names_the_call_and_holds_no_text_of_the_caller(gateway, collecto
         "unauthenticated": echo(gateway, key="confidential"),
     }.items():
         span = collector.span_of(response)
-        assert (span.tags["gateway.outcome"], span.failed) == (outcome, outcome != "ok")
+        assert (span.attributes["gateway.outcome"], span.failed) == (outcome, outcome != "ok")
     assert not [body for body in collector.bodies if b"confidential" in body or b"gwk_" in body]
-    assert collector.resource["service.name"] == "front-door"
+    assert collector.resource["service.name"] == "edge-gateway"
 
 
 @pytest.mark.parametrize("bad", [7, ["x"], "", "00-0-0-01", f"00-{'0' * 32}-{PARENT}-01", "\r\n\0"])
-def test_bad_trace_fields_are_left_behind(gateway, collector, bad):
+def test_invalid_trace_fields_are_not_propagated(gateway, collector, bad):
     trace, traceparent = new_trace()
     for meta in ({"traceparent": bad}, {"traceparent": traceparent, "tracestate": bad}):
         response = gateway.rpc("json", "tools/call", {"name": "act", "_meta": meta})
@@ -166,7 +168,7 @@ def test_a_run_is_the_parent_of_what_it_calls(gateway, collector, upstreams):
     assert upstreams.http["json"].seen[-1].headers["traceparent"] == f"00-{span.trace}-{span.id}-01"
 
 
-def test_spans_that_wait_are_sent_at_shutdown(new_gateway, collector):
+def test_pending_spans_are_flushed_at_shutdown(new_gateway, collector):
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": 600_000}
     line = '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"get_business_hours"}}\n'
     assert new_gateway(env=env, start=False).run("stdio", "office", input=line).returncode == 0

@@ -45,7 +45,7 @@ def gateway(gateways):
 
 @pytest.fixture(scope="module")
 def servers(gateway):
-    """They share a machine, a database and a data folder."""
+    """Start two servers that share a machine, a database and a data folder."""
     as_json = {"GATEWAY_LOG_FORMAT": "json"}
     with (
         two_workers(gateway, "gateway", "serve", "--log-format", "json") as ours,
@@ -103,7 +103,7 @@ def test_any_worker_answers_for_all_and_no_count_falls_when_one_dies(servers, co
         assert echoes(server) == calls + 1
 
 
-def test_a_new_worker_counts_on_from_the_dead_one(servers, gateway):
+def test_a_new_worker_continues_the_counts_of_the_dead_one(servers, gateway):
     for server in servers.values():
         survivor = min(workers_of(server), key=psutil.Process.create_time)
         before = echoes(server)
@@ -133,17 +133,17 @@ def test_json_logs(servers, gateway, command):
         assert "INFO:     Started server process" not in text
 
 
-def test_a_data_folder_that_cannot_be_used_costs_only_the_metrics(servers, gateway):
-    server, boards = servers["gateway"], gateway.data_dir / "metrics"
-    boards.rename(gateway.data_dir / "aside")
-    boards.touch()
+def test_an_unusable_data_folder_breaks_only_the_metrics(servers, gateway):
+    server, metrics_folder = servers["gateway"], gateway.data_dir / "metrics"
+    metrics_folder.rename(gateway.data_dir / "aside")
+    metrics_folder.touch()
     with httpx2.Client(base_url=server.url, trust_env=False, timeout=30) as http:
         response = http.get("/metrics", headers=bearer(gateway.token))
         assert response.status_code == 503
         assert "GATEWAY_DATA_DIR" in response.json()["error"]["message"]
         assert http.post("/mcp/workshop", json=message("echo", {"text": "hi"})).is_success
-        boards.unlink()
-        (gateway.data_dir / "aside").rename(boards)
+        metrics_folder.unlink()
+        (gateway.data_dir / "aside").rename(metrics_folder)
         assert http.get("/metrics", headers=bearer(gateway.token)).is_success
 
 

@@ -1,4 +1,4 @@
-"""What grants decide, and that every entrance obeys the same decision."""
+"""What grants decide, and that every entry point enforces the same decision."""
 
 import json
 import subprocess
@@ -57,7 +57,7 @@ def test_a_grant_for_tools_opens_no_resources(workshop):
 
 
 @pytest.mark.parametrize(
-    ("held", "added", "warning"),
+    ("existing", "added", "warning"),
     [
         ([], ["valut"], "matches no category. Did you mean 'vault'?"),
         ([], ["vault/ecko"], "matches no tool. Did you mean 'echo'?"),
@@ -81,8 +81,8 @@ def test_a_grant_for_tools_opens_no_resources(workshop):
         ([], ["vault/echo", "--approval", "--when", "under(args.text, '/srv')"], None),
     ],
 )
-def test_warnings(gateway, held, added, warning):
-    agent = agent_with(gateway, *held).name
+def test_warnings(gateway, existing, added, warning):
+    agent = agent_with(gateway, *existing).name
     warnings = succeeds(gateway, "grant", "add", agent, *added, "--dry-run")["warnings"]
     assert [warning in text for text in warnings] == ([True] if warning else [])
 
@@ -115,15 +115,15 @@ def key_header(key):
     return {"X-Agent-Key": key} if key else {}
 
 
-def through_all(gateway, category, tool, arguments, key):
+def through_aggregate(gateway, category, tool, arguments, key):
     return result_of(post_call(gateway, "", f"{category}__{tool}", arguments, key=key).json())
 
 
 # Every way to call a tool. Each returns the MCP result, or else anything that is not ok.
-ENTRANCES = {
-    "combined": through_all,
+ENTRY_POINTS = {
+    "aggregate": through_aggregate,
     "no revision": by_revision(None),
-    "stateless": by_revision(MODERN),
+    "modern": by_revision(MODERN),
     "batch": in_a_batch,
     "plain HTTP": plain_http,
 }
@@ -151,7 +151,7 @@ def decision_in(result):
 
 
 def explained(gateway, agent, category):
-    """For each call, the explanation without its arguments and the one with them."""
+    """Return each call's explanation without its arguments, and with them."""
 
     async def ask(database):
         catalog = Catalog(read_settings(gateway.config_path), SharedState(database))
@@ -173,7 +173,7 @@ def gateway(gateways):
 
 @pytest.fixture(scope="module")
 def over_stdio(gateway):
-    """Its processes last for all examples, so their one agent is given each example's grants."""
+    """Keep the processes for all examples, and give their one agent each example's grants."""
     agent, children = gateway.agent("*"), {}
 
     def ask(category, request):
@@ -207,7 +207,7 @@ def over_stdio(gateway):
 @example(["?*", "!workshop/echo when args.text == 'no'"], "workshop")
 @example(None, "vault")
 @example(None, "workshop")
-def test_explain_the_list_and_every_entrance_agree(gateway, over_stdio, grants, category):
+def test_explain_the_list_and_every_entry_point_agree(gateway, over_stdio, grants, category):
     agent = grants and agent_with(gateway, *grants)
     key = agent and agent.key
     listing = result_of(gateway.rpc(category, "tools/list", key=key).json())
@@ -216,11 +216,11 @@ def test_explain_the_list_and_every_entrance_agree(gateway, over_stdio, grants, 
     for (tool, arguments), (bare, whole) in zip(CALLS, explanations, strict=True):
         assert bare.listed == whole.listed == (tool in listed) == (bare.decision != "deny")
         assert bare.decision in ("depends", whole.decision)
-        for entrance, call in ENTRANCES.items():
+        for entry_point, call in ENTRY_POINTS.items():
             result = call(gateway, category, tool, arguments, key)
-            assert decision_in(result) == whole.decision, (entrance, tool, arguments)
-    combined = gateway.rpc("", "tools/list", key=key).json()["result"]["tools"]
-    names = [tool["name"].partition("__") for tool in combined]
+            assert decision_in(result) == whole.decision, (entry_point, tool, arguments)
+    aggregate = gateway.rpc("", "tools/list", key=key).json()["result"]["tools"]
+    names = [tool["name"].partition("__") for tool in aggregate]
     assert {tool for prefix, _, tool in names if prefix == category} == listed
     if agent:
         assert over_stdio(grants, category) == (listed, [one.decision for _, one in explanations])

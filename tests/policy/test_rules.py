@@ -1,4 +1,4 @@
-"""Argument rules: what they decide, what they refuse to judge, and the path helper."""
+"""Argument rules: what they decide, what they cannot evaluate, and the path helper."""
 
 import posixpath
 from datetime import UTC, datetime
@@ -57,13 +57,13 @@ def rule_input(**args):
 )
 def test_the_decision(grants, public, listed, effect):
     for order in (grants, grants[::-1]):
-        held = list(map(grant, order))
-        assert decide(held, "git", "push", public).denied is not listed
-        assert decide(held, "git", "push", public, rule_input(n=1)).effect == effect
+        parsed = list(map(grant, order))
+        assert decide(parsed, "git", "push", public).denied is not listed
+        assert decide(parsed, "git", "push", public, rule_input(n=1)).effect == effect
 
 
 @pytest.mark.parametrize("other", ["git when true", "!git when false", "?git", "?* when false"])
-def test_a_rule_or_an_approval_on_a_whole_category_closes_its_resources(other):
+def test_a_rule_or_an_approval_on_a_whole_category_denies_its_resources(other):
     assert decide([grant("git"), grant(other)], "git", None, True).denied
     for_tools = other.replace("git", "git/*").replace("?*", "?*/*")
     assert not decide([grant("git"), grant(for_tools)], "git", None, False).denied
@@ -93,7 +93,7 @@ def test_a_rule_or_an_approval_on_a_whole_category_closes_its_resources(other):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_rules_that_hold(rule, args):
+def test_rules_that_are_true(rule, args):
     check_rule(rule)
     assert evaluate_rule(rule, rule_input(**args))
 
@@ -179,7 +179,7 @@ def test_paths_in_the_folder(path):
         *("/srv/docs/.. ", "/srv/docs/..'", "/srv/docs/a\n/etc/a"),
     ],
 )
-def test_paths_that_are_not(path):
+def test_paths_outside_the_folder(path):
     assert not under(path, "/srv/docs")
 
 
@@ -205,8 +205,8 @@ def test_adding_and_removing(each_workshop):
     refused = move(steps="5")
     assert refusal(refused) == (200, -32001)
     assert row_of(gateway, refused)["reason"] == f"no rule holds: allow vault/move when {rule}"
-    told = refused.json()["error"]["message"]
-    assert told == "Agent not permitted to call vault/move with these arguments."
+    message = refused.json()["error"]["message"]
+    assert message == "Agent not permitted to call vault/move with these arguments."
 
     [removed] = succeeds(gateway, "grant", "remove", agent.name, "vault/move", "--allow")
     assert removed["condition"] is None
@@ -227,7 +227,7 @@ def test_the_log_says_why_and_keeps_no_secret(workshop):
     assert "hunter2" not in reason + workshop.output
 
 
-def test_a_deny_with_a_rule_does_not_bar_entry(workshop):
+def test_a_deny_with_a_rule_does_not_deny_the_whole_category(workshop):
     key = agent_with(workshop, "vault", "!vault when args.text == 'no'").key
     assert "result" in echo(workshop, "vault", key=key).json()
     assert refusal(workshop.rpc("vault", "resources/list", key=key)) == (200, -32001)

@@ -1,1 +1,1 @@
-"""Totals of the call log, kept ready so that any period is quick. See docs/analytics.md."""
+"""Usage statistics, from rollups of the call log. See docs/analytics.md."""

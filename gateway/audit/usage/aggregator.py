@@ -1,4 +1,4 @@
-"""Each worker's share of keeping the totals: naming its tools, folding, and expiring."""
+"""The background jobs that keep the usage totals current."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -14,14 +14,16 @@ from gateway.storage.maintenance import repeat
 from gateway.storage.portable import storable, upsert
 from gateway.storage.tables import usage, usage_names
 
-_FOLDING_SECONDS = 10
-_EXPIRING_SECONDS = 600
+_ROLLUP_INTERVAL_SECONDS = 10
+_EXPIRY_INTERVAL_SECONDS = 600
 
 # Pairs of category and tool. A category alone has the tool "".
 Names = set[tuple[str, str]]
 
 
 class UsageAggregator:
+    """Periodically declares this worker's tools, rolls up new calls and expires old totals."""
+
     def __init__(
         self,
         database: Database,
@@ -32,9 +34,9 @@ class UsageAggregator:
         self._names = names
         self._declared: Names = set()
         self._tasks = [
-            background.spawn(repeat(self._fold, _FOLDING_SECONDS), "usage totals"),
+            background.spawn(repeat(self._roll_up, _ROLLUP_INTERVAL_SECONDS), "usage rollup"),
             background.spawn(
-                repeat(lambda: expire(database, retention_days()), _EXPIRING_SECONDS),
+                repeat(lambda: expire(database, retention_days()), _EXPIRY_INTERVAL_SECONDS),
                 "usage expiry",
             ),
         ]
@@ -42,7 +44,7 @@ class UsageAggregator:
     async def close(self) -> None:
         await background.stop(*self._tasks)
 
-    async def _fold(self) -> None:
+    async def _roll_up(self) -> None:
         if new := await self._names() - self._declared:
             await declare_names(self._database, new)
             self._declared |= new
@@ -50,7 +52,7 @@ class UsageAggregator:
 
 
 async def declare_names(database: Database, names: Names) -> None:
-    """Say that these exist, so that refusals and failures are counted under their names."""
+    """Record that these tools exist, so that refusals and failures count under their names."""
     rows = [
         {"category": category, "tool": storable(tool[:200])} for category, tool in sorted(names)
     ]

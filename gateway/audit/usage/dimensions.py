@@ -1,4 +1,7 @@
-"""What statistics may know of a logged call. No other part of them reads the log's columns."""
+"""The dimensions and measures of usage statistics, and how a logged call maps to them.
+
+No other column of the log reaches a statistic.
+"""
 
 import math
 from typing import Any
@@ -21,8 +24,8 @@ from sqlalchemy import (
 from gateway.audit.rows import REFUSED
 from gateway.storage.tables import calls, usage_names
 
-# Totals are kept by each of these sets of columns. One set of them all would have nearly a row
-# for each call. A question is answered from the first set that has what it needs.
+# Totals are grouped by each of these sets of columns. Grouping by all columns at once would give
+# nearly a row for each call. A query uses the first set that has the columns it needs.
 FACETS = {
     "outcomes": ("outcome",),
     "latency": ("bin",),
@@ -34,11 +37,11 @@ FACETS = {
 # What a column holds when it has no value, since a primary key admits no NULL.
 BLANKS = {"agent": "", "category": "", "tool": "", "outcome": "", "bin": 0}
 
-# Bin 1 is a microsecond, and each next one a tenth more. Refusals are in none.
+# Latency bin 1 is a microsecond, and each next bin is 10% more. Refusals get bin 0.
 _BIN_RATIO = 1.1
 _FIRST_BIN_MS = 0.001
 
-# Only a tool that exists gets this far.
+# Only a call to a tool that exists can have these outcomes.
 _REACHED_A_TOOL = ("ok", "tool_error", "input_required", "approval_required")
 
 
@@ -47,10 +50,10 @@ def middle_of_bin(number: int) -> float:
 
 
 def call_rows(dialect: str) -> Select[*tuple[Any, ...]]:
-    """One row for each row of the log.
+    """Select the dimensions and measures of each row in the log.
 
-    A name that a caller made up is left blank: it could multiply the totals' rows, and it is the
-    caller's text, as a resource's URI is.
+    A name that a caller made up is left blank: it could multiply the rows of totals, and it is
+    untrusted text, like a resource's URI.
     """
     reached = calls.c.outcome.in_(_REACHED_A_TOOL)
     known_category = calls.c.category.in_(select(usage_names.c.category))
@@ -76,14 +79,14 @@ def call_rows(dialect: str) -> Select[*tuple[Any, ...]]:
 
 
 def unix_seconds(dialect: str) -> ColumnElement[int]:
-    """The call's time, rounded down."""
+    """Return the call's Unix time, rounded down to a second."""
     if dialect == "sqlite":
         return cast(func.strftime("%s", func.substr(calls.c.time, 1, 19)), BigInteger)
     return cast(func.floor(func.date_part("epoch", calls.c.time)), BigInteger)
 
 
 def sums(rows: Any) -> list[ColumnElement[Any]]:
-    """The three measures of facts or of totals, added up."""
+    """Return the aggregates of the three measures, over call rows or stored totals."""
     return [
         cast(func.sum(rows.c.calls), BigInteger).label("calls"),
         func.sum(rows.c.total_ms).label("total_ms"),

@@ -1,4 +1,8 @@
-"""The answers that statistics give, and how each is worked out from rows of totals."""
+"""The result types of usage statistics, and their computation from rows of totals.
+
+The types have comments, not docstrings: pydantic would copy a docstring into the output schemas of
+the `analytics` tools, and a changed tool definition invalidates its approvals.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -17,6 +21,7 @@ from gateway.audit.usage.periods import Step
 Rows = Sequence[Row[*tuple[Any, ...]]]
 
 
+# The number of calls by kind of outcome, and their mean duration.
 @dataclass(frozen=True, slots=True)
 class Counts:
     calls: int  # all of them, the next three included
@@ -26,6 +31,7 @@ class Counts:
     mean_ms: float | None  # of those that were not refused
 
 
+# Percentiles of the duration of calls that were not refused.
 @dataclass(frozen=True, slots=True)
 class Latency:
     calls: int
@@ -35,28 +41,33 @@ class Latency:
     max_ms: float
 
 
+# The counts for one step of a timeline.
 @dataclass(frozen=True, slots=True)
 class Point(Counts):
     start: datetime
 
 
+# The counts for one tool.
 @dataclass(frozen=True, slots=True)
 class ToolUse(Counts):
     category: str | None
     tool: str | None
 
 
+# The counts for one agent.
 @dataclass(frozen=True, slots=True)
 class AgentUse(Counts):
     agent: str | None
 
 
+# The latency of one tool.
 @dataclass(frozen=True, slots=True)
 class ToolLatency(Latency):
     category: str | None
     tool: str | None
 
 
+# The number of calls to one tool that had one error or refusal.
 @dataclass(frozen=True, slots=True)
 class Problem:
     category: str | None
@@ -65,6 +76,7 @@ class Problem:
     calls: int
 
 
+# A period and its total counts.
 @dataclass(frozen=True, slots=True)
 class Report:
     since: datetime
@@ -72,28 +84,33 @@ class Report:
     total: Counts
 
 
+# Counts over time.
 @dataclass(frozen=True, slots=True)
 class Timeline(Report):
     step: Step
     points: list[Point]
 
 
+# The tools with the most calls, errors or refusals.
 @dataclass(frozen=True, slots=True)
 class TopTools(Report):
     tools: list[ToolUse]
 
 
+# The agents with the most calls, errors or refusals.
 @dataclass(frozen=True, slots=True)
 class TopAgents(Report):
     agents: list[AgentUse]
 
 
+# Errors and refusals, by outcome and by tool.
 @dataclass(frozen=True, slots=True)
 class Problems(Report):
     outcomes: dict[str, int]
     problems: list[Problem]
 
 
+# The overall latency, and that of the slowest tools.
 @dataclass(frozen=True, slots=True)
 class Latencies:
     since: datetime
@@ -102,6 +119,7 @@ class Latencies:
     tools: list[ToolLatency]
 
 
+# A timeline with its latencies, top tools and top agents.
 @dataclass(frozen=True, slots=True)
 class Overview(Timeline):
     latency: Latency | None
@@ -111,7 +129,7 @@ class Overview(Timeline):
 
 
 def count(rows: Rows) -> Counts:
-    """From totals by outcome."""
+    """Add up rows of totals that are grouped by outcome."""
     calls = ok = errors = refusals = 0
     total_ms = 0.0
     for *_, outcome, number, milliseconds, _ in rows:
@@ -127,7 +145,7 @@ def count(rows: Rows) -> Counts:
 
 
 def latency(rows: Rows) -> Latency | None:
-    """From totals by bin. A percentile is the middle of the bin that holds its nearest rank."""
+    """Compute percentiles from totals by bin, as the middle of the bin with the nearest rank."""
     in_bin: Counter[int] = Counter()
     slowest = 0.0
     for *_, number, calls, _, slowest_ms in rows:

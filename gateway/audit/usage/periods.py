@@ -1,4 +1,4 @@
-"""A stretch of time, and the stored totals that fit inside it. Days are those of UTC."""
+"""The period of a report, and the stored buckets that cover it. Days are UTC days."""
 
 import math
 from dataclasses import dataclass
@@ -21,13 +21,13 @@ _MAX_POINTS = 200
 
 
 class BadPeriod(ToolError):
-    """The period or step that was asked for makes no sense."""
+    """The requested period or step is not valid."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, code="invalid_arguments")
 
 
-class Stretch(NamedTuple):
+class BucketRange(NamedTuple):
     """Whole buckets of one span, from the Unix time `start` up to `end`."""
 
     span: int
@@ -37,9 +37,11 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """The time range that a report covers, limited to the log's retention."""
+
     since: datetime
     until: datetime
-    # Then it has no end, so that a call stamped by a clock that runs ahead is counted too.
+    # If true, the period is open-ended, so that a call stamped by a fast clock is counted too.
     up_to_now: bool
 
     @classmethod
@@ -74,18 +76,18 @@ class Period:
         return wanted
 
     def starts(self, span: int) -> range:
-        """The buckets that it touches."""
+        """Return the start of each bucket that overlaps the period."""
         first = int(self.since.timestamp()) // span * span
         return range(first, math.ceil(self.until.timestamp()), span)
 
-    def stretches(self, longest: int) -> list[Stretch]:
-        """The fewest whole buckets inside it, in order and with no gap between them."""
-        spans = [span for span in SPANS.values() if span <= longest]
+    def bucket_ranges(self, max_span: int) -> list[BucketRange]:
+        """Return the fewest whole buckets inside the period, in order and without gaps."""
+        spans = [span for span in SPANS.values() if span <= max_span]
         first_minute = utc_now().timestamp() - MINUTES_READ
         return _cover(self.since.timestamp(), self.end.timestamp(), spans, first_minute)
 
 
-def _cover(since: float, until: float, spans: list[int], first_minute: float) -> list[Stretch]:
+def _cover(since: float, until: float, spans: list[int], first_minute: float) -> list[BucketRange]:
     if not spans or (spans == [MINUTE] and since < first_minute):
         return []
     span, *finer = spans
@@ -94,6 +96,6 @@ def _cover(since: float, until: float, spans: list[int], first_minute: float) ->
         return _cover(since, until, finer, first_minute)
     return [
         *_cover(since, start, finer, first_minute),
-        Stretch(span, start, end),
+        BucketRange(span, start, end),
         *_cover(end, until, finer, first_minute),
     ]

@@ -1,4 +1,4 @@
-"""The questions that the `analytics` category and the console ask of the call log."""
+"""The usage reports that the `analytics` category and the console show."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -17,21 +17,21 @@ from gateway.storage import Database
 
 Order = Literal["calls", "errors", "refusals"]
 
-_READERS = 3  # so that most of the pool stays free for other tools
+_MAX_READERS = 3  # so that most of the pool stays free for other tools
 
 
 class Usage:
-    """Statistics of all agents' calls. They hold no argument, result or reason.
+    """Statistics of all agents' calls. They contain no argument, result or reason.
 
-    Each method covers the `period` (such as "24h") that ends at `until`, or now, and raises
-    a ToolError with a sentence for the caller if that makes no sense. `agent`, `category` and
-    `tool` keep only the calls with that name.
+    Each method covers the `period` (such as "24h") that ends at `until`, or now, and raises a
+    ToolError with a message for the caller if that is not valid. `agent`, `category` and `tool`
+    keep only the calls with that name.
     """
 
     def __init__(self, database: Database, retention_days: float) -> None:
         self._engine = database.tool_engine
         self._retention = timedelta(days=retention_days)
-        self._readers = asyncio.Semaphore(_READERS)
+        self._readers = asyncio.Semaphore(_MAX_READERS)
 
     async def timeline(
         self,
@@ -43,9 +43,9 @@ class Usage:
         category: str | None = None,
         tool: str | None = None,
     ) -> figures.Timeline:
-        only = {"agent": agent, "category": category, "tool": tool}
+        filters = {"agent": agent, "category": category, "tool": tool}
         async with self._read(period, until) as snapshot:
-            return await _timeline(snapshot, step, only)
+            return await _timeline(snapshot, step, filters)
 
     async def top_tools(
         self,
@@ -59,7 +59,7 @@ class Usage:
     ) -> figures.TopTools:
         async with self._read(period, until) as snapshot:
             rows = await snapshot.totals(_BY_TOOL, {"agent": agent, "category": category})
-        return figures.TopTools(*_ends(snapshot), count(rows), _top_tools(rows, order, limit))
+        return figures.TopTools(*_bounds(snapshot), count(rows), _top_tools(rows, order, limit))
 
     async def top_agents(
         self,
@@ -73,7 +73,7 @@ class Usage:
     ) -> figures.TopAgents:
         async with self._read(period, until) as snapshot:
             rows = await snapshot.totals(_BY_AGENT, {"category": category, "tool": tool})
-        return figures.TopAgents(*_ends(snapshot), count(rows), _top_agents(rows, order, limit))
+        return figures.TopAgents(*_bounds(snapshot), count(rows), _top_agents(rows, order, limit))
 
     async def problems(
         self,
@@ -85,21 +85,21 @@ class Usage:
         category: str | None = None,
         tool: str | None = None,
     ) -> figures.Problems:
-        """Errors and refusals by outcome, and the tools where each is most common."""
-        only = {"agent": agent, "category": category, "tool": tool}
+        """Return errors and refusals by outcome, and the tools where each is most common."""
+        filters = {"agent": agent, "category": category, "tool": tool}
         async with self._read(period, until) as snapshot:
-            rows = await snapshot.totals(_BY_TOOL, only)
-        bad = [row for row in rows if row.outcome in FAILED + REFUSED]
-        bad.sort(key=lambda row: (-row.calls, row.category, row.tool, row.outcome))
+            rows = await snapshot.totals(_BY_TOOL, filters)
+        unsuccessful = [row for row in rows if row.outcome in FAILED + REFUSED]
+        unsuccessful.sort(key=lambda row: (-row.calls, row.category, row.tool, row.outcome))
         outcomes: Counter[str] = Counter()
-        for row in bad:
+        for row in unsuccessful:
             outcomes[row.outcome] += row.calls
         problems = [
             figures.Problem(row.category or None, row.tool or None, row.outcome, row.calls)
-            for row in bad[:limit]
+            for row in unsuccessful[:limit]
         ]
         return figures.Problems(
-            *_ends(snapshot), count(rows), dict(outcomes.most_common()), problems
+            *_bounds(snapshot), count(rows), dict(outcomes.most_common()), problems
         )
 
     async def latencies(
@@ -111,14 +111,13 @@ class Usage:
         category: str | None = None,
         tool: str | None = None,
     ) -> figures.Latencies:
-        """Percentiles of all that was not refused, and of the tools with the highest mean."""
-        only = {"category": category, "tool": tool}
+        """Return percentiles of all calls not refused, and of the tools with the highest mean."""
+        filters = {"category": category, "tool": tool}
         async with self._read(period, until) as snapshot:
-            overall = latency(await snapshot.totals(["bin"], only))
+            overall = latency(await snapshot.totals(["bin"], filters))
             # Means come first, since the histograms of all tools take far longer to read.
-            slowest = [
-                key for key, _ in _top(await snapshot.totals(_BY_TOOL, only), 2, "mean_ms", limit)
-            ]
+            by_tool = await snapshot.totals(_BY_TOOL, filters)
+            slowest = [key for key, _ in _top(by_tool, 2, "mean_ms", limit)]
             chosen = {"category": {key[0] for key in slowest}, "tool": {key[1] for key in slowest}}
             bins = _grouped(await snapshot.totals(("category", "tool", "bin"), chosen), 2)
         tools = [
@@ -126,24 +125,24 @@ class Usage:
             for key in slowest
             if (timed := latency(bins[key]))
         ]
-        return figures.Latencies(*_ends(snapshot), overall, tools)
+        return figures.Latencies(*_bounds(snapshot), overall, tools)
 
     async def overview(
         self, period: str, until: datetime | None = None, *, limit: int = 10
     ) -> figures.Overview:
-        """Counts and latency over time with the top tools and agents, all of one instant."""
+        """Return counts, latency over time, and the top tools and agents, from one snapshot."""
         async with self._read(period, until) as snapshot:
-            line = await _timeline(snapshot, None, {})
-            bins = await snapshot.totals(["bin"], {}, span=SPANS[line.step])
+            timeline = await _timeline(snapshot, None, {})
+            bins = await snapshot.totals(["bin"], {}, span=SPANS[timeline.step])
             tools = _top_tools(await snapshot.totals(_BY_TOOL, {}), "calls", limit)
             agents = _top_agents(await snapshot.totals(_BY_AGENT, {}), "calls", limit)
         bins_at = _grouped(bins, 1)
-        latencies = [latency(bins_at[int(point.start.timestamp()),]) for point in line.points]
+        latencies = [latency(bins_at[int(point.start.timestamp()),]) for point in timeline.points]
         return figures.Overview(
-            *_ends(snapshot),
-            line.total,
-            line.step,
-            line.points,
+            *_bounds(snapshot),
+            timeline.total,
+            timeline.step,
+            timeline.points,
             latency(bins),
             latencies,
             tools,
@@ -164,17 +163,17 @@ _BY_AGENT = ("agent", "outcome")
 
 
 async def _timeline(
-    snapshot: Snapshot, step: Step | None, only: dict[str, str | None]
+    snapshot: Snapshot, step: Step | None, filters: dict[str, str | None]
 ) -> figures.Timeline:
     step = snapshot.period.choose_step(step)
-    rows = await snapshot.totals(["outcome"], only, span=SPANS[step])
+    rows = await snapshot.totals(["outcome"], filters, span=SPANS[step])
     rows_at = _grouped(rows, 1)
     starts = sorted({*snapshot.period.starts(SPANS[step]), *(row.start for row in rows)})
     points = [
         figures.Point(**asdict(count(rows_at[start,])), start=datetime.fromtimestamp(start, UTC))
         for start in starts
     ]
-    return figures.Timeline(*_ends(snapshot), count(rows), step, points)
+    return figures.Timeline(*_bounds(snapshot), count(rows), step, points)
 
 
 def _top_tools(rows: Rows, order: Order, limit: int) -> list[figures.ToolUse]:
@@ -200,12 +199,12 @@ def _top(
 
 
 def _grouped(rows: Rows, width: int) -> Mapping[tuple[Any, ...], Rows]:
-    """By their first columns."""
+    """Group rows by their first `width` columns."""
     groups = defaultdict(list)
     for row in rows:
         groups[row[:width]].append(row)
     return groups
 
 
-def _ends(snapshot: Snapshot) -> tuple[datetime, datetime]:
+def _bounds(snapshot: Snapshot) -> tuple[datetime, datetime]:
     return snapshot.period.since, snapshot.period.until

@@ -1,4 +1,4 @@
-"""Adding new rows of the log to the totals, each exactly once, whichever worker does it."""
+"""Rolling up new log rows into the totals, each exactly once, whichever worker does it."""
 
 import asyncio
 import time
@@ -25,10 +25,10 @@ from gateway.audit.usage.periods import MINUTE, MINUTES_KEPT, SPANS
 from gateway.storage import Database
 from gateway.storage.tables import calls, usage, usage_mark
 
-# On SQLite, answers wait while a fold holds the one write lock.
-_ROWS_PER_FOLD = {"sqlite": 1000, "postgresql": 50_000}
+# On SQLite, responses wait while a rollup holds the one write lock.
+_ROWS_PER_TRANSACTION = {"sqlite": 1000, "postgresql": 50_000}
 _PAUSE_SECONDS = 0.05
-_WRITERS_WAIT_SECONDS = 1
+_WRITERS_TIMEOUT_SECONDS = 1
 
 _WRITERS = text(
     "SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' "
@@ -43,49 +43,56 @@ _TUNING = text(
 
 
 async def roll_up(database: Database) -> None:
-    """Catch up with the log, unless another worker is doing so."""
+    """Add the rows past the watermark to the totals, unless another worker is doing so."""
     async with database.engine.connect() as connection:
         newest = select(func.coalesce(func.max(calls.c.seq), 0)).scalar_subquery()
-        mark, last = (await connection.execute(select(usage_mark.c.seq, newest))).one()
-        if last <= mark or (database.postgres and not await _writers_finish(connection)):
+        watermark, last = (await connection.execute(select(usage_mark.c.seq, newest))).one()
+        if last <= watermark or (database.postgres and not await _wait_for_writers(connection)):
             return
-    while mark < last:
+    while watermark < last:
         async with database.engine.begin() as connection:
-            ahead = select(calls.c.seq).where(calls.c.seq > mark).order_by(calls.c.seq)
-            most = _ROWS_PER_FOLD[connection.dialect.name]
-            end = min(await connection.scalar(ahead.offset(most - 1).limit(1)) or last, last)
-            if not await _move_mark(connection, mark, end):
+            ahead = select(calls.c.seq).where(calls.c.seq > watermark).order_by(calls.c.seq)
+            max_rows = _ROWS_PER_TRANSACTION[connection.dialect.name]
+            end = min(await connection.scalar(ahead.offset(max_rows - 1).limit(1)) or last, last)
+            if not await _advance_watermark(connection, watermark, end):
                 return
             await tune_planner(connection)
-            bounds = {"after": mark, "last": end, "first_minute": int(time.time()) - MINUTES_KEPT}
+            bounds = {
+                "after": watermark,
+                "last": end,
+                "first_minute": int(time.time()) - MINUTES_KEPT,
+            }
             await connection.execute(_add_to_totals(connection.dialect.name), bounds)
-        mark = end
-        if mark < last:
+        watermark = end
+        if watermark < last:
             await asyncio.sleep(_PAUSE_SECONDS)
 
 
 async def tune_planner(connection: AsyncConnection) -> None:
-    """For this transaction: the best plan depends on the range, and compiling it or starting
-    parallel workers takes longer than running it."""
+    """Tune PostgreSQL's planner for this transaction.
+
+    The best plan depends on the range, and JIT compilation or starting parallel workers takes
+    longer than running the query.
+    """
     if connection.dialect.name == "postgresql":
         await connection.execute(_TUNING)
 
 
-async def _writers_finish(connection: AsyncConnection) -> bool:
-    """Wait for those who are writing to the log now, without holding anyone up.
+async def _wait_for_writers(connection: AsyncConnection) -> bool:
+    """Wait for the transactions that are writing to the log now, without blocking them.
 
-    Workers commit out of order. But a writer locks the table before it draws a number, so once
-    these have finished, no row can appear below a number that was visible before.
+    Workers commit out of order. But a writer locks the table before it gets a sequence number, so
+    once these have finished, no row can appear below a number that was visible before.
     """
     writers = set(await connection.scalars(_WRITERS))
-    give_up = time.monotonic() + _WRITERS_WAIT_SECONDS
-    while writers and time.monotonic() < give_up:
+    deadline = time.monotonic() + _WRITERS_TIMEOUT_SECONDS
+    while writers and time.monotonic() < deadline:
         await asyncio.sleep(_PAUSE_SECONDS)
         writers &= set(await connection.scalars(_WRITERS))
     return not writers
 
 
-async def _move_mark(connection: AsyncConnection, old: int, new: int) -> bool:
+async def _advance_watermark(connection: AsyncConnection, old: int, new: int) -> bool:
     unclaimed = select(usage_mark.c.id).where(usage_mark.c.seq == old)
     claim = usage_mark.c.id.in_(unclaimed.with_for_update(skip_locked=True))
     return bool(
@@ -93,7 +100,7 @@ async def _move_mark(connection: AsyncConnection, old: int, new: int) -> bool:
     )
 
 
-@cache  # building it would hold up the event loop each time
+@cache  # building it would block the event loop each time
 def _add_to_totals(dialect: str) -> Executable:
     is_new = calls.c.seq > bindparam("after"), calls.c.seq <= bindparam("last")
     new = call_rows(dialect).where(*is_new).subquery()

@@ -1,4 +1,4 @@
-"""Reading a period at one instant: stored totals, plus the rows of the log that they lack."""
+"""Consistent reads of a period: the stored totals, plus the log rows not yet rolled up."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -19,25 +19,27 @@ from gateway.storage.tables import calls, usage, usage_mark
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """A read-only view of one period's totals, within one transaction."""
+
     connection: AsyncConnection
     period: Period
-    mark: int  # the last row of the log that is in the totals
+    watermark: int  # the last row of the log that is in the totals
 
     async def totals(
         self,
         by: Sequence[str],
-        only: Mapping[str, str | set[str] | None],
+        filters: Mapping[str, str | set[str] | None],
         *,
         span: int | None = None,
     ) -> Rows:
-        """Rows of the columns `by`, then `calls`, `total_ms` and `slowest_ms`.
+        """Return rows of the columns `by`, then `calls`, `total_ms` and `slowest_ms`.
 
-        With a `span`, each begins with the `start` of its bucket. `only` gives a column's value,
-        a set of them, or None for any.
+        With a `span`, each row begins with the `start` of its bucket. `filters` gives a column's
+        value, a set of values, or None for any.
         """
         wanted = {
             name: [storable(value)] if isinstance(value, str) else sorted(value)
-            for name, value in only.items()
+            for name, value in filters.items()
             if value is not None
         }
         facet = next(name for name, has in FACETS.items() if {*by, *wanted} <= set(has))
@@ -53,22 +55,22 @@ class Snapshot:
         query = select(*keys, *sums(rows)).where(*matching).group_by(*keys)
         return (await self.connection.execute(query)).all()
 
-    def _sources(self, facet: str, longest: int) -> list[Select[*tuple[Any, ...]]]:
+    def _sources(self, facet: str, max_span: int) -> list[Select[*tuple[Any, ...]]]:
         dialect = self.connection.dialect.name
         logged, since, end = call_rows(dialect), self.period.since, self.period.end
-        stretches = self.period.stretches(longest)
-        if not stretches:
+        bucket_ranges = self.period.bucket_ranges(max_span)
+        if not bucket_ranges:
             return [logged.where(calls.c.time >= since, calls.c.time < end)]
-        first, last = stretches[0].start, stretches[-1].end
+        first, last = bucket_ranges[0].start, bucket_ranges[-1].end
         stored = select(usage).where(usage.c.facet == facet)
-        # Not by the time column itself, whose index would lead through the whole period.
+        # Avoid the time column itself, or the planner would scan its index over the whole period.
         is_covered = unix_seconds(dialect).between(first, last - 1)
         return [
             *(
                 stored.where(usage.c.span == span, usage.c.start >= start, usage.c.start < stop)
-                for span, start, stop in stretches
+                for span, start, stop in bucket_ranges
             ),
-            logged.where(calls.c.seq > self.mark, is_covered),
+            logged.where(calls.c.seq > self.watermark, is_covered),
             logged.where(calls.c.time >= since, calls.c.time < datetime.fromtimestamp(first, UTC)),
             logged.where(calls.c.time >= datetime.fromtimestamp(last, UTC), calls.c.time < end),
         ]
@@ -76,12 +78,12 @@ class Snapshot:
 
 @asynccontextmanager
 async def take_snapshot(engine: AsyncEngine, period: Period) -> AsyncIterator[Snapshot]:
-    """A fold that commits meanwhile is not seen, so no call is counted twice."""
+    """Open a snapshot. It does not see a concurrent rollup, so no call is counted twice."""
     async with engine.connect() as connection:
         if connection.dialect.name == "sqlite":
             await connection.exec_driver_sql("BEGIN")
         else:
             await connection.execution_options(isolation_level="REPEATABLE READ")
         await tune_planner(connection)
-        mark = (await connection.execute(select(usage_mark.c.seq))).scalar_one()
-        yield Snapshot(connection, period, mark)
+        watermark = (await connection.execute(select(usage_mark.c.seq))).scalar_one()
+        yield Snapshot(connection, period, watermark)

@@ -1,4 +1,4 @@
-"""The CEL library, loaded when the first rule is met, and the functions that we add to it."""
+"""The CEL library, imported on first use, and the functions that the gateway adds to it."""
 
 import logging
 import string
@@ -19,7 +19,7 @@ time_zones = cache(available_timezones)
 
 @cache
 def cel() -> Any:
-    """Only the compiled module. Its package also imports a REPL, which would stall a worker."""
+    """Import only the compiled module. Its package also imports a REPL, which stalls a worker."""
     package = find_spec("cel")
     spec = package and PathFinder.find_spec("cel.cel", package.submodule_search_locations)
     if spec is None or spec.loader is None:

@@ -1,4 +1,4 @@
-"""Argument rules: a grant's condition, in CEL, over `args`, `agent` and `now`."""
+"""Compiling and evaluating a rule, within a bound on its cost."""
 
 import re
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from gateway.policy.rules.text import read_rule
 
 _MAX_VALUES = 20_000
 MAX_STEPS = 2_000_000
-_CHARACTERS_A_STEP = 64
+_CHARACTERS_PER_STEP = 64
 
 
 @dataclass(frozen=True, slots=True)
 class RuleInput:
-    """What a rule may look at."""
+    """The variables that a rule can read."""
 
     args: JsonObject
     agent: str | None
@@ -26,17 +26,19 @@ class RuleInput:
 
 
 class RuleEvaluationError(Exception):
-    """Says why a rule gave neither true nor false. It never quotes an argument's value."""
+    """A rule gave neither true nor false. The message never quotes an argument's value."""
 
 
 class Rule:
+    """A compiled CEL expression."""
+
     def __init__(self, source: str) -> None:
         self.program = engine.cel().compile(source)
         self.text = read_rule(source)
         added = engine.ADDED_FUNCTIONS
         self._functions = {name: added[name] for name in self.program.functions() if name in added}
 
-    def value(self, rule_input: RuleInput) -> object:
+    def evaluate(self, rule_input: RuleInput) -> object:
         args = rule_input.args
         if not self.text.reads_all:  # so a large argument that it ignores costs nothing
             args = {name: args[name] for name in self.text.arguments if name in args}
@@ -47,15 +49,15 @@ class Rule:
             return self.program.execute(engine.cel().Context(variables, self._functions))
         except (KeyboardInterrupt, SystemExit):
             raise
-        except BaseException as error:  # noqa: BLE001 - a panic in Rust is no Exception
+        except BaseException as error:  # noqa: BLE001 - a panic in Rust is not an Exception
             raise RuleEvaluationError(self._explain(error)) from None
 
     def _explain(self, error: BaseException) -> str:
-        """In our own words, since the library's repeat values."""
+        """Describe the error in our own words, since the library's messages quote values."""
         if isinstance(error, KeyError):
             name = str(error.args[0])
-            is_written = name in self.text.arguments or name in self.text.tokens
-            return f"'{name}' is absent" if is_written else "a key is absent"
+            is_in_rule = name in self.text.arguments or name in self.text.tokens
+            return f"'{name}' is absent" if is_in_rule else "a key is absent"
         if isinstance(error, IndexError):
             return "an index is out of range"
         if isinstance(error, ArithmeticError):
@@ -66,35 +68,35 @@ class Rule:
         return "a value is null or of the wrong type"
 
 
-compiled = lru_cache(maxsize=4096)(Rule)
+compile_rule = lru_cache(maxsize=4096)(Rule)
 
 
 def evaluate_rule(source: str, rule_input: RuleInput) -> bool:
-    """Raises RuleEvaluationError."""
+    """Return whether the rule is true for this input, or raise RuleEvaluationError."""
     try:
-        rule = compiled(source)
+        rule = compile_rule(source)
     except ValueError:
         raise RuleEvaluationError("it does not compile") from None
-    value = rule.value(rule_input)
+    value = rule.evaluate(rule_input)
     if not isinstance(value, bool):
         raise RuleEvaluationError("it gave neither true nor false")
     return value
 
 
 def _measure(args: JsonObject) -> tuple[int, int]:
-    """The steps that it takes to copy the arguments, and the length of their longest list."""
-    values = characters = longest = 0
-    waiting: list[Any] = [args]
-    while waiting:
-        value = waiting.pop()
+    """Return the steps needed to copy the arguments, and the size of their largest collection."""
+    values = characters = max_length = 0
+    stack: list[Any] = [args]
+    while stack:
+        value = stack.pop()
         if isinstance(value, str):
             characters += len(value)
         elif isinstance(value, dict | list):
-            values, longest = values + len(value), max(longest, len(value))
+            values, max_length = values + len(value), max(max_length, len(value))
             if values > _MAX_VALUES:
                 raise RuleEvaluationError("the arguments are too large for it")
-            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+            stack += [*value, *value.values()] if isinstance(value, dict) else value
         elif isinstance(value, Decimal) or (type(value) is int and not -(2**63) <= value < 2**64):
-            # The library would round it, and judge a number that the tool will not get.
+            # The library would round it, and compare a number that the tool will not get.
             raise RuleEvaluationError("a number has more digits than a rule can compare")
-    return 1 + values + characters // _CHARACTERS_A_STEP, longest
+    return 1 + values + characters // _CHARACTERS_PER_STEP, max_length

@@ -1,9 +1,9 @@
-"""`under(path, folder)`, for rules. It reads text only, so it cannot see symbolic links."""
+"""The rule function `under(path, folder)`. It compares text, so it cannot see symbolic links."""
 
 import posixpath
 import re
 
-# What servers read in different ways: as a separator, as the end, as an escape, or to be trimmed.
+# Characters that some servers treat as a separator, a terminator or an escape, or that they trim.
 _AMBIGUOUS = re.compile(r"""[\\\x00-\x1f]|%(2e|2f|5c|25|00)|[\s\ufeff"']\Z""", re.IGNORECASE)
 _MAX_LENGTH = 4096
 

@@ -1,6 +1,6 @@
-"""What a rule's text shows: the arguments that it names, and how much work it can be.
+"""Static analysis of a rule: the arguments that it reads, and a bound on its cost.
 
-The CEL library gives no syntax tree and cannot be interrupted, so this reads the tokens.
+The CEL library exposes no syntax tree and cannot be interrupted, so this works on tokens.
 """
 
 import re
@@ -21,22 +21,25 @@ _STEPS_TO_COMPILE_A_REGEX = 5000
 
 @dataclass(frozen=True, slots=True)
 class RuleText:
+    """A rule's tokens, and what can be learned from them without evaluating it."""
+
     tokens: tuple[str, ...]
     arguments: frozenset[str]  # those read as args.name or args["name"]
     reads_all: bool  # it also uses `args` in some other way
     loop_variables: frozenset[str]
     loop_depth: int
-    longest_list: int  # of those written in the rule
-    growth: int  # how many times over it can repeat a value, by joining
+    max_list_length: int  # among the rule's list and map literals
+    growth: int  # the factor by which concatenation can enlarge a value
 
-    def steps(self, weight: int, longest: int) -> int:
-        """A ceiling on its work. Each turn of a loop may copy all that the rule reads."""
-        turn = weight * self.growth + _STEPS_TO_COMPILE_A_REGEX * self.tokens.count("matches")
-        turns: int = (max(longest, self.longest_list) * self.growth) ** self.loop_depth
-        return turns * turn
+    def steps(self, copy_steps: int, max_length: int) -> int:
+        """Return an upper bound on the work. Each iteration may copy all that the rule reads."""
+        regex_steps = _STEPS_TO_COMPILE_A_REGEX * self.tokens.count("matches")
+        per_iteration = copy_steps * self.growth + regex_steps
+        iterations: int = (max(max_length, self.max_list_length) * self.growth) ** self.loop_depth
+        return iterations * per_iteration
 
     def calls_of(self, function: str) -> list[list[tuple[str, ...]]]:
-        """For each call of a function, the tokens of each of its arguments."""
+        """Return the tokens of each argument, for each call of a function."""
         pairs = enumerate(zip(self.tokens, self.tokens[1:], strict=False))
         return [_members(self.tokens, at + 1) for at, pair in pairs if pair == (function, "(")]
 
@@ -46,17 +49,17 @@ def is_string(token: str) -> bool:
 
 
 def read_rule(source: str) -> RuleText:
-    """The source must be valid CEL."""
+    """Analyse a rule, which must be valid CEL."""
     tokens = tuple(token for token in _TOKEN.findall(source) if not token.startswith("//"))
     names: list[str | None] = []
     variables: set[str] = set()
     is_loop_open: list[bool] = []
-    depth, longest = 0, 1
+    depth, max_length = 0, 1
     for at, token in enumerate(tokens):
         if token == "args":
             names.append(_argument_named(*(*tokens[at + 1 : at + 4], "", "", "")[:3]))
         elif token in ("[", "{"):
-            longest = max(longest, len(_members(tokens, at)))
+            max_length = max(max_length, len(_members(tokens, at)))
         elif token == "(":
             is_loop_open.append(at > 0 and tokens[at - 1] in _LOOPS)
             depth = max(depth, sum(is_loop_open))
@@ -66,7 +69,7 @@ def read_rule(source: str) -> RuleText:
             is_loop_open.pop()
     growth = (1 + tokens.count("+")) ** (1 + tokens.count("map"))
     named = frozenset(name for name in names if name is not None)
-    return RuleText(tokens, named, None in names, frozenset(variables), depth, longest, growth)
+    return RuleText(tokens, named, None in names, frozenset(variables), depth, max_length, growth)
 
 
 def _argument_named(first: str, second: str, third: str) -> str | None:
@@ -78,7 +81,7 @@ def _argument_named(first: str, second: str, third: str) -> str | None:
 
 
 def _members(tokens: tuple[str, ...], opening: int) -> list[tuple[str, ...]]:
-    """What stands between a bracket and its partner, split at the commas."""
+    """Return the tokens between a bracket and its closing bracket, split at the commas."""
     members, start, depth = [], opening + 1, 0
     for at in range(opening, len(tokens)):
         depth += (tokens[at] in ("(", "[", "{")) - (tokens[at] in (")", "]", "}"))

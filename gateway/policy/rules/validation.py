@@ -10,7 +10,7 @@ from gateway.policy.rules.evaluation import (
     Rule,
     RuleEvaluationError,
     RuleInput,
-    compiled,
+    compile_rule,
 )
 from gateway.policy.rules.paths import is_plain_absolute
 from gateway.policy.rules.text import RuleText, is_string
@@ -28,7 +28,7 @@ def check_rule(source: str) -> None:
             f"A rule is 1 to {MAX_RULE_LENGTH} characters of CEL: args.repo == 'a/b'"
         )
     try:
-        rule = compiled(source)
+        rule = compile_rule(source)
     except ValueError as error:
         found = _SYNTAX_ERROR.search(str(error))
         place = f" at line {found[1]}, column {found[2]}: {found[3][:100]}" if found else ""
@@ -38,12 +38,12 @@ def check_rule(source: str) -> None:
     if rule.text.steps(1, 0) > MAX_STEPS:
         raise OperatorError("The rule would take too long. Nest fewer loops in it.")
     try:
-        is_sound = isinstance(rule.value(RuleInput({}, "agent", utc_now())), bool)
-    except RuleEvaluationError as problem:
+        is_boolean = isinstance(rule.evaluate(RuleInput({}, "agent", utc_now())), bool)
+    except RuleEvaluationError as error:
         if "args" not in rule.text.tokens:
-            raise OperatorError(f"The rule cannot be evaluated: {problem}.") from None
+            raise OperatorError(f"The rule cannot be evaluated: {error}.") from None
         return
-    if not is_sound:
+    if not is_boolean:
         raise OperatorError("The rule must give true or false.")
 
 
@@ -63,7 +63,7 @@ def _check_names(rule: Rule) -> None:
 
 def _check_literals(text: RuleText) -> None:
     for *others, last in text.calls_of("matches"):
-        # A caller's own expression could take any time.
+        # A regular expression that a caller supplies could take unbounded time.
         if others or _literal(last) is None:
             raise OperatorError("matches takes one expression, in quotes: args.name.matches('^a')")
         try:
