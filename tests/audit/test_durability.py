@@ -1,13 +1,16 @@
 """No answered call is missing from the log: not after a crash, and not after an outage."""
 
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx2
 import pytest
+from sqlalchemy import func, select
 
+from gateway.storage.tables import calls
 from tests.support import UNLIMITED, eventually
+from tests.support.admins import new_admin
+from tests.support.metrics import scrape
 from tests.support.relay import Relay
 from tests.support.workshop import (
     WORKSHOP,
@@ -19,32 +22,44 @@ from tests.support.workshop import (
     rows,
 )
 
+CALLERS = 8
+
 
 def test_after_a_crash_under_load_every_answered_call_is_in_the_log(new_gateway, dialect):
     gateway = new_gateway("[log]\nbodies = false\n" + WORKSHOP, dialect=dialect)
     key = gateway.agent("vault").key
+    token = new_admin(gateway, read_only=True).token
     answered = []
+
+    def executed():
+        return scrape(gateway.url, token).total("calls_total", outcome="ok")
 
     def call_until_it_dies():
         with suppress(httpx2.TransportError):
             while True:
                 answered.append(echo(gateway, "vault", key=key))
 
-    async def crash_with_rows_waiting(database):
+    async def crash_with_calls_in_flight(database):
+        """Block the log, and kill the gateway once every caller's call has run unlogged."""
         lock = "BEGIN IMMEDIATE" if dialect == "sqlite" else "LOCK gateway_calls"
         async with database.engine.connect() as connection:
             await connection.exec_driver_sql(lock)
-            await asyncio.sleep(0.3)  # time for an answer that does not wait for its row to leave
+            committed = await connection.scalar(select(func.count()).select_from(calls))
+            eventually(lambda: executed() >= committed + CALLERS, interval=0.01)
+            ran = executed()
             gateway.kill()
+        return ran
 
-    with ThreadPoolExecutor(8) as callers:
-        running = [callers.submit(call_until_it_dies) for _ in range(8)]
+    assert executed() == 0  # the first scrape is slow, so make it before the log is blocked
+    with ThreadPoolExecutor(CALLERS) as callers:
+        running = [callers.submit(call_until_it_dies) for _ in range(CALLERS)]
         try:
             eventually(lambda: len(answered) > 100, interval=0.01)
-            gateway.with_database(crash_with_rows_waiting)
+            ran = gateway.with_database(crash_with_calls_in_flight)
         finally:
             gateway.kill()
-    assert [caller.exception() for caller in running] == [None] * 8
+    assert [caller.exception() for caller in running] == [None] * CALLERS
+    assert ran - len(answered) == CALLERS  # each caller had a call in flight
     logged = rows(gateway, outcome="ok")
     assert {response.headers["x-call-id"] for response in answered} <= {row["id"] for row in logged}
     assert {(row["arguments"], row["result"]) for row in logged} == {(None, None)}
@@ -104,7 +119,7 @@ def test_a_cached_key_is_not_trusted_without_the_database(gateway, relay):
     assert (counted["outcome"], counted["count"]) == ("unavailable", 1)
 
 
-def test_connections_that_died_while_idle_cost_no_call(gateway, relay):
+def test_connections_that_died_while_idle_fail_no_call(gateway, relay):
     key = gateway.agent("vault").key
     gateway.call("vault", "note", {"text": "before"}, key=key)
     relay.cut()
