@@ -1,7 +1,7 @@
-"""Running plain functions off the event loop.
+"""Run synchronous functions off the event loop.
 
-Python cannot stop a thread, so one that hangs is abandoned. The standard pool will not do: it is
-shared, so one hanging tool would starve the rest, and it keeps the process from exiting.
+Python cannot stop a thread, so one that hangs is abandoned. The default executor is unsuitable:
+it is shared, so one hung tool would starve the rest, and it keeps the process from exiting.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ _IDLE_SECONDS = 60
 
 
 class Threads:
-    """One tool's own threads."""
+    """A pool of daemon threads that belongs to one user, such as a tool."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -40,20 +40,20 @@ class Threads:
     def _work(self) -> None:
         while True:
             try:
-                self._do(*self._jobs.get(timeout=_IDLE_SECONDS))
+                self._run_job(*self._jobs.get(timeout=_IDLE_SECONDS))
             except queue.Empty:
                 with self._lock:
                     if self._jobs.empty():
                         self._threads -= 1
                         return
 
-    def _do(self, future: Future[Any], function: Callable[[], Any]) -> None:
+    def _run_job(self, future: Future[Any], function: Callable[[], Any]) -> None:
         try:
             if future.set_running_or_notify_cancel():
                 future.set_result(function())
-        except BaseException as error:  # noqa: BLE001 - handed to the caller
-            is_carried = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            future.set_exception(error if is_carried else RuntimeError(repr(error)))
+        except BaseException as error:  # noqa: BLE001 - re-raised in the caller
+            can_propagate = isinstance(error, Exception) and not isinstance(error, StopIteration)
+            future.set_exception(error if can_propagate else RuntimeError(repr(error)))
         finally:
             with self._lock:
                 self._unfinished -= 1

@@ -1,4 +1,4 @@
-"""How the gateway is used, in numbers. See docs/analytics.md."""
+"""Usage statistics from the call log. See docs/analytics.md."""
 
 from typing import Annotated, Literal
 
@@ -23,9 +23,9 @@ Order = Annotated[
     Field(description="The count to rank by, highest first."),
 ]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-OfAgent = Annotated[Name | None, Field(description="Count only this agent's calls.")]
-OfCategory = Annotated[Name | None, Field(description="Count only calls to this category.")]
-OfTool = Annotated[
+AgentFilter = Annotated[Name | None, Field(description="Count only this agent's calls.")]
+CategoryFilter = Annotated[Name | None, Field(description="Count only calls to this category.")]
+ToolFilter = Annotated[
     Name | None, Field(description="Count only calls to this tool, named without its category.")
 ]
 
@@ -36,9 +36,9 @@ async def get_usage(
     period: Period = "24h",
     until: Until = None,
     step: Literal["minute", "hour", "day"] | None = None,
-    agent: OfAgent = None,
-    category: OfCategory = None,
-    tool: OfTool = None,
+    agent: AgentFilter = None,
+    category: CategoryFilter = None,
+    tool: ToolFilter = None,
 ) -> figures.Timeline:
     """Count calls, errors and refusals over a period: in total, and for each step of time (UTC).
 
@@ -55,8 +55,8 @@ async def get_top_tools(
     until: Until = None,
     order: Order = "calls",
     limit: Limit = 10,
-    agent: OfAgent = None,
-    category: OfCategory = None,
+    agent: AgentFilter = None,
+    category: CategoryFilter = None,
 ) -> figures.TopTools:
     """List the most used tools. A null tool stands for calls that named none that exists."""
     return await usage.top_tools(
@@ -71,8 +71,8 @@ async def get_agent_activity(
     until: Until = None,
     order: Order = "calls",
     limit: Limit = 10,
-    category: OfCategory = None,
-    tool: OfTool = None,
+    category: CategoryFilter = None,
+    tool: ToolFilter = None,
 ) -> figures.TopAgents:
     """List the most active agents. A null agent stands for callers with no known key."""
     return await usage.top_agents(
@@ -86,9 +86,9 @@ async def get_errors(
     period: Period = "24h",
     until: Until = None,
     limit: Limit = 10,
-    agent: OfAgent = None,
-    category: OfCategory = None,
-    tool: OfTool = None,
+    agent: AgentFilter = None,
+    category: CategoryFilter = None,
+    tool: ToolFilter = None,
 ) -> figures.Problems:
     """Count failed and refused calls by outcome, and list the tools where they are most common."""
     return await usage.problems(
@@ -102,8 +102,8 @@ async def get_latency(
     period: Period = "24h",
     until: Until = None,
     limit: Limit = 10,
-    category: OfCategory = None,
-    tool: OfTool = None,
+    category: CategoryFilter = None,
+    tool: ToolFilter = None,
 ) -> figures.Latencies:
     """Give the median, 95th and 99th percentile of call time, overall and for the slowest tools.
 

@@ -9,16 +9,16 @@ from categories.events.fields import (
     Count,
     Id,
     Line,
+    LongText,
     PageSize,
-    Prose,
     TimeText,
     Title,
     ZoneName,
-    instant,
     invalid,
+    parse_instant,
 )
 from categories.events.settings import Settings
-from categories.events.tables import change, events, find, lock, rsvps
+from categories.events.tables import events, find, lock, rsvps, update_row
 from categories.events.views import Event, EventPage, EventStatus, EventSummary
 from gateway import Caller, Reply, ToolError, Transaction
 
@@ -66,7 +66,7 @@ async def get_event(event_id: Id, db: Transaction, caller: Caller) -> Reply[Even
         event_id: The event's id, from list_events.
     """
     row = await find(db, events, event_id)
-    event = Event.of(row, datetime.now(UTC), attending=await _has_place(db, event_id, caller))
+    event = Event.of(row, datetime.now(UTC), attending=await _is_attending(db, event_id, caller))
     lines = [event.line(), f"Created by {event.created_by}."]
     if caller.agent is not None:
         lines.append("You have a place." if event.attending else "You have no place.")
@@ -83,7 +83,7 @@ async def create_event(
     starts_at: TimeText,
     ends_at: TimeText | None = None,
     timezone: ZoneName | None = None,
-    description: Prose = "",
+    description: LongText = "",
     location: Line = "",
     capacity: Count | None = None,
 ) -> Reply[Event]:
@@ -100,8 +100,8 @@ async def create_event(
         capacity: The most agents that can attend. By default there is no limit.
     """
     zone = ZoneInfo(timezone or settings.timezone)
-    start = instant("starts_at", starts_at, zone)
-    end = start + timedelta(hours=1) if ends_at is None else instant("ends_at", ends_at, zone)
+    start = parse_instant("starts_at", starts_at, zone)
+    end = start + timedelta(hours=1) if ends_at is None else parse_instant("ends_at", ends_at, zone)
     if end <= start:
         raise invalid("'ends_at' must be later than 'starts_at'.")
     now = datetime.now(UTC)
@@ -134,21 +134,21 @@ async def rsvp_event(
     now = datetime.now(UTC)
     if now >= row.ends_at:
         raise ToolError(f"Event {event_id} is over.")
-    had_place = await _has_place(db, event_id, caller)
-    if attending and not had_place:
+    was_attending = await _is_attending(db, event_id, caller)
+    if attending and not was_attending:
         if row.capacity is not None and row.attendees >= row.capacity:
             raise ToolError(f"Event {event_id} is full: its capacity is {row.capacity}.")
         await db.execute(
             insert(rsvps).values(event_id=event_id, agent=caller.agent, created_at=now)
         )
-        row = await change(db, events, event_id, attendees=row.attendees + 1)
-    elif had_place and not attending:
+        row = await update_row(db, events, event_id, attendees=row.attendees + 1)
+    elif was_attending and not attending:
         await db.execute(delete(rsvps).filter_by(event_id=event_id, agent=caller.agent))
-        row = await change(db, events, event_id, attendees=row.attendees - 1)
+        row = await update_row(db, events, event_id, attendees=row.attendees - 1)
     event = Event.of(row, now, attending=attending)
     return Reply(event, f"You have {'a' if attending else 'no'} place. {event.line()}")
 
 
-async def _has_place(db: Transaction, event_id: int, caller: Caller) -> bool:
+async def _is_attending(db: Transaction, event_id: int, caller: Caller) -> bool:
     place = exists().where(rsvps.c.event_id == event_id, rsvps.c.agent == caller.agent)
     return bool(await db.scalar(select(place)))

@@ -1,4 +1,4 @@
-"""A runnable agent that keeps proposals moving. It knows them only through the category's tools."""
+"""A runnable agent that closes ended proposals, using only the category's tools."""
 
 from collections import Counter
 
@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from categories.events.views import ClosedProposal, ProposalPage, ProposalSummary
 from gateway import Act, Agent, Reply, Run, Skip
 
-_PAGE = 100
+_PAGE_SIZE = 100
 
 
 class Orders(BaseModel):
@@ -19,11 +19,13 @@ class Orders(BaseModel):
 class Report(BaseModel):
     closed: list[ProposalSummary] = Field(description="The proposals that this run closed.")
     left_to_close: int = Field(description="How many have ended and await another run.")
-    open: list[ProposalSummary] = Field(description=f"The newest {_PAGE} that take votes.")
+    open: list[ProposalSummary] = Field(description=f"The newest {_PAGE_SIZE} that take votes.")
     open_count: int
 
 
 class CeoAgent(Agent[Orders, Report]):
+    """The built-in agent that closes proposals whose voting has ended."""
+
     version = "1.0.0"
     description = "Closes the proposals whose voting has ended, and reports those that are open."
     inputs = Orders
@@ -45,7 +47,7 @@ class CeoAgent(Agent[Orders, Report]):
         for proposal in self._ended[: inputs.close_at_most]:
             result = await run.call("events/close_proposal", proposal_id=proposal.proposal_id)
             now_closed = ClosedProposal.model_validate(result)
-            if not now_closed.already_closed:  # or else another run came first
+            if not now_closed.already_closed:  # otherwise another run closed it first
                 closed.append(now_closed)
         report = await _report(run, closed, (await _list(run, "ended")).total)
         if not closed:
@@ -58,7 +60,7 @@ class CeoAgent(Agent[Orders, Report]):
 
 
 async def _list(run: Run, status: str, cursor: int | None = None) -> ProposalPage:
-    page = await run.call("events/list_proposals", status=status, limit=_PAGE, cursor=cursor)
+    page = await run.call("events/list_proposals", status=status, limit=_PAGE_SIZE, cursor=cursor)
     return ProposalPage.model_validate(page)
 
 

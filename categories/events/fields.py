@@ -1,4 +1,4 @@
-"""The kinds of argument that the tools share, each bounded to what the database can hold."""
+"""Argument types that the tools share, each limited to what the database can store."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -13,11 +13,11 @@ _YEARS = range(1970, 3000)
 
 
 def _one_line(text: str) -> str:
-    """A line break in a title would pass for another entry of a list."""
+    """Collapse whitespace, since a line break in a title would look like another list entry."""
     return " ".join(text.split())
 
 
-def _visible(text: str) -> str:
+def _not_blank(text: str) -> str:
     if not any(char.isprintable() and not char.isspace() for char in text):
         raise ValueError("it must not be blank")
     return text
@@ -39,14 +39,14 @@ Id = Annotated[int, Field(ge=1, le=2**53 - 1)]  # the largest that every JSON re
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 PageSize = Annotated[int, Field(ge=1, le=100)]
 Line = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
-Title = Annotated[Line, AfterValidator(_visible)]
-Prose = Annotated[str, StringConstraints(strip_whitespace=True, max_length=5000)]
+Title = Annotated[Line, AfterValidator(_not_blank)]
+LongText = Annotated[str, StringConstraints(strip_whitespace=True, max_length=5000)]
 TimeText = Annotated[str, Field(max_length=50)]
 ZoneName = Annotated[str, Field(max_length=64), AfterValidator(_zone_name)]
 
 
-def instant(parameter: str, text: str, zone: ZoneInfo) -> datetime:
-    """An ISO 8601 time in UTC. With no offset, it is what the clocks of `zone` show."""
+def parse_instant(parameter: str, text: str, zone: ZoneInfo) -> datetime:
+    """Parse an ISO 8601 time and return it in UTC. With no offset, it is local time in `zone`."""
     try:
         time = datetime.fromisoformat(text.strip())
     except ValueError:
@@ -59,8 +59,8 @@ def instant(parameter: str, text: str, zone: ZoneInfo) -> datetime:
     if first.timestamp() > second.timestamp():
         raise invalid(f"'{parameter}' does not exist in {zone}: the clocks skip that time.")
     if first.timestamp() < second.timestamp():
-        readings = f"{first.isoformat()} or {second.isoformat()}"
-        raise invalid(f"'{parameter}' happens twice in {zone}. Send {readings}.")
+        choices = f"{first.isoformat()} or {second.isoformat()}"
+        raise invalid(f"'{parameter}' happens twice in {zone}. Send {choices}.")
     return first.astimezone(UTC)
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, func, insert, select, true
 
-from categories.events.fields import Id, PageSize, Prose, Title
+from categories.events.fields import Id, LongText, PageSize, Title
 from categories.events.settings import Settings
-from categories.events.tables import change, find, lock, proposals, votes
+from categories.events.tables import find, lock, proposals, update_row, votes
 from categories.events.views import (
     Choice,
     ClosedProposal,
@@ -66,7 +66,7 @@ async def get_proposal(proposal_id: Id, db: Transaction, caller: Caller) -> Repl
 
 
 async def create_proposal(
-    title: Title, description: Prose, db: Transaction, caller: Caller, settings: Settings
+    title: Title, description: LongText, db: Transaction, caller: Caller, settings: Settings
 ) -> Reply[Proposal]:
     """File a proposal. Voting opens at once, and lasts for the gateway's voting period.
 
@@ -76,8 +76,8 @@ async def create_proposal(
     """
     now = datetime.now(UTC)
     if caller.agent is None:
-        keyless = _with_status("open", now) & proposals.c.created_by.is_(None)
-        if await _count(db, keyless) >= settings.anonymous_proposals:
+        anonymous = _with_status("open", now) & proposals.c.created_by.is_(None)
+        if await _count(db, anonymous) >= settings.anonymous_proposals:
             raise ToolError(
                 f"Callers with no key may have {settings.anonymous_proposals} proposals open in "
                 "all. Send an agent key, or wait until a vote ends."
@@ -119,7 +119,7 @@ async def vote_on_proposal(
         tally = {f"votes_{choice}": proposals.c[f"votes_{choice}"] + 1}
         if earlier is not None:
             tally[f"votes_{earlier}"] = proposals.c[f"votes_{earlier}"] - 1
-        row = await change(db, proposals, proposal_id, **tally)
+        row = await update_row(db, proposals, proposal_id, **tally)
     proposal = Proposal.of(row, now, your_vote=choice)
     replaced = f" (it was {earlier})" if earlier not in (None, choice) else ""
     return Reply(proposal, f"Your vote: {choice}{replaced}. {proposal.line()}")
@@ -137,7 +137,7 @@ async def close_proposal(proposal_id: Id, db: Transaction, caller: Caller) -> Re
     if not already_closed:
         if now < row.voting_ends_at:
             raise ToolError(f"Voting has not ended. {ProposalSummary.of(row, now).line()}")
-        row = await change(
+        row = await update_row(
             db, proposals, proposal_id, outcome=_outcome(row), closed_by=caller.agent, closed_at=now
         )
     closed = ClosedProposal.of(row, now, already_closed=already_closed)

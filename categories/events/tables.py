@@ -45,7 +45,7 @@ rsvps = Table(
     Column("created_at", UtcDateTime, nullable=False),
 )
 
-# The period and the quorum are copied in, so that a change of settings alters no vote under way.
+# The period and the quorum are copied in, so that a change of settings affects no open vote.
 proposals = Table(
     "gateway_proposals",
     metadata,
@@ -85,12 +85,12 @@ async def find(db: Transaction, table: Table, row_id: int) -> Row[Any]:
 
 
 async def lock(db: Transaction, table: Table, row_id: int) -> Row[Any]:
-    """The row, which nobody else can change until this call ends."""
+    """Lock the row until this call's transaction ends, and return it."""
     # SQLite has no FOR UPDATE, but a write that changes nothing locks on both databases.
     await db.execute(update(table).where(table.c.id == row_id).values(title=table.c.title))
     return await find(db, table, row_id)
 
 
-async def change(db: Transaction, table: Table, row_id: int, **values: object) -> Row[Any]:
+async def update_row(db: Transaction, table: Table, row_id: int, **values: object) -> Row[Any]:
     changed = update(table).where(table.c.id == row_id).values(values).returning(table)
     return (await db.execute(changed)).one()

@@ -1,4 +1,4 @@
-"""Events and proposals as callers see them: as data, and in words that say as much."""
+"""The result models for events and proposals, each with an equivalent text form."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,6 +1,6 @@
 """A calculator, business hours and a calendar, in English and pt-BR. See docs/office.md."""
 
-from categories.office import calendar, desk
+from categories.office import basic_tools, calendar
 from categories.office.settings import Settings
 from categories.office.tables import metadata
 from gateway import Category
@@ -14,10 +14,10 @@ category = Category(
 )
 reads, writes = category.tool(read_only=True), category.tool
 
-reads(desk.echo)
-reads(desk.add)
-reads(desk.calculate)
-reads(desk.get_business_hours)
+reads(basic_tools.echo)
+reads(basic_tools.add)
+reads(basic_tools.calculate)
+reads(basic_tools.get_business_hours)
 writes(calendar.calendar_create_event)
 reads(calendar.calendar_list_events)
 reads(calendar.calendar_check_availability)

@@ -7,11 +7,11 @@ from categories.office.numerals import NUMERAL, bounded, read_numerals
 from categories.office.texts import Text, quoted
 from gateway import ToolError
 
-LONGEST = 10_000
-DEEPEST = 100
+MAX_LENGTH = 10_000
+MAX_DEPTH = 100
 
 _TOKEN = re.compile(rf"(?P<numeral>{NUMERAL})|\*\*|//|[^\W\d]+|\S")
-_AS_TYPED = str.maketrans(
+_TO_ASCII_OPERATORS = str.maketrans(
     {
         "\N{MULTIPLICATION SIGN}": "*",
         "\N{DIVISION SIGN}": "/",
@@ -39,31 +39,31 @@ _UNCLOSED = Text(
     "Expressão inválida: um parêntese não foi fechado.",
 )
 _TOO_LONG = Text(
-    "Invalid expression: it is longer than {most} characters.",
-    "Expressão inválida: ela tem mais de {most} caracteres.",
+    "Invalid expression: it is longer than {maximum} characters.",
+    "Expressão inválida: ela tem mais de {maximum} caracteres.",
 )
 _TOO_DEEP = Text(
-    "Invalid expression: parentheses are nested more than {most} deep.",
-    "Expressão inválida: há mais de {most} níveis de parênteses.",
+    "Invalid expression: parentheses are nested more than {maximum} deep.",
+    "Expressão inválida: há mais de {maximum} níveis de parênteses.",
 )
 
 
 def evaluate(expression: str, locale: str) -> Fraction:
-    if len(expression) > LONGEST:
-        raise _TOO_LONG.error(locale, most=LONGEST)
-    return _Parser(expression, locale).whole()
+    if len(expression) > MAX_LENGTH:
+        raise _TOO_LONG.error(locale, maximum=MAX_LENGTH)
+    return _Parser(expression, locale).parse()
 
 
 class _Parser:
     def __init__(self, expression: str, locale: str) -> None:
-        tokens = list(_TOKEN.finditer(expression.translate(_AS_TYPED)))
+        tokens = list(_TOKEN.finditer(expression.translate(_TO_ASCII_OPERATORS)))
         self._locale = locale
         self._numbers = iter(read_numerals([t[0] for t in tokens if t["numeral"]], locale))
-        self._unread = tokens[::-1]
+        self._remaining = tokens[::-1]
 
-    def whole(self) -> Fraction:
+    def parse(self) -> Fraction:
         value = self._sum(0)
-        if self._unread:
+        if self._remaining:
             raise self._unexpected()
         return value
 
@@ -91,24 +91,28 @@ class _Parser:
         return -value if is_negative else value
 
     def _group(self, depth: int) -> Fraction:
-        if depth > DEEPEST:
-            raise _TOO_DEEP.error(self._locale, most=DEEPEST)
+        if depth > MAX_DEPTH:
+            raise _TOO_DEEP.error(self._locale, maximum=MAX_DEPTH)
         value = self._sum(depth)
         if not self._take(")"):
-            raise self._unexpected() if self._unread else _UNCLOSED.error(self._locale)
+            raise self._unexpected() if self._remaining else _UNCLOSED.error(self._locale)
         return value
 
     def _number(self) -> Fraction:
-        if not self._unread:
+        if not self._remaining:
             raise _NO_NUMBER.error(self._locale)
-        if not self._unread[-1]["numeral"]:
+        if not self._remaining[-1]["numeral"]:
             raise self._unexpected()
-        self._unread.pop()
+        self._remaining.pop()
         return next(self._numbers)
 
     def _take(self, *wanted: str) -> str | None:
-        return self._unread.pop()[0] if self._unread and self._unread[-1][0] in wanted else None
+        return (
+            self._remaining.pop()[0]
+            if self._remaining and self._remaining[-1][0] in wanted
+            else None
+        )
 
     def _unexpected(self) -> ToolError:
-        token = self._unread[-1]
+        token = self._remaining[-1]
         return _UNEXPECTED.error(self._locale, token=quoted(token[0]), position=token.start() + 1)

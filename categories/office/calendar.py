@@ -11,15 +11,15 @@ from categories.office import calendar_texts as texts
 from categories.office.dates import parse_date
 from categories.office.settings import Settings
 from categories.office.store import Calendar, event_id_of, overlapping, starting_within
-from categories.office.texts import listed, quoted
+from categories.office.texts import join_with_and, quoted
 from categories.office.times import parse_time
 from gateway import Caller, Reply, ToolError, Transaction
 
-PAGE = 200
+PAGE_SIZE = 200
 _MAX_CONFLICTS = 20
 _MINUTE = dt.timedelta(minutes=1)
 
-Short = Annotated[str, Field(max_length=100)]
+ShortText = Annotated[str, Field(max_length=100)]
 Minutes = Annotated[int, Field(gt=0, le=366 * 24 * 60)]
 Attendees = Annotated[list[Annotated[str, Field(max_length=254)]], Field(max_length=100)]
 
@@ -61,8 +61,8 @@ class Deleted(BaseModel):
 async def calendar_create_event(
     *,
     title: Annotated[str, Field(min_length=1, max_length=500)],
-    date: Short,
-    time: Short,
+    date: ShortText,
+    time: ShortText,
     duration_minutes: Minutes,
     attendees: Attendees | None = None,
     description: Annotated[str, Field(max_length=10_000)] | None = None,
@@ -86,9 +86,9 @@ async def calendar_create_event(
     if start is None:
         raise texts.SKIPPED.error(locale, time=f"{clock:%H:%M}", day=day, zone=settings.timezone)
     end = start + duration_minutes * _MINUTE
-    number = await calendar.take_number()
+    number = await calendar.next_number()
     if caller.agent is None and await calendar.count() >= settings.anonymous_events:
-        raise texts.FULL.error(locale, most=settings.anonymous_events)
+        raise texts.FULL.error(locale, maximum=settings.anonymous_events)
     others = await calendar.find(overlapping(start, end), limit=_MAX_CONFLICTS)
     event = Created(
         event_id=event_id_of(number),
@@ -103,15 +103,15 @@ async def calendar_create_event(
     )
     stored = event.model_dump(include={"title", "attendees", "description"})
     await calendar.add(number=number, typed_date=date, starts_at=start, ends_at=end, **stored)
-    text = texts.CREATED.say(locale, event_id=event.event_id, event=_in_words(event, locale))
+    text = texts.CREATED.render(locale, event_id=event.event_id, event=_describe(event, locale))
     if event.conflicts:
-        text += texts.OVERLAPS.say(locale, others=listed(locale, event.conflicts))
+        text += texts.OVERLAPS.render(locale, others=join_with_and(locale, event.conflicts))
     return Reply(event, text)
 
 
 async def calendar_list_events(
     *,
-    date: Short | None = None,
+    date: ShortText | None = None,
     offset: Annotated[int, Field(ge=0, le=10**9)] = 0,
     caller: Caller,
     settings: Settings,
@@ -129,21 +129,21 @@ async def calendar_list_events(
         day = parse_date(date, settings.today(), locale)
         midnight = dt.datetime.combine(day, dt.time(), settings.timezone)
         where.append(starting_within(midnight, midnight + dt.timedelta(days=1)))
-    rows = await calendar.find(*where, limit=PAGE, offset=offset)
+    rows = await calendar.find(*where, limit=PAGE_SIZE, offset=offset)
     found = [_event_from(row, date if day else None, locale, settings) for row in rows]
     total = await calendar.count(*where)
     if found:
-        lines = [f"- {event.event_id}: {_in_words(event, locale)}" for event in found]
+        lines = [f"- {event.event_id}: {_describe(event, locale)}" for event in found]
         if total > (seen := offset + len(found)):
-            lines.append(texts.MORE.say(locale, more=total - seen, offset=seen))
-        text = "\n".join([texts.EVENTS.say(locale), *lines])
+            lines.append(texts.MORE.render(locale, more=total - seen, offset=seen))
+        text = "\n".join([texts.EVENTS.render(locale), *lines])
     else:
-        text = (texts.NONE_ON if day else texts.NONE).say(locale, date=date)
+        text = (texts.NONE_ON if day else texts.NONE).render(locale, date=date)
     return Reply(Events(date=date, date_iso=day, events=found, total=total), text)
 
 
 async def calendar_check_availability(
-    date: Short, duration_minutes: Minutes, caller: Caller, settings: Settings, db: Transaction
+    date: ShortText, duration_minutes: Minutes, caller: Caller, settings: Settings, db: Transaction
 ) -> Reply[Availability]:
     """Find the start times on a day at which a meeting would overlap none of the caller's events.
 
@@ -163,11 +163,13 @@ async def calendar_check_availability(
         date=date, date_iso=day, duration_minutes=duration_minutes, available_slots=free
     )
     if not free:
-        return Reply(result, texts.NO_SLOTS.say(locale, date=date))
-    return Reply(result, texts.SLOTS.say(locale, date=date, slots=listed(locale, free)))
+        return Reply(result, texts.NO_SLOTS.render(locale, date=date))
+    return Reply(result, texts.SLOTS.render(locale, date=date, slots=join_with_and(locale, free)))
 
 
-async def calendar_delete_event(event_id: Short, caller: Caller, db: Transaction) -> Reply[Deleted]:
+async def calendar_delete_event(
+    event_id: ShortText, caller: Caller, db: Transaction
+) -> Reply[Deleted]:
     """Remove an event from the caller's calendar.
 
     Args:
@@ -175,12 +177,12 @@ async def calendar_delete_event(event_id: Short, caller: Caller, db: Transaction
     """
     if not await Calendar(db, caller).remove(event_id.strip().lower()):
         raise texts.NOT_FOUND.error(caller.locale, event_id=quoted(event_id))
-    text = texts.DELETED.say(caller.locale, event_id=event_id)
+    text = texts.DELETED.render(caller.locale, event_id=event_id)
     return Reply(Deleted(event_id=event_id, deleted=True), text)
 
 
 def _instant(day: dt.date, clock: dt.time, settings: Settings) -> dt.datetime | None:
-    """In UTC, where adding minutes is exact. None for a time that the clocks skip."""
+    """Return the time in UTC, where adding minutes is exact, or None if DST skips it."""
     instant = dt.datetime.combine(day, clock, settings.timezone).astimezone(dt.UTC)
     return instant if instant.astimezone(settings.timezone).time() == clock else None
 
@@ -190,7 +192,7 @@ def _event_from(row: Row[Any], asked_for: str | None, locale: str, settings: Set
     return Event(
         event_id=event_id_of(row.number),
         title=row.title,
-        date=asked_for or _still_true(row.typed_date, start.date(), locale, settings),
+        date=asked_for or _display_date(row.typed_date, start.date(), locale, settings),
         date_iso=start.date(),
         time=f"{start:%H:%M}",
         duration_minutes=(row.ends_at - row.starts_at) // _MINUTE,
@@ -199,14 +201,14 @@ def _event_from(row: Row[Any], asked_for: str | None, locale: str, settings: Set
     )
 
 
-def _still_true(typed: str, day: dt.date, locale: str, settings: Settings) -> str:
-    """What was "tomorrow" when it was typed is not so a day later."""
+def _display_date(typed: str, day: dt.date, locale: str, settings: Settings) -> str:
+    """Return the date as typed while it still means `day`: "tomorrow" goes stale after a day."""
     with suppress(ToolError):
         if parse_date(typed, settings.today(), locale) == day:
             return typed
     return day.isoformat()
 
 
-def _in_words(event: Event, locale: str) -> str:
-    """On one line, so that a title cannot pass for another entry of a list."""
-    return " ".join(texts.EVENT.say(locale, **event.model_dump()).splitlines())
+def _describe(event: Event, locale: str) -> str:
+    """Describe the event on one line, so that a title cannot look like another list entry."""
+    return " ".join(texts.EVENT.render(locale, **event.model_dump()).splitlines())

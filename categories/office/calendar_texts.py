@@ -1,4 +1,4 @@
-"""What the calendar tools say."""
+"""The calendar tools' messages."""
 
 from categories.office.texts import Text
 
@@ -25,8 +25,8 @@ SKIPPED = Text(
     "Não existe {time} em {day} em {zone}: os relógios são adiantados nessa hora.",
 )
 FULL = Text(
-    "The calendar for callers with no key is full at {most} events. "
+    "The calendar for callers with no key is full at {maximum} events. "
     "Delete one, or send an agent key.",
-    "A agenda de quem não tem chave está cheia, com {most} eventos. "
+    "A agenda de quem não tem chave está cheia, com {maximum} eventos. "
     "Remova um, ou envie uma chave de agente.",
 )

@@ -1,10 +1,10 @@
-"""Dates as people type them in English, Portuguese and Spanish. What is unclear is refused."""
+"""Parse dates in English, Portuguese and Spanish. Ambiguous dates are refused."""
 
 import re
 from contextlib import suppress
 from datetime import date, timedelta
 
-from categories.office.texts import PORTUGUESE, Text, folded, quoted
+from categories.office.texts import PORTUGUESE, Text, normalized, quoted
 from gateway import ToolError
 
 _YEARS = range(1900, 3000)
@@ -48,7 +48,7 @@ _MONTHS = _numbered(
     "december|dec|dezembro|dez|diciembre|dic",
 )
 
-_LEAD_IN = re.compile(r"^(?:(?:on|the|na|no|el|dia) )+")
+_PREFIX = re.compile(r"^(?:(?:on|the|na|no|el|dia) )+")
 _WEEKDAY = rf"(?P<weekday>{'|'.join(_WEEKDAYS)})(?:[- ]feira)?"
 _COMING_WEEKDAY = re.compile(
     rf"(?:(?P<this>this|n?es[ts][ae]) |(?:next|proxim[ao]) )?{_WEEKDAY}(?: que v(?:em|iene))?"
@@ -79,24 +79,24 @@ _WRONG_WEEKDAY = Text(
 
 
 def parse_date(typed: str, today: date, locale: str) -> date:
-    words = _LEAD_IN.sub("", folded(typed).rstrip("."))
-    readings = _readings(words, today)
+    words = _PREFIX.sub("", normalized(typed).rstrip("."))
+    candidates = _interpretations(words, today)
     weekday = None
-    if not readings and (match := _WEEKDAY_AND_DATE.fullmatch(words)):
+    if not candidates and (match := _WEEKDAY_AND_DATE.fullmatch(words)):
         weekday = _WEEKDAYS[match["weekday"]]
-        readings = _readings(_LEAD_IN.sub("", match["date"]), today)
-    if not readings:
+        candidates = _interpretations(_PREFIX.sub("", match["date"]), today)
+    if not candidates:
         raise _NOT_A_DATE.error(locale, typed=quoted(typed))
-    if locale != PORTUGUESE and len(set(readings)) > 1:
-        choices = " or ".join(f"{day} ({day.day} {day:%B %Y})" for day in readings)
+    if locale != PORTUGUESE and len(set(candidates)) > 1:
+        choices = " or ".join(f"{day} ({day.day} {day:%B %Y})" for day in candidates)
         raise ToolError(f"The date {quoted(typed)} is ambiguous: write {choices}.")
-    if weekday not in (None, readings[0].weekday()):
-        raise _WRONG_WEEKDAY.error(locale, typed=quoted(typed), day=readings[0])
-    return readings[0]
+    if weekday not in (None, candidates[0].weekday()):
+        raise _WRONG_WEEKDAY.error(locale, typed=quoted(typed), day=candidates[0])
+    return candidates[0]
 
 
-def _readings(words: str, today: date) -> list[date]:
-    """Every day that the words could mean, with the day-first reading first."""
+def _interpretations(words: str, today: date) -> list[date]:
+    """Return every day that the words could mean, with the day-first interpretation first."""
     if (days := _days_ahead(words, today)) is not None:
         return [today + timedelta(days)]
     if match := _YEAR_FIRST.fullmatch(words):
@@ -104,8 +104,8 @@ def _readings(words: str, today: date) -> list[date]:
     if match := _YEAR_LAST.fullmatch(words):
         first, second, year = int(match[1]), int(match[3]), match[4] or match[5]
         return _existing(year, second, first, today) + _existing(year, first, second, today)
-    for shape in _WITH_MONTH_NAME:
-        if match := shape.fullmatch(words):
+    for pattern in _WITH_MONTH_NAME:
+        if match := pattern.fullmatch(words):
             return _existing(match["year"], _MONTHS[match["month"]], int(match["day"]), today)
     return []
 
@@ -120,7 +120,7 @@ def _days_ahead(words: str, today: date) -> int | None:
 
 
 def _existing(year: str | None, month: int, day: int, today: date) -> list[date]:
-    """That day, if there is one. With no year, the next time that it comes."""
+    """Return that date in a list, if it exists. With no year, use its next occurrence."""
     if year is None:
         years = list(range(today.year, today.year + 9))  # far enough for 29 February
     else:

@@ -1,4 +1,4 @@
-"""Numbers as people write them, and exact values as JSON and as text."""
+"""Parse numbers with either decimal mark, and format exact values as JSON and as text."""
 
 import re
 import sys
@@ -12,8 +12,8 @@ _BOUND = 10**MAX_DIGITS
 _LARGEST, _SMALLEST = Fraction(sys.float_info.max), Fraction(sys.float_info.min)
 
 NUMERAL = r"[0-9.,]+(?:[eE][-+]?[0-9]+)?"
-# How digits look where the key is the decimal mark, and the other mark groups thousands.
-_WRITTEN_WITH = {
+# The pattern of a number for each decimal mark. The other mark groups thousands.
+_PATTERN_BY_MARK = {
     ".": re.compile(r"(?:[0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]*)?|\.[0-9]+"),
     ",": re.compile(r"(?:[0-9]+|[1-9][0-9]{0,2}(?:\.[0-9]{3})+)(?:,[0-9]+)?"),
 }
@@ -29,8 +29,8 @@ _AMBIGUOUS = Text(
     "ou {numeral}0 para o decimal.",
 )
 _TOO_MANY_DIGITS = Text(
-    "Invalid expression: it needs numbers of more than {most} digits.",
-    "Expressão inválida: ela exige números de mais de {most} dígitos.",
+    "Invalid expression: it needs numbers of more than {maximum} digits.",
+    "Expressão inválida: ela exige números de mais de {maximum} dígitos.",
 )
 _OUT_OF_RANGE = Text(
     "The result is too large, or too near zero, for a JSON number.",
@@ -39,7 +39,7 @@ _OUT_OF_RANGE = Text(
 
 
 def read_numerals(numerals: list[str], locale: str) -> list[Fraction]:
-    """The numbers of one expression. `1.500` is 1.5, unless a neighbour has a decimal comma."""
+    """Parse one expression's numbers. `1.500` is 1.5, unless another has a decimal comma."""
     marks = [_possible_marks(numeral) for numeral in numerals]
     has_decimal_comma = [","] in marks
     values = []
@@ -50,29 +50,29 @@ def read_numerals(numerals: list[str], locale: str) -> list[Fraction]:
         if len(possible) == 2 and ("," in digits or ("." in digits and has_decimal_comma)):
             raise _AMBIGUOUS.error(locale, numeral=digits, whole=re.sub("[.,]", "", digits))
         if len(digits) > MAX_DIGITS or len(exponent) > 5:
-            raise _TOO_MANY_DIGITS.error(locale, most=MAX_DIGITS)
+            raise _TOO_MANY_DIGITS.error(locale, maximum=MAX_DIGITS)
         plain = digits.replace("," if possible[0] == "." else ".", "").replace(",", ".")
-        scale = max(-3 * MAX_DIGITS, min(int(exponent or 0), 3 * MAX_DIGITS))  # both too far
+        scale = max(-3 * MAX_DIGITS, min(int(exponent or 0), 3 * MAX_DIGITS))  # both out of range
         values.append(bounded(Fraction(f"{plain}e{scale}"), locale))
     return values
 
 
 def bounded(value: Fraction, locale: str) -> Fraction:
-    """Checked at every step, so that no expression takes long."""
+    """Refuse a value with too many digits. Every step is checked, to bound evaluation time."""
     if abs(value.numerator) >= _BOUND or value.denominator >= _BOUND:
-        raise _TOO_MANY_DIGITS.error(locale, most=MAX_DIGITS)
+        raise _TOO_MANY_DIGITS.error(locale, maximum=MAX_DIGITS)
     return value
 
 
 def as_json(value: Fraction, locale: str) -> int | float:
-    """Whole if it is whole, else the nearest float. Most clients read nothing past that range."""
+    """Return an int if whole, else the nearest float. Most clients accept only a float's range."""
     if value and not _SMALLEST <= abs(value) <= _LARGEST:
         raise _OUT_OF_RANGE.error(locale)
     return value.numerator if value.denominator == 1 else float(value)
 
 
 def as_decimal(value: Fraction) -> str | None:
-    """Every digit, or None where the digits never end."""
+    """Return the exact decimal, or None if it does not terminate."""
     with localcontext(Context(prec=5 * MAX_DIGITS, traps=[Inexact])):
         try:
             return f"{Decimal(value.numerator) / value.denominator:f}"
@@ -81,7 +81,7 @@ def as_decimal(value: Fraction) -> str | None:
 
 
 def as_text(value: Fraction) -> str:
-    """Every digit, or where they never end, the whole part and about as many as a float has."""
+    """Return the exact decimal, or else one rounded to a float's precision, whole part intact."""
     if exact := as_decimal(value):
         return exact
     with localcontext(prec=max(16, len(str(abs(int(value)))) + 2)):
@@ -90,4 +90,4 @@ def as_text(value: Fraction) -> str:
 
 def _possible_marks(numeral: str) -> list[str]:
     digits = numeral.lower().partition("e")[0]
-    return [mark for mark, shape in _WRITTEN_WITH.items() if shape.fullmatch(digits)]
+    return [mark for mark, pattern in _PATTERN_BY_MARK.items() if pattern.fullmatch(digits)]

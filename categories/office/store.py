@@ -1,4 +1,4 @@
-"""One caller's calendar in the database. Every statement here is limited to its owner."""
+"""Calendar storage."""
 
 import re
 from collections.abc import Sequence
@@ -18,18 +18,20 @@ def event_id_of(number: int) -> str:
 
 
 class Calendar:
+    """One caller's calendar. Every statement is restricted to its owner's rows."""
+
     def __init__(self, db: Transaction, caller: Caller) -> None:
         self._db = db
         self._owner = caller.agent or ""
         self._is_own = events.c.owner == self._owner
 
-    async def take_number(self) -> int:
-        """Never given twice. Other writers to this calendar wait until the transaction ends."""
-        raised = {"last_number": calendars.c.last_number + 1}
+    async def next_number(self) -> int:
+        """Allocate a unique event number. This locks the calendar until the transaction ends."""
+        incremented = {"last_number": calendars.c.last_number + 1}
         statement = (
             upsert(self._db, calendars)
             .values(owner=self._owner, last_number=1)
-            .on_conflict_do_update(index_elements=["owner"], set_=raised)
+            .on_conflict_do_update(index_elements=["owner"], set_=incremented)
             .returning(calendars.c.last_number)
         )
         return int((await self._db.execute(statement)).scalar_one())

@@ -6,7 +6,7 @@ from gateway import UtcDateTime
 
 metadata = MetaData()
 
-# `owner` is an agent's name, or "" for the calendar that callers with no key share.
+# `owner` is an agent's name, or "" for the calendar that anonymous callers share.
 calendars = Table(
     "gateway_office_calendars",
     metadata,

@@ -1,11 +1,11 @@
-"""Times of day as people type them in English, Portuguese and Spanish."""
+"""Parse times of day in English, Portuguese and Spanish."""
 
 import re
 from datetime import time
 
-from categories.office.texts import Text, folded, quoted
+from categories.office.texts import Text, normalized, quoted
 
-_LEAD_IN = re.compile(r"^(?:at|as|ao|a las?|a|al) ")
+_PREFIX = re.compile(r"^(?:at|as|ao|a las?|a|al) ")
 _NAMED = {
     **dict.fromkeys(["noon", "midday", "meio-dia", "meio dia", "mediodia"], time(12)),
     **dict.fromkeys(["midnight", "meia-noite", "meia noite", "medianoche"], time(0)),
@@ -28,7 +28,7 @@ _NOT_A_TIME = Text(
 
 
 def parse_time(typed: str, locale: str) -> time:
-    words = _LEAD_IN.sub("", folded(typed))
+    words = _PREFIX.sub("", normalized(typed))
     match = _CLOCK.fullmatch(words)
     found = _read_clock(match) if match else _NAMED.get(words)
     if found is None:

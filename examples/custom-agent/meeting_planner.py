@@ -1,4 +1,4 @@
-"""A runnable agent that calls a meeting when proposals pile up. See docs/runs.md."""
+"""A runnable agent that schedules a meeting when many proposals are open. See docs/runs.md."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -1,4 +1,4 @@
-"""A lending desk: anyone may see what is on loan, and agents with a grant may borrow."""
+"""A lending library: anyone may see what is on loan, and agents with a grant may borrow."""
 
 from datetime import UTC, date, datetime, timedelta
 from typing import Annotated

@@ -1,1 +1,1 @@
-"""What a category is written with. Import these names from `gateway`."""
+"""The API for writing categories and runnable agents. Import these names from `gateway`."""

@@ -1,4 +1,4 @@
-"""A runnable agent: it decides whether to act, says why, and then acts through tools."""
+"""The base class for runnable agents, and the types that its methods use."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,21 +16,23 @@ Outputs = TypeVar("Outputs", bound=BaseModel)
 
 @dataclass(frozen=True, slots=True)
 class Act:
-    """There is something to do."""
+    """The decision to act, with its reason."""
 
     reason: str
 
 
 @dataclass(frozen=True, slots=True)
 class Skip(Generic[Outputs]):
-    """There is nothing to do, though there may be something to report."""
+    """The decision not to act, with its reason and an optional result."""
 
     reason: str
     result: Outputs | None = None
 
 
 class Run(Protocol):
-    caller: Caller  # who asked for the run; its `call_id` is the run's id
+    """The current run, through which an agent calls tools."""
+
+    caller: Caller  # who requested the run; its `call_id` is the run's id
     triggered_by: str | None
 
     async def call(self, tool: str, /, **arguments: Any) -> Any:
@@ -42,18 +44,21 @@ class Anything(BaseModel):
 
 
 class Agent(ABC, Generic[Inputs, Outputs]):
-    """Each run gets a new instance, so `evaluate` can leave its findings on `self`."""
+    """A runnable agent, which decides whether to act and then acts through tools.
+
+    Each run gets a new instance, so `evaluate` can store state on `self` for `execute`.
+    """
 
     version: ClassVar[str]
     description: ClassVar[str]
     inputs: ClassVar[type[BaseModel]] = Anything  # the request's payload
     outputs: ClassVar[type[BaseModel]] = Anything  # the answer's result
-    grants: ClassVar[Sequence[str]] = ()  # patterns that it is allowed, once, at its first run
+    grants: ClassVar[Sequence[str]] = ()  # patterns granted to it once, at its first run
 
     @abstractmethod
     async def evaluate(self, run: Run, inputs: Inputs) -> Act | Skip[Outputs]:
-        """Decide, and give the reason. Only read-only tools can be called here."""
+        """Decide whether to act, with a reason. Only read-only tools can be called here."""
 
     @abstractmethod
     async def execute(self, run: Run, inputs: Inputs) -> Outputs | Reply[Outputs] | Skip[Outputs]:
-        """Act. The text of a `Reply` replaces the reason that `evaluate` gave."""
+        """Do the work. The text of a `Reply` replaces the reason that `evaluate` gave."""

@@ -1,4 +1,4 @@
-"""A category: a named group of typed functions."""
+"""The `Category` class, which registers typed functions as tools."""
 
 import re
 from collections.abc import Callable
@@ -14,11 +14,15 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
 class Resource(Protocol):
+    """State that a category's tools share, such as a connection."""
+
     async def close(self) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
 class DeclaredTool:
+    """A function and the options that it was registered with."""
+
     name: str
     function: Callable[..., Any]
     read_only: bool
@@ -26,16 +30,17 @@ class DeclaredTool:
 
 
 class Category:
-    """
+    """A named group of tools, served as one MCP server.
+
     Args:
         name: Where it is served: `/mcp/<name>`.
         description: One sentence for people and models.
         public: Whether it can be called with no key, unless the TOML file says otherwise.
         settings: A model of its keys under `[categories.<name>]`.
         tables: Its tables, which are created at start-up if they are missing.
-        resource: A class for what its tools share, such as a connection. Each worker makes one
-            when a tool first asks for it, given the settings if there are any, and awaits its
-            `close()` at the end.
+        resource: A class for state that its tools share, such as a connection. Each worker creates
+            one instance on first use, passing the settings if there are any, and awaits its
+            `close()` when it stops serving the category.
     """
 
     def __init__(
@@ -73,7 +78,7 @@ class Category:
         read_only: bool = False,
         private: bool = False,
     ) -> Function | Callable[[Function], Function]:
-        """Add a function as a tool.
+        """Register a function as a tool.
 
         Args:
             name: Its name, if not the function's.

@@ -1,4 +1,4 @@
-"""What a tool can ask for by annotating a parameter. None of these appears in its schema."""
+"""Types that the gateway injects into a tool's parameters. They are not in its input schema."""
 
 import asyncio
 from dataclasses import dataclass
@@ -9,24 +9,28 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.locales import Locale
 
-# Committed when the tool returns, and rolled back when it raises or runs out of time.
+# Committed when the tool returns, and rolled back when it raises or times out.
 Transaction = AsyncConnection
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    agent: str | None  # None for a caller with no key
+    """The agent, locale and id of the current call."""
+
+    agent: str | None  # None for an anonymous caller
     locale: Locale
     call_id: str
 
 
 class Progress(Protocol):
+    """A function that reports a tool's progress."""
+
     def __call__(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        """Tell the client how far the work is, if it asked to know. It never blocks."""
+        """Send a progress notification, if the client asked for them. This never blocks."""
 
 
 class BlockingTransaction:
-    """`Transaction` for a tool that is a plain function, which runs on a thread."""
+    """The `Transaction` of a synchronous tool, which runs on a thread."""
 
     def __init__(self, connection: AsyncConnection) -> None:
         self._connection = connection

@@ -1,4 +1,4 @@
-"""The two ways for a tool to say more than its return value."""
+"""`Reply` and `ToolError`, with which a tool sets its text or reports a failure."""
 
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
@@ -8,14 +8,14 @@ T_co = TypeVar("T_co", covariant=True)
 
 @dataclass(frozen=True, slots=True)
 class Reply(Generic[T_co]):
-    """A result with its own words for the model. Many clients show only the text."""
+    """A result with custom text for the model. Many clients show only the text."""
 
     result: T_co
     text: str
 
 
 class ToolError(Exception):
-    """A failure to tell the caller about. Any other exception is hidden as an internal error."""
+    """A failure to report to the caller. Any other exception becomes an internal error."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Finding plugged-in code by entry point, module name or file path."""
+"""Load plugins by entry point, module name or file path."""
 
 import hashlib
 import importlib
@@ -23,20 +23,20 @@ def installed(group: str) -> dict[str, EntryPoint]:
 def load_plugin(
     group: str, name: str, *, module: str | None, path: str | None, folder: Path
 ) -> object:
-    """The module, or the object in it that `:attribute` names. `folder` anchors a relative path."""
+    """Return the module, or its `:attribute`. A relative `path` is resolved against `folder`."""
     if module and path:
         raise OperatorError("give either module or path, not both.")
     if path:
         file = (folder / Path(path).expanduser()).resolve()
-        with _explained(str(file)):
+        with _load_errors(str(file)):
             return _import_file(file / "__init__.py" if file.is_dir() else file)
     if module:
         module_name, _, attribute = module.partition(":")
-        with _explained(module):
+        with _load_errors(module):
             loaded = importlib.import_module(module_name)
             return getattr(loaded, attribute) if attribute else loaded
     point = installed(group)[name]
-    with _explained(point.value):
+    with _load_errors(point.value):
         return point.load()
 
 
@@ -59,13 +59,15 @@ def _import_file(file: Path) -> ModuleType:
 
 
 @contextmanager
-def _explained(what: str) -> Iterator[None]:
+def _load_errors(source: str) -> Iterator[None]:
     try:
         yield
     except OperatorError:
         raise
     except (Exception, SystemExit) as error:  # noqa: BLE001 - a plug-in can raise anything
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-        place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        location = (
+            f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        )
         problem = f"{type(error).__name__}: {error}".partition("\n")[0]
-        raise OperatorError(f"{what} could not be loaded: {problem}{place}.") from None
+        raise OperatorError(f"{source} could not be loaded: {problem}{location}.") from None

@@ -37,7 +37,7 @@ def ask(gateway, analyst):
 
 @pytest.fixture(scope="module")
 def worker(gateway):
-    """An agent with three good calls, two failures and two refusals."""
+    """Return an agent with three successful calls, two failures and two refusals."""
     agent = gateway.agent()
     for _ in range(3):
         gateway.call("workshop", "echo", {"text": PRIVATE}, key=agent.key)
@@ -134,7 +134,7 @@ def test_anonymous_calls_still_count_once_their_rows_are_dropped(gateway, ask):
         ({"until": "2027-03-04T00:00:00"}, "timezone"),
     ],
 )
-def test_a_bad_period_says_what_to_mend(ask, arguments, hint):
+def test_a_bad_period_says_what_to_fix(ask, arguments, hint):
     error = ask("get_usage", **arguments)
     assert error["code"] == "invalid_arguments"
     assert hint in error["message"]

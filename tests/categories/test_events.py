@@ -42,7 +42,7 @@ def definitions(gateway, keys):
 
 @pytest.fixture
 def call(gateway, keys, definitions):
-    """A tool's result or error with its text, checked against the tool's own schema."""
+    """Return a tool's result or error with its text, validated against the tool's own schema."""
 
     def call(tool, *, by=0, at=gateway, **arguments):
         answer = at.call("events", tool, arguments, key=None if by is None else keys[by])
@@ -77,8 +77,8 @@ def pages(call, tool, **arguments):
 
 def test_five_tools_need_no_key_and_four_need_a_grant(gateway, definitions):
     assert list(definitions) == PUBLIC + PRIVATE
-    keyless = gateway.rpc("events", "tools/list").json()["result"]["tools"]
-    assert [tool["name"] for tool in keyless] == PUBLIC
+    anonymous = gateway.rpc("events", "tools/list").json()["result"]["tools"]
+    assert [tool["name"] for tool in anonymous] == PUBLIC
     for key in (None, gateway.agent().key):
         for tool in PRIVATE:
             refused = gateway.rpc("events", "tools/call", {"name": tool}, key=key)
@@ -183,7 +183,7 @@ def test_events_are_listed_by_status_in_pages(call):
     assert "is over" in call("rsvp_event", event_id=old)["message"]
 
 
-def test_a_place_is_taken_once_and_can_be_given_up(call):
+def test_an_rsvp_counts_once_and_can_be_cancelled(call):
     event = call("create_event", title="Tea", starts_at=in_hours(1), capacity=1)["event_id"]
     assert [call("rsvp_event", event_id=event)["attendees"] for _ in range(2)] == [1, 1]
     assert "is full" in call("rsvp_event", by=1, event_id=event)["message"]
@@ -283,7 +283,7 @@ def test_a_vote_that_races_a_close_is_counted_or_refused(gateway, replica, call)
     assert final["outcome"] == ("passed" if tally["for"] > tally["against"] else "rejected")
 
 
-def test_the_period_and_the_room_for_keyless_proposals_are_settings(new_gateway):
+def test_the_voting_period_and_the_anonymous_proposal_cap_are_settings(new_gateway):
     gateway = new_gateway("[categories.events]\nvoting_days = 0.5\nanonymous_proposals = 1\n")
 
     def file(key=None):

@@ -32,13 +32,15 @@ def test_the_custom_category(new_gateway, dialect):
 def test_the_portuguese_configuration(new_gateway):
     gateway = new_gateway(env=example("pt-BR"))
 
-    def say(tool, **arguments):
+    def call_text(tool, **arguments):
         answer = gateway.http.post("/tools/call", json={"name": tool, "arguments": arguments})
         return answer.json()["content"][0]["text"]
 
     assert gateway.http.get("/").json()["server"] == "escritorio"
-    assert say("get_business_hours") == "Atendemos de segunda a sábado, das 08h30 às 17h."
-    say("calendar_create_event", title="Visita", date="2027-04-03", time="11h", duration_minutes=30)
-    assert say("calendar_check_availability", date="03/04/2027", duration_minutes=60) == (
+    assert call_text("get_business_hours") == "Atendemos de segunda a sábado, das 08h30 às 17h."
+    call_text(
+        "calendar_create_event", title="Visita", date="2027-04-03", time="11h", duration_minutes=30
+    )
+    assert call_text("calendar_check_availability", date="03/04/2027", duration_minutes=60) == (
         "Horários disponíveis em 03/04/2027: 09:00 e 15:00."
     )

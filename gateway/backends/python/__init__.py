@@ -1,1 +1,1 @@
-"""Categories that are written in Python."""
+"""The backend for categories that are written in Python."""

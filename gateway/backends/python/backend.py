@@ -1,4 +1,4 @@
-"""Serving a category that is written in Python. Whatever a tool does, only its own call fails."""
+"""Execute calls to a Python category. A tool's failure affects only its own call."""
 
 import asyncio
 import logging
@@ -35,13 +35,15 @@ from gateway.threads import Threads
 
 logger = logging.getLogger("gateway.tools")
 
-# SQLite has one write lock, and the call log needs it before any answer can leave.
+# SQLite has one write lock, and the call log needs it before any response can be sent.
 _SQLITE_WRITE_SECONDS = 3
-_LOST = "The database was lost while the tool ran. Nothing was saved."
-_TRANSACTIONS_PER_TOOL = 5  # half of the pool, so that one tool that hangs leaves the rest room
+_DATABASE_LOST = "The database was lost while the tool ran. Nothing was saved."
+_TRANSACTIONS_PER_TOOL = 5  # half of the pool, so that one hung tool cannot exhaust it
 
 
 class PythonBackend(Backend):
+    """The backend that serves one Python category."""
+
     wraps_results = True
 
     def __init__(
@@ -49,7 +51,7 @@ class PythonBackend(Backend):
         name: str,
         category: Category,
         section: CategorySection,
-        own_settings: BaseModel | None,
+        category_settings: BaseModel | None,
         timeout: float,
         database: Database,
         usage: Usage,
@@ -59,17 +61,19 @@ class PythonBackend(Backend):
         self.public = category.public if section.public is None else section.public
         self.listed = section.listed
         self.tables = category.tables
-        self._own_settings = own_settings
+        self._category_settings = category_settings
         self._timeout = timeout
         self._database = database
         self._usage = usage
         self._resource_type = category.resource
         self._resource: Resource | None = None
         self._running = 0
-        self._is_retired = False
-        self._tools = _read_tools(name, category)
+        self._is_drained = False
+        self._tools = _build_tools(name, category)
         self._threads = {tool: Threads(f"{name}/{tool}") for tool in self._tools}
-        self._turns = {tool: asyncio.Semaphore(_TRANSACTIONS_PER_TOOL) for tool in self._tools}
+        self._transaction_slots = {
+            tool: asyncio.Semaphore(_TRANSACTIONS_PER_TOOL) for tool in self._tools
+        }
 
     async def tools(self, context: RequestContext | None) -> Mapping[str, Tool]:
         return self._tools
@@ -89,11 +93,14 @@ class PythonBackend(Backend):
             with deadline:
                 if not tool.uses_database:
                     return await self._invoke(call, tool, None)
-                async with self._turns[tool.name], self._transaction(tool, deadline) as transaction:
+                async with (
+                    self._transaction_slots[tool.name],
+                    self._transaction(tool, deadline) as transaction,
+                ):
                     return await self._invoke(call, tool, transaction)
         except ToolError as error:
             raise ToolFailure(error.code, storable(str(error.message))) from None
-        except _NoDatabase as outage:
+        except _DatabaseUnavailable as outage:
             raise database_unavailable(*outage.args) from None
         except BaseException as error:  # a tool may raise SystemExit, or even CancelledError
             task = asyncio.current_task()
@@ -102,14 +109,14 @@ class PythonBackend(Backend):
             raise self._failure_from(call, tool, error, deadline.expired) from None
         finally:
             self._running -= 1
-            if self._is_retired and not self._running:
-                # A call that chose this service and then waited may have made a new resource.
-                background.spawn(self.close(), "late resource close")
+            if self._is_drained and not self._running:
+                # A call that waited after resolving this backend may have created a new resource.
+                background.spawn(self.close(), "close resource after drain")
 
     async def drain(self) -> None:
-        while self._running:  # noqa: ASYNC110 - rare, and no call should pay for an event
+        while self._running:  # noqa: ASYNC110 - an event would add a cost to every call
             await asyncio.sleep(0.1)
-        self._is_retired = True
+        self._is_drained = True
 
     async def close(self) -> None:
         resource, self._resource = self._resource, None
@@ -128,7 +135,7 @@ class PythonBackend(Backend):
             if kind is Progress:
                 keywords[name] = reporter = reporter or ProgressReporter(call)
             else:
-                keywords[name] = self._provide(kind, call, transaction)
+                keywords[name] = self._inject(kind, call, transaction)
         try:
             if tool.is_async:
                 returned = await tool.function(**keywords)
@@ -139,20 +146,22 @@ class PythonBackend(Backend):
         finally:
             if reporter:
                 reporter.close()
-        return Answer(tool.present(returned))
+        return Answer(tool.to_result(returned))
 
-    def _provide(self, kind: type, call: CheckedCall, transaction: Transaction | None) -> Any:
+    def _inject(self, kind: type, call: CheckedCall, transaction: Transaction | None) -> Any:
         if kind is Caller:
             return Caller(call.context.principal.agent, call.context.locale, call.id)
         if kind is self._resource_type:
             if self._resource is None:
-                self._resource = kind(*([] if self._own_settings is None else [self._own_settings]))
+                self._resource = kind(
+                    *([] if self._category_settings is None else [self._category_settings])
+                )
             return self._resource
         if kind is Usage:
             return self._usage
         if kind is BlockingTransaction and transaction is not None:
             return BlockingTransaction(transaction)
-        return transaction if kind is Transaction else self._own_settings
+        return transaction if kind is Transaction else self._category_settings
 
     @asynccontextmanager
     async def _transaction(
@@ -161,12 +170,12 @@ class PythonBackend(Backend):
         try:
             connection = await self._database.tool_engine.connect()
         except DATABASE_ERRORS:
-            raise _NoDatabase from None
+            raise _DatabaseUnavailable from None
         driver: Any = (await connection.get_raw_connection()).driver_connection
         is_committing = False
         try:
             if self._database.postgres is None:
-                _shorten_once_writing(connection, deadline)
+                _shorten_deadline_on_write(connection, deadline)
             async with connection.begin():
                 yield connection
                 is_committing = self._database.postgres is not None and not driver.is_closed()
@@ -175,7 +184,7 @@ class PythonBackend(Backend):
                 raise
             if is_committing and tool.writes:
                 raise _CommitInDoubt from None
-            raise _NoDatabase(_LOST) from None
+            raise _DatabaseUnavailable(_DATABASE_LOST) from None
         finally:
             await connection.close()
 
@@ -185,22 +194,22 @@ class PythonBackend(Backend):
         if timed_out:
             return ToolFailure("timeout", "It did not finish in the time allowed.")
         if Usage in tool.injected.values() and isinstance(error, DATABASE_ERRORS):
-            return database_unavailable(_LOST)
-        if isinstance(error, _CommitInDoubt):  # no 503, which would invite a second write
+            return database_unavailable(_DATABASE_LOST)
+        if isinstance(error, _CommitInDoubt):  # a 503 would invite a duplicate write
             message = "The database connection was lost. The change may not have been saved."
             return ToolFailure("tool_unavailable", message)
         return report_crash(call, tool.name, error)
 
 
-class _NoDatabase(Exception):
-    """Nothing was saved. It has an argument if the tool had begun."""
+class _DatabaseUnavailable(Exception):
+    """The database is unreachable and nothing was saved. It has a message if the tool started."""
 
 
 class _CommitInDoubt(Exception):
-    """The connection ended after COMMIT was sent."""
+    """The connection was lost after COMMIT was sent, so the outcome is unknown."""
 
 
-def _shorten_once_writing(connection: Transaction, deadline: Deadline) -> None:
+def _shorten_deadline_on_write(connection: Transaction, deadline: Deadline) -> None:
     def after_statement(sync_connection: Any, *_: object) -> None:
         if sync_connection.connection.driver_connection.in_transaction:
             deadline.at = min(deadline.at, time.monotonic() + _SQLITE_WRITE_SECONDS)
@@ -208,7 +217,7 @@ def _shorten_once_writing(connection: Transaction, deadline: Deadline) -> None:
     event.listen(connection.sync_connection, "after_cursor_execute", after_statement)
 
 
-def _read_tools(name: str, category: Category) -> dict[str, PythonTool]:
+def _build_tools(name: str, category: Category) -> dict[str, PythonTool]:
     injectable: list[type] = [Caller, Progress, Transaction, BlockingTransaction, Usage]
     injectable += [own for own in (category.settings, category.resource) if own is not None]
     tools = {}

@@ -1,4 +1,4 @@
-"""Building the service of each enabled Python category, built in or plugged in."""
+"""Build a backend for each enabled Python category, whether built in or a plugin."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -26,17 +26,17 @@ def python_backends(settings: Settings, shared: SharedState) -> Iterator[Backend
         _check_known(name, section, settings)  # even if disabled: a misspelt name disables nothing
         if section.enabled:
             category = _find_category(name, section, settings)
-            own_settings = _own_settings(name, category, section, settings)
+            category_settings = _category_settings(name, category, section, settings)
             timeout = section.timeout or settings.limits.call_seconds
             build = partial(
-                PythonBackend, name, category, section, own_settings, timeout, database, usage
+                PythonBackend, name, category, section, category_settings, timeout, database, usage
             )
             inputs = category, section, timeout, settings.log.retention_days
             yield BackendSpec("categories", name, inputs, build)
 
 
 def all_category_tables(settings: Settings) -> list[MetaData]:
-    """Those of disabled categories too, as far as their code still loads."""
+    """Return every category's tables, including those of disabled ones whose code still loads."""
     found = []
     for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.categories}):
         section = settings.categories.get(name) or CategorySection()
@@ -66,12 +66,12 @@ def _find_category(name: str, section: CategorySection, settings: Settings) -> C
             path=section.path,
             folder=settings.file.parent,
         )
-        return _pick(name, loaded)
+        return _select_category(name, loaded)
     except (OperatorError, ValueError) as error:
         raise setting_error(settings.file, ("categories", name), str(error)) from None
 
 
-def _pick(name: str, loaded: object) -> Category:
+def _select_category(name: str, loaded: object) -> Category:
     if isinstance(loaded, Category):
         return loaded
     members = getattr(loaded, "__dict__", {}).values()
@@ -81,7 +81,7 @@ def _pick(name: str, loaded: object) -> Category:
     return found.get(name) or found.popitem()[1]
 
 
-def _own_settings(
+def _category_settings(
     name: str, category: Category, section: CategorySection, settings: Settings
 ) -> BaseModel | None:
     given = section.model_extra or {}

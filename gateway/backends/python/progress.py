@@ -1,4 +1,4 @@
-"""Carrying a Python tool's progress reports to its client, from the loop or from a thread."""
+"""Send a Python tool's progress to its client, from the event loop or from a thread."""
 
 import asyncio
 from collections import deque
@@ -12,6 +12,8 @@ _MAX_UNSENT = 100  # a client that reads slowly misses the older reports
 
 
 class ProgressReporter:
+    """The `Progress` implementation, which queues reports and sends them in order."""
+
     def __init__(self, call: CheckedCall) -> None:
         self._token = as_object(call.params.get("_meta")).get("progressToken")
         self._stream = call.context.stream if self._token is not None else None
@@ -31,7 +33,7 @@ class ProgressReporter:
             await self._sending
 
     def close(self) -> None:
-        """Nothing may follow the answer, even from a thread that was abandoned."""
+        """Stop sending. Nothing may follow the response, even from an abandoned thread."""
         self._stream = None
         if self._sending is not None:
             self._sending.cancel()

@@ -1,4 +1,4 @@
-"""Reading a typed function as a tool: its schemas, its argument check, what it asks to be given."""
+"""Derive a tool from a typed function: its schemas, validation and injected parameters."""
 
 import inspect
 from collections.abc import Collection
@@ -22,14 +22,16 @@ from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
 
 
-class _Schema(GenerateJsonSchema):
-    """Generated titles only repeat names, and every token of a schema is paid for."""
+class _SchemaGenerator(GenerateJsonSchema):
+    """Omits field titles, which only repeat the names and cost the model tokens."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
 
 class PythonTool(Tool):
+    """A tool that is backed by a typed Python function."""
+
     def __init__(self, declared: DeclaredTool, injectable: Collection[type]) -> None:
         self.name = declared.name
         self.function = declared.function
@@ -46,20 +48,20 @@ class PythonTool(Tool):
             for name, hint in hints.items()
             if (kind := _injected_kind(name, hint, injectable))
         }
-        self.uses_database = self._asks_for_transaction()
+        self.uses_database = self._takes_transaction()
         docstring = docstring_parser.parse(inspect.getdoc(self.function) or "")
         arguments = self._arguments_type(hints, docstring)
         result: TypeAdapter[Any] = TypeAdapter(_result_type(returned))
-        self.definition = self._define(docstring, arguments, result)
-        self._read_arguments = arguments.validator.validate_python
+        self.definition = self._build_definition(docstring, arguments, result)
+        self._validate_arguments = arguments.validator.validate_python
         self._dump_arguments = arguments.serializer.to_python
-        self._read_result = result.validator.validate_python
+        self._validate_result = result.validator.validate_python
         self._dump_result = result.serializer.to_python
 
     def check(self, arguments: JsonObject, context: RequestContext) -> dict[str, Any]:
-        """The function's arguments by name, less those that the gateway provides."""
+        """Validate the arguments, and return them by name, without the injected ones."""
         try:
-            checked: dict[str, Any] = self._read_arguments(arguments)
+            checked: dict[str, Any] = self._validate_arguments(arguments)
         except ValidationError as failure:
             explained = problems.explain(failure, self.definition["inputSchema"])
             raise problems.invalid_arguments(self.name, explained) from None
@@ -77,13 +79,13 @@ class PythonTool(Tool):
         dumped = self._dump_arguments(checked, mode="json", by_alias=True, warnings=False)
         return cast(JsonObject, dumped)
 
-    def present(self, returned: Any) -> JsonObject:
-        """The MCP result for a return value. Raises if that breaks the declared type."""
+    def to_result(self, returned: Any) -> JsonObject:
+        """Convert a return value to an MCP result. Raise if it does not match the declared type."""
         text = None
         if isinstance(returned, Reply):
             returned, text = returned.result, returned.text
-        value = self._dump_result(self._read_result(returned), mode="json", by_alias=True)
-        # Half a surrogate pair must fail here, before anything is committed.
+        value = self._dump_result(self._validate_result(returned), mode="json", by_alias=True)
+        # A lone surrogate must fail here, before anything is committed.
         if text is None:
             text = value if isinstance(value, str) else jsontext.encode_text(value)
         else:
@@ -92,7 +94,7 @@ class PythonTool(Tool):
             text.encode()
         return results.success(self.name, value, text)
 
-    def _asks_for_transaction(self) -> bool:
+    def _takes_transaction(self) -> bool:
         right, wrong = (Transaction, BlockingTransaction)[:: 1 if self.is_async else -1]
         if wrong in self.injected.values():
             raise TypeError(
@@ -112,31 +114,31 @@ class PythonTool(Tool):
                 raise TypeError(f"the parameter {name!r} needs a type annotation")
             if name in self.injected:
                 continue
-            shape, default = hints[name], parameter.default
+            annotation, default = hints[name], parameter.default
             if described.get(name):
-                shape = Annotated[shape, Field(description=described[name])]
+                annotation = Annotated[annotation, Field(description=described[name])]
             if default is not parameter.empty:
-                shape = Annotated[
-                    shape, default if isinstance(default, FieldInfo) else Field(default)
+                annotation = Annotated[
+                    annotation, default if isinstance(default, FieldInfo) else Field(default)
                 ]
             # Any other alias could show an argument to a rule under a name that it does not expect.
-            fields[name] = Annotated[shape, Field(alias=name)]
-        # Not a model: that is slower to build and to fill, and takes some names for itself.
+            fields[name] = Annotated[annotation, Field(alias=name)]
+        # Not a model: that is slower to build and to fill, and reserves some field names.
         arguments = cast(Any, TypedDict)("Arguments", fields)
         arguments.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
         return TypeAdapter(arguments)
 
-    def _define(
+    def _build_definition(
         self,
         docstring: docstring_parser.Docstring,
         arguments: TypeAdapter[Any],
         result: TypeAdapter[Any],
     ) -> JsonObject:
-        input_schema = arguments.json_schema(schema_generator=_Schema)
+        input_schema = arguments.json_schema(schema_generator=_SchemaGenerator)
         del input_schema["title"]
         parameters = input_schema["properties"]
-        parameters |= {name: _plainly_optional(part) for name, part in parameters.items()}
-        result_schema = result.json_schema(mode="serialization", schema_generator=_Schema)
+        parameters |= {name: _simplify_optional(part) for name, part in parameters.items()}
+        result_schema = result.json_schema(mode="serialization", schema_generator=_SchemaGenerator)
         return {
             "name": self.name,
             "description": (docstring.description or "").strip(),
@@ -146,8 +148,8 @@ class PythonTool(Tool):
         }
 
 
-def _plainly_optional(parameter: JsonObject) -> JsonObject:
-    """Show `X | None = None` as X: many clients look only for `type`. Null is still taken."""
+def _simplify_optional(parameter: JsonObject) -> JsonObject:
+    """Show `X | None = None` as X: many clients look only for `type`. Null is still accepted."""
     match parameter:
         case {"anyOf": [only, {"type": "null"}], "default": None, **rest}:
             return {**only, **rest}
@@ -155,7 +157,10 @@ def _plainly_optional(parameter: JsonObject) -> JsonObject:
 
 
 def _injected_kind(name: str, hint: Any, injectable: Collection[type]) -> type | None:
-    """Seen through `| None` and Annotated: as an argument, a client could claim to be anyone."""
+    """Return the injected type that `hint` names, unwrapping `| None` and `Annotated`.
+
+    If `Caller | None` were treated as an argument, a client could impersonate any agent.
+    """
     if any(hint is kind for kind in injectable):
         return cast(type, hint)
     members = [member for member in get_args(hint) if member is not type(None)]

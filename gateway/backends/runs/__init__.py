@@ -1,1 +1,1 @@
-"""Runnable agents: the service behind /run, and the record of each run."""
+"""Runnable agents: the backend for /run, and the stored runs."""

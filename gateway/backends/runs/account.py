@@ -1,7 +1,7 @@
-"""The agent that a Python agent's tool calls are made as.
+"""The agent account under which a Python agent calls tools.
 
-Its name has a colon, which no ordinary agent's can have, so neither ever gets the other's grants.
-It is given its declared grants when it is made and never again, so an operator's changes last.
+Its name contains a colon, which an ordinary agent's cannot, so the two never share grants.
+It receives its declared grants only when it is created, so an operator's changes persist.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ from gateway.storage.tables import agents
 
 
 class RunnableAccount:
+    """The `run:<name>` account of one runnable agent, created at its first run."""
+
     def __init__(self, agent: str, grants: Sequence[Grant], database: Database) -> None:
         self.name = RUNNABLE_PREFIX + agent
         self._grants = grants

@@ -1,4 +1,4 @@
-"""The service named `run`, whose tools are the runnable agents. No MCP route leads to it."""
+"""The backend named `run`, whose tools are the runnable agents. It is not served over MCP."""
 
 import asyncio
 from collections.abc import Mapping
@@ -15,11 +15,13 @@ from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.storage import Database
 
-RUN = "run"  # the service, and the entrance that it is served at
-REPLAY = "replay"  # the entry point of a logged call that an operator runs again
+RUN = "run"  # the name of both the backend and its entry point
+REPLAY = "replay"  # the entry point of a logged call that an operator replays
 
 
 class RunBackend(Backend):
+    """The backend that executes runnable agents and stores each run."""
+
     name = RUN
     description = "Agents that can be run."
     listed = False
@@ -46,11 +48,11 @@ class RunBackend(Backend):
         if answer is None:
             answer = await self._perform(call, tool) | {"run_id": call.id}
             await record.finish(answer)
-        return _answered(call, answer)
+        return _to_answer(call, answer)
 
     async def earlier_answer(self, call: CheckedCall) -> Answer | None:
         first = await RunRecord(self._database, self._log, call, call.arguments).first_answer()
-        return None if first is None else _answered(call, first)
+        return None if first is None else _to_answer(call, first)
 
     async def _perform(self, call: CheckedCall, agent: Runnable) -> JsonObject:
         deadline = asyncio.timeout(agent.timeout)
@@ -65,11 +67,13 @@ class RunBackend(Backend):
                 raise
             if not deadline.expired():
                 return self.failure(call.context, agent.name, report_crash(call, agent.name, error))
-            late = f"It did not finish in {agent.timeout:g} s, and may have done part of its work."
-            return messages.failure("timeout", late)
+            message = (
+                f"It did not finish in {agent.timeout:g} s, and may have done part of its work."
+            )
+            return messages.failure("timeout", message)
         return answer if answer["success"] else answer | {"code": "tool_error"}
 
 
-def _answered(call: CheckedCall, answer: JsonObject) -> Answer:
+def _to_answer(call: CheckedCall, answer: JsonObject) -> Answer:
     reason = None if answer["run_id"] == call.id else f"A repeat of run {answer['run_id']}."
     return Answer(answer, "ok" if answer["success"] else answer["code"], reason=reason)

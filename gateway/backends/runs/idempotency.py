@@ -1,7 +1,8 @@
-"""What is kept of an Idempotency-Key, so that a repeated request gets the first answer.
+"""Idempotency-Key handling, so that a repeated request gets the first answer.
 
-That answer must come back whole, yet a stored run holds no secret, and sometimes no body at all.
-So it is encrypted under the caller's key and request, of which only digests are stored.
+That answer must be returned in full, but a stored run has its secrets masked and may have no body.
+So it is encrypted with a key derived from the caller's key and request. Only their digests
+are stored.
 """
 
 import base64
@@ -21,18 +22,20 @@ if TYPE_CHECKING:
 _MAX_KEY_LENGTH = 255
 _ANONYMOUS_ANSWER_BYTES = 4096
 
-_in_one_order = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+_encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
 class IdempotencyKey:
+    """A caller's Idempotency-Key, with the digests and the cipher that are derived from it."""
+
     def __init__(self, key: str, context: RequestContext, body: JsonObject) -> None:
         if not 0 < len(key) <= _MAX_KEY_LENGTH:
             raise invalid_request(f"Idempotency-Key must have 1 to {_MAX_KEY_LENGTH} characters.")
         agent = context.owner.agent
         self._is_anonymous = agent is None
-        owned = jsontext.encode([agent, None if agent else context.address, key])
-        request = hmac.digest(owned, _in_one_order(body), "sha256")
-        self.digest = hmac.digest(owned, b"key", "sha256").hex()
+        scoped_key = jsontext.encode([agent, None if agent else context.address, key])
+        request = hmac.digest(scoped_key, _encode_sorted(body), "sha256")
+        self.digest = hmac.digest(scoped_key, b"key", "sha256").hex()
         self.request_digest = hmac.digest(request, b"request", "sha256").hex()
         self._secret = hmac.digest(request, b"answer", "sha256")
 
@@ -47,7 +50,7 @@ class IdempotencyKey:
         return jsontext.as_object(jsontext.decode(self._cipher().decrypt(sealed)))
 
     def _cipher(self) -> "Fernet":
-        from cryptography.fernet import Fernet  # late: every command would pay for loading it
+        from cryptography.fernet import Fernet  # imported late to keep commands fast
 
         return Fernet(base64.urlsafe_b64encode(self._secret))
 

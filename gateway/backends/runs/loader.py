@@ -1,4 +1,4 @@
-"""Building the service of the runnable agents: built in, plugged in, or at a URL."""
+"""Build the backend for runnable agents: built in, plugins and remote."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -19,7 +19,7 @@ ENTRY_POINT_GROUP = "gateway.agents"
 
 
 def run_backends(settings: Settings, shared: SharedState) -> Iterator[BackendSpec]:
-    """One backend serves all runnable agents. It holds nothing, so each reload builds it anew."""
+    """One backend serves all runnable agents. It has no state, so each reload rebuilds it."""
     yield BackendSpec("agents", RUN, object(), partial(_build, settings, shared.database))
 
 
@@ -46,20 +46,22 @@ def _runnable(name: str, section: AgentSection, settings: Settings, database: Da
     loaded = load_plugin(
         ENTRY_POINT_GROUP, name, module=section.module, path=section.path, folder=folder
     )
-    return PythonAgent(name, _pick(name, loaded), section, timeout, database)
+    return PythonAgent(name, _select_class(name, loaded), section, timeout, database)
 
 
-def _pick(name: str, loaded: object) -> AgentClass:
+def _select_class(name: str, loaded: object) -> AgentClass:
     members = [loaded] if isinstance(loaded, type) else getattr(loaded, "__dict__", {}).values()
-    kinds = {m for m in members if isinstance(m, type) and issubclass(m, Agent) and m is not Agent}
-    named = [kind for kind in kinds if _letters(kind.__name__) == _letters(name)]
-    bases = {base for kind in kinds for base in kind.__mro__[1:]}
-    found = named or [kind for kind in kinds if kind not in bases]
+    classes = {
+        m for m in members if isinstance(m, type) and issubclass(m, Agent) and m is not Agent
+    }
+    named = [cls for cls in classes if _normalized(cls.__name__) == _normalized(name)]
+    bases = {base for cls in classes for base in cls.__mro__[1:]}
+    found = named or [cls for cls in classes if cls not in bases]
     if len(found) != 1:
         raise OperatorError("its code must define one subclass of Agent, or one of the same name.")
     return found[0]
 
 
-def _letters(name: str) -> str:
-    """The class CeoAgent has the same name as ceo_agent."""
+def _normalized(name: str) -> str:
+    """Drop case and punctuation, so that CeoAgent matches ceo_agent."""
     return "".join(filter(str.isalnum, name)).lower()

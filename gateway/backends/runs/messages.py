@@ -1,4 +1,4 @@
-"""The body that asks for a run, and the four fields that answer it."""
+"""The request and response bodies of POST /run."""
 
 import re
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ _LIKE_DRY_RUN = re.compile(r"dry[ _-]?run", re.IGNORECASE)
 
 @dataclass(slots=True)
 class RunRequest:
+    """The parsed body of POST /run."""
+
     body: JsonObject
     triggered_by: str | None
     payload: JsonObject
@@ -27,18 +29,18 @@ def agent_name_in(body: object) -> str | None:
 
 
 def read_request(body: JsonObject) -> RunRequest:
-    """Fields that are not known here are let through, for the remote agents that read them."""
+    """Parse the body. Unknown fields are kept, because remote agents may read them."""
     context = as_object(body.get("context"))
     triggered_by, payload = context.get("triggered_by"), context.get("payload")
     if not isinstance(triggered_by, str | None):
         raise invalid_request("'context.triggered_by' must be a string.")
     if not isinstance(payload, dict | None):
         raise invalid_request("'context.payload' must be an object.")
-    return RunRequest(body, triggered_by, payload or {}, _is_dry(body, context))
+    return RunRequest(body, triggered_by, payload or {}, _is_dry_run(body, context))
 
 
-def _is_dry(*places: JsonObject) -> bool:
-    """To overlook a flag that is misspelt or misplaced would be to act when told not to."""
+def _is_dry_run(*places: JsonObject) -> bool:
+    """Read `dry_run`. Ignoring a misspelt or misplaced flag would make a dry run act."""
     flags = [pair for place in places for pair in place.items() if _LIKE_DRY_RUN.fullmatch(pair[0])]
     for name, value in flags:
         if name != "dry_run":
@@ -62,5 +64,5 @@ def answer(decision: Decision, reasoning: str, result: JsonObject | None = None)
 
 
 def failure(code: str, reasoning: str) -> JsonObject:
-    """`code` is one of the call log's outcomes."""
+    """Build a failed answer. `code` is one of the call log's outcomes."""
     return answer("failed", reasoning) | {"code": code}

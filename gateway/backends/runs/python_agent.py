@@ -1,4 +1,4 @@
-"""Running an agent that is a Python class."""
+"""Run an agent that is written as a Python class."""
 
 import inspect
 from contextlib import closing
@@ -29,18 +29,25 @@ AgentClass = type[Agent[Any, Any]]
 
 
 class PythonAgent(Runnable):
+    """A runnable agent that is implemented by a subclass of `Agent`."""
+
     def __init__(
-        self, name: str, kind: AgentClass, section: AgentSection, timeout: float, database: Database
+        self,
+        name: str,
+        agent_class: AgentClass,
+        section: AgentSection,
+        timeout: float,
+        database: Database,
     ) -> None:
-        super().__init__(name, section, timeout, _describe(kind))
-        self._kind = kind
-        grants = [Grant(parse_pattern(pattern)) for pattern in kind.grants]
+        super().__init__(name, section, timeout, _describe(agent_class))
+        self._agent_class = agent_class
+        grants = [Grant(parse_pattern(pattern)) for pattern in agent_class.grants]
         self._account = RunnableAccount(name, grants, database)
 
     def check(self, arguments: JsonObject, context: RequestContext) -> RunRequest:
         request = super().check(arguments, context)
         try:
-            request.inputs = self._kind.inputs.model_validate(request.payload)
+            request.inputs = self._agent_class.inputs.model_validate(request.payload)
         except ValidationError as failure:
             problems = " ".join(explain(failure, self.definition["inputs"]))
             raise invalid_request(f"in 'context.payload', {problems}") from None
@@ -56,7 +63,7 @@ class PythonAgent(Runnable):
             raise ToolFailure(error.code, storable(error.message)) from None
 
     async def _evaluate_and_execute(self, call: CheckedCall, request: RunRequest) -> JsonObject:
-        agent = self._kind()
+        agent = self._agent_class()
         with closing(ToolCalls(call, self._account.name, read_only=True)) as run:
             verdict = await agent.evaluate(run, request.inputs)
         if isinstance(verdict, Skip):
@@ -67,34 +74,38 @@ class PythonAgent(Runnable):
         if request.dry_run:
             return self._answer("skipped", f"Dry run: {verdict.reason}", None) | {"would_act": True}
         with closing(ToolCalls(call, self._account.name, read_only=False)) as run:
-            done = await agent.execute(run, request.inputs)
-        if isinstance(done, Skip):
-            return self._answer("skipped", done.reason, done.result)
-        reply = done if isinstance(done, Reply) else Reply(done, verdict.reason)
+            outcome = await agent.execute(run, request.inputs)
+        if isinstance(outcome, Skip):
+            return self._answer("skipped", outcome.reason, outcome.result)
+        reply = outcome if isinstance(outcome, Reply) else Reply(outcome, verdict.reason)
         return self._answer("acted", reply.text, {} if reply.result is None else reply.result)
 
     def _answer(self, decision: Decision, reasoning: str, result: object) -> JsonObject:
         value = None
         if result is not None:
-            value = self._kind.outputs.model_validate(result).model_dump(mode="json", by_alias=True)
-            jsontext.encode(value)  # what cannot be sent must fail the run, not its recording
+            value = self._agent_class.outputs.model_validate(result).model_dump(
+                mode="json", by_alias=True
+            )
+            jsontext.encode(value)  # an unencodable result must fail the run, not its storage
         return answer(decision, storable(reasoning), value)
 
 
-def _describe(kind: AgentClass) -> JsonObject:
+def _describe(agent_class: AgentClass) -> JsonObject:
     for name in ("version", "description"):
-        if not isinstance(getattr(kind, name, None), str):
-            raise OperatorError(f"{kind.__name__} needs a {name}, as a string.")
+        if not isinstance(getattr(agent_class, name, None), str):
+            raise OperatorError(f"{agent_class.__name__} needs a {name}, as a string.")
     for name in ("evaluate", "execute"):
-        if name in kind.__abstractmethods__ or not inspect.iscoroutinefunction(getattr(kind, name)):
-            raise OperatorError(f"{kind.__name__} needs the method `async def {name}`.")
-    if isinstance(kind.grants, str):
-        raise OperatorError(f"{kind.__name__}.grants must be a list of patterns.")
+        if name in agent_class.__abstractmethods__ or not inspect.iscoroutinefunction(
+            getattr(agent_class, name)
+        ):
+            raise OperatorError(f"{agent_class.__name__} needs the method `async def {name}`.")
+    if isinstance(agent_class.grants, str):
+        raise OperatorError(f"{agent_class.__name__}.grants must be a list of patterns.")
     try:
-        inputs = kind.inputs.model_json_schema()
-        outputs = kind.outputs.model_json_schema(mode="serialization")
+        inputs = agent_class.inputs.model_json_schema()
+        outputs = agent_class.outputs.model_json_schema(mode="serialization")
     except (AttributeError, TypeError, NameError, RuntimeError):
         problem = "must be pydantic models that JSON can hold"
-        raise OperatorError(f"{kind.__name__}'s inputs and outputs {problem}.") from None
-    about = {"version": kind.version, "description": kind.description}
-    return about | {"inputs": inputs, "outputs": outputs}
+        raise OperatorError(f"{agent_class.__name__}'s inputs and outputs {problem}.") from None
+    metadata = {"version": agent_class.version, "description": agent_class.description}
+    return metadata | {"inputs": inputs, "outputs": outputs}

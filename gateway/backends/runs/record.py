@@ -1,4 +1,4 @@
-"""One run's row: written before the agent starts, and completed with its answer."""
+"""Store a run: insert its row before the agent starts, and complete it with the answer."""
 
 import asyncio
 import logging
@@ -25,12 +25,14 @@ from gateway.storage.tables import runs
 
 logger = logging.getLogger("gateway.runs")
 
-_WRITE_SECONDS = 5  # how long an answer waits for its row, and a row for its answer
+_WRITE_SECONDS = 5  # the wait for the final write, and the grace period after a run's timeout
 _WRITE_ATTEMPTS = 120
-_REASONING_CHARACTERS = 1000
+_MAX_REASONING_LENGTH = 1000
 
 
 class RunRecord:
+    """The database row of one run."""
+
     def __init__(
         self, database: Database, log: Log, call: CheckedCall, request: RunRequest
     ) -> None:
@@ -69,7 +71,7 @@ class RunRecord:
                 return first
 
     async def first_answer(self) -> JsonObject | None:
-        """None if no run has this Idempotency-Key, or has it any longer."""
+        """Wait for the answer of the run with this Idempotency-Key, if there is such a run."""
         if self._key is None:
             return None
         columns = runs.c.id, runs.c.deadline, runs.c.request_digest, runs.c.sealed_answer
@@ -84,43 +86,45 @@ class RunRecord:
                 raise invalid_request("this Idempotency-Key was used with another body.")
             if first.sealed_answer is not None:
                 return self._key.unseal(first.sealed_answer)
-            # Its worker died. Nobody knows how far it got, so it is never run again.
+            # Its worker died. Its progress is unknown, so it is never run again.
             if utc_now() > first.deadline:
                 return failure("cancelled", INTERRUPTED) | {"run_id": first.id}
             await asyncio.sleep(pause := min(pause * 1.5, 1))
 
     async def finish(self, answer: JsonObject) -> None:
-        """The agent has run, so its answer goes out even if the row has to follow later."""
+        """Store the answer. The agent has run, so a slow write continues in the background."""
         result = self._body("result", answer["result"])
         reasoning = answer["reasoning"] if self._log.bodies else None
-        ending = result | {
+        final_values = result | {
             "decision": answer["decision"],
-            "reasoning": self._text(reasoning, _REASONING_CHARACTERS),
+            "reasoning": self._text(reasoning, _MAX_REASONING_LENGTH),
             "duration_ms": round((time.perf_counter() - self._began) * 1000, 3),
             "sealed_answer": self._key and self._key.seal(answer),
         }
         try:
-            await background.join(background.spawn(self._write(ending), "run"), _WRITE_SECONDS)
+            await background.join(
+                background.spawn(self._write(final_values), "run"), _WRITE_SECONDS
+            )
         except TimeoutError:
             self._call.context.logged.pending = True
 
-    async def _write(self, ending: JsonObject) -> None:
+    async def _write(self, final_values: JsonObject) -> None:
         for _ in range(_WRITE_ATTEMPTS):
             try:
                 async with self._database.engine.begin() as connection:
-                    await connection.execute(update(runs).filter_by(id=self._call.id), ending)
+                    await connection.execute(update(runs).filter_by(id=self._call.id), final_values)
                 return
             except DATABASE_ERRORS:
                 await asyncio.sleep(1)
         logger.error("The end of run %s could not be stored", self._call.id)
 
     def _body(self, name: str, value: JsonObject) -> JsonObject:
-        most = self._log.body_bytes
+        max_bytes = self._log.body_bytes
         if self._call.context.principal.agent is None:
-            most = min(most, ANONYMOUS_BODY_BYTES)
-        body = stored_body(value, most, self._masker)
+            max_bytes = min(max_bytes, ANONYMOUS_BODY_BYTES)
+        body = stored_body(value, max_bytes, self._masker)
         names = name, f"{name}_masked", f"{name}_cut"
         return dict(zip(names, body if self._log.bodies else NO_BODY, strict=True))
 
-    def _text(self, text: str | None, longest: int) -> str | None:
-        return sanitize(text and self._masker.mask_text(text), longest)
+    def _text(self, text: str | None, max_length: int) -> str | None:
+        return sanitize(text and self._masker.mask_text(text), max_length)

@@ -1,4 +1,4 @@
-"""A runnable agent as the pipeline sees it: a tool whose arguments are the request's body."""
+"""The base class that presents a runnable agent to the pipeline as a tool."""
 
 from abc import abstractmethod
 
@@ -11,20 +11,24 @@ from gateway.jsontext import JsonObject, as_object
 
 
 class Runnable(Tool):
+    """A runnable agent, as a tool whose arguments are the request's body."""
+
     writes = True  # even a dry run is stored
 
-    def __init__(self, name: str, section: AgentSection, timeout: float, about: JsonObject) -> None:
-        """`about` has its version, description, inputs and outputs."""
+    def __init__(
+        self, name: str, section: AgentSection, timeout: float, metadata: JsonObject
+    ) -> None:
+        """`metadata` holds the agent's version, description, inputs and outputs."""
         self.name = name
         self.private = not section.public
         self.timeout = timeout
-        self.definition = {"name": name, **about, "public": section.public}
+        self.definition = {"name": name, **metadata, "public": section.public}
 
     def check(self, arguments: JsonObject, context: RequestContext) -> RunRequest:
         return read_request(arguments)
 
     def values(self, checked: RunRequest) -> JsonObject:
-        """The whole body, since a remote agent is sent the fields that are not known here too."""
+        """Return the whole body, since a remote agent also receives the unknown fields."""
         context = checked.body["context"] | {"payload": self.rule_arguments(checked)}
         return checked.body | {"context": context, "dry_run": checked.dry_run}
 
@@ -41,4 +45,4 @@ class Runnable(Tool):
 
     @abstractmethod
     async def perform(self, call: CheckedCall, request: RunRequest) -> JsonObject:
-        """The answer, or a ToolFailure. It is cancelled when its time is up."""
+        """Run the agent and return its answer, or raise ToolFailure. A timeout cancels this."""

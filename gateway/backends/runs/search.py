@@ -1,4 +1,4 @@
-"""Reading stored runs."""
+"""Query stored runs."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -18,9 +18,9 @@ from gateway.storage.tables import runs
 DECISIONS = ("acted", "skipped", "failed", "running")
 INTERRUPTED = "The run was interrupted before it answered, and may have done part of its work."
 
-_HIDDEN = ("key_digest", "request_digest", "sealed_answer")
-_RUNS = select(*(column for column in runs.c if column.name not in _HIDDEN))
-_OF_A_CALL = ("id", "time", "agent", "category", "tool", "outcome", "duration_ms")
+_HIDDEN_COLUMNS = ("key_digest", "request_digest", "sealed_answer")
+_RUNS = select(*(column for column in runs.c if column.name not in _HIDDEN_COLUMNS))
+_CALL_FIELDS = ("id", "time", "agent", "category", "tool", "outcome", "duration_ms")
 
 
 async def list_runs(
@@ -32,7 +32,7 @@ async def list_runs(
     since: datetime | None = None,
     before: str | None = None,
 ) -> list[JsonObject]:
-    """Newest first. `before` is the id of the last run of the previous page."""
+    """List runs, newest first. `before` is the id of the last run of the previous page."""
     query = _RUNS.order_by(runs.c.time.desc(), runs.c.id.desc()).limit(limit)
     unfinished, overdue = runs.c.decision.is_(None), runs.c.deadline < utc_now()
     if decision == "running":
@@ -53,14 +53,16 @@ async def list_runs(
 
 
 async def get_run(database: Database, run_id: str) -> JsonObject:
-    """The run, with the tool calls that it made in `calls`."""
+    """Return the run, with its tool calls in `calls`."""
     run = await _find(database, run_id)
-    made = all_calls(database, CallFilter(parent_id=run_id))
-    return run | {"calls": [{name: call[name] for name in _OF_A_CALL} async for call in made]}
+    tool_calls = all_calls(database, CallFilter(parent_id=run_id))
+    return run | {
+        "calls": [{name: call[name] for name in _CALL_FIELDS} async for call in tool_calls]
+    }
 
 
 async def run_of_call(database: Database, call: JsonObject) -> str | None:
-    """The id of the stored run that a logged call began, or whose answer it was given again."""
+    """Return the id of the run that a logged call started, or whose answer it repeated."""
     if call["category"] != "run":
         return None
     run_id = storable(str(as_object(call["result"]).get("run_id", call["id"])))

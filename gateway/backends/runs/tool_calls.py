@@ -1,4 +1,4 @@
-"""The `Run` that a Python agent is given: its way to tools, which leads through the pipeline."""
+"""The `Run` implementation, which sends a Python agent's tool calls through the pipeline."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from gateway.protocol.errors import Refusal, RemoteError
 
 
 class ToolCalls:
-    """Good for one step of one run: a task that the agent leaves behind can call nothing."""
+    """The `Run` for one step. It is closed afterwards, so a leftover task cannot call tools."""
 
     def __init__(self, call: CheckedCall, acting_as: str, *, read_only: bool) -> None:
         self.caller = Caller(call.context.principal.agent, call.context.locale, call.id)
@@ -22,14 +22,14 @@ class ToolCalls:
         self._run = call
         self._acting_as = acting_as
         self._read_only = read_only
-        self._over = False
+        self._closed = False
 
     def close(self) -> None:
-        self._over = True
+        self._closed = True
 
     async def call(self, tool: str, /, **arguments: Any) -> Any:
         category, _, name = tool.partition("/")
-        if self._over:
+        if self._closed:
             raise ToolError(f"{tool} was called after its step of the run had ended.")
         if not name:
             raise ToolError(f"{tool!r} does not name a tool. Write category/tool.")
@@ -52,13 +52,13 @@ class ToolCalls:
         finally:
             outer.logged.pending |= context.logged.pending
         if answer.outcome != "ok":
-            raise ToolError(f"{tool} failed: {_problem(answer.result) or answer.outcome}")
+            raise ToolError(f"{tool} failed: {_error_message(answer.result) or answer.outcome}")
         structured = as_object(answer.result.get("structuredContent"))
         is_wrapped = structured.keys() == {"ok", "tool", "result"}
         return structured["result"] if is_wrapped else answer.result
 
 
-def _problem(result: JsonObject) -> object:
+def _error_message(result: JsonObject) -> object:
     error = as_object(as_object(result.get("structuredContent")).get("error"))
     content = result.get("content")
     first = as_object(content[0]) if isinstance(content, list) and content else {}

@@ -1,4 +1,4 @@
-"""Plugging a category in: the examples in the docs, and the mistakes that stop start-up."""
+"""Category plugins: the examples in the docs, and the errors that stop start-up."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ from pydantic import Field
 from gateway import *
 category = Category("mine", public=True)
 """
-ODD_TOOLS = """
+EDGE_CASE_TOOLS = """
 @category.tool
 def who(caller: Caller | None = None) -> str:
     return repr(caller.agent)
@@ -38,7 +38,7 @@ def wrapped():
     raise ToolError(ValueError("not today"))
 
 @category.tool
-def half_a_character(where: str):
+def lone_surrogate(where: str):
     if where == "error":
         raise ToolError("\\ud800")
     return Reply({"name": "\\ud800"}, "Done.")
@@ -60,7 +60,7 @@ def gateway(gateways):
     (site / "bakery-1.dist-info").mkdir(parents=True)
     (site / "bakery-1.dist-info/METADATA").write_text("Name: bakery\nVersion: 1\n")
     (site / "bakery-1.dist-info/entry_points.txt").write_text("[gateway.categories]\nbakery=mine")
-    (site / "mine.py").write_text(HEAD + ODD_TOOLS)
+    (site / "mine.py").write_text(HEAD + EDGE_CASE_TOOLS)
     gateway.env["PYTHONPATH"] = str(site)
     return gateway.start()
 
@@ -108,7 +108,7 @@ def test_no_alias_hides_a_parameter_from_a_check(gateway, name):
 
 @pytest.mark.parametrize(("where", "code"), [("error", "tool_error"), ("result", "internal_error")])
 def test_text_that_cannot_be_encoded_still_gives_a_result(gateway, where, code):
-    assert error_code(gateway.call("mine", "half_a_character", {"where": where})) == code
+    assert error_code(gateway.call("mine", "lone_surrogate", {"where": where})) == code
 
 
 @pytest.mark.parametrize(

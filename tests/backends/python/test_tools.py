@@ -1,4 +1,4 @@
-"""Python tools as their callers meet them: arguments, results, progress, and going wrong."""
+"""Python tools from a caller's side: arguments, results, progress and failures."""
 
 from contextlib import ExitStack
 
@@ -43,7 +43,7 @@ def test_schemas_come_from_types_and_docstrings(workshop):
         ({"point": {"x": 1}, "schema": "down"}, 'send one of "up", "right"'),
     ],
 )
-def test_bad_arguments_say_how_to_mend_them(workshop, arguments, advice):
+def test_argument_errors_say_how_to_fix_them(workshop, arguments, advice):
     result = workshop.call("workshop", "move", arguments)
     assert error_code(result) == "invalid_arguments"
     assert advice in result["content"][0]["text"]
@@ -127,7 +127,7 @@ def test_a_tool_that_blocks_delays_only_itself(new_gateway):
         assert {value(list(messages)[-1]["result"]) for messages in blocked} == {"released"}
 
 
-def test_a_stateless_client_cancels_by_leaving(workshop):
+def test_a_modern_client_cancels_by_disconnecting(workshop):
     agent = workshop.agent("vault")
     with streamed_call(workshop, "vault", "block", key=agent.key, revision=MODERN) as messages:
         next(messages)

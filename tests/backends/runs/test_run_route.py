@@ -1,4 +1,4 @@
-"""Who may run an agent, what it may do, and how every answer is worded."""
+"""POST /run: who may run an agent, what the agent may do, and the shape of every response."""
 
 import pytest
 from hypothesis import given, settings
@@ -31,8 +31,8 @@ def gateway(gateways):
 
 
 @pytest.fixture(scope="module")
-def boss(gateway):
-    return gateway.agent("*", name="boss")
+def run_caller(gateway):
+    return gateway.agent("*", name="run_caller")
 
 
 def test_anyone_can_list_the_agents(gateway):
@@ -61,8 +61,8 @@ def test_a_caller_needs_the_grant_unless_the_agent_is_public(gateway):
     run(gateway, None, "open", status=429)
 
 
-def test_what_reaches_no_agent_still_has_the_four_fields(gateway, boss):
-    key = {"X-Agent-Key": boss.key}
+def test_a_refusal_still_has_the_four_fields(gateway, run_caller):
+    key = {"X-Agent-Key": run_caller.key}
     four_fields(gateway.http.post("/run", content="{", headers=key), 422)
     four_fields(
         gateway.http.post("/run/", json=body_for("open"), headers={"X-Agent-Key": "x"}), 401
@@ -83,8 +83,8 @@ def test_what_reaches_no_agent_still_has_the_four_fields(gateway, boss):
         (body_for("handyman", dryRun=True), "Did you mean 'dry_run'"),
     ],
 )
-def test_a_bad_request_names_its_fault(gateway, boss, body, words):
-    assert words in post_run(gateway, boss, body, status=422)["reasoning"]
+def test_a_bad_request_names_its_error(gateway, run_caller, body, words):
+    assert words in post_run(gateway, run_caller, body, status=422)["reasoning"]
 
 
 _ANY = st.recursive(
@@ -100,20 +100,22 @@ _CONTEXT = st.fixed_dictionaries(
 
 @settings(max_examples=60)
 @given(st.fixed_dictionaries({"context": _CONTEXT}, optional={"dry_run": _ANY}) | _ANY)
-def test_no_body_breaks_the_route(gateway, boss, body):
-    response = gateway.http.post("/run", json=body, headers={"X-Agent-Key": boss.key})
+def test_malformed_bodies_do_not_crash_the_route(gateway, run_caller, body):
+    response = gateway.http.post("/run", json=body, headers={"X-Agent-Key": run_caller.key})
     assert response.status_code in (200, 404, 422)
     assert four_fields(response, response.status_code)["success"] is (response.status_code == 200)
 
 
-def test_agents_are_not_an_mcp_category(gateway, boss):
+def test_agents_are_not_an_mcp_category(gateway, run_caller):
     params = {"name": "handyman", "arguments": body_for("handyman")}
-    assert gateway.rpc("run", "tools/call", params, key=boss.key).status_code == 404
+    assert gateway.rpc("run", "tools/call", params, key=run_caller.key).status_code == 404
     assert gateway.http.get("/mcp/run").status_code == 404
-    plain = gateway.http.post("/mcp/run/tools/call", json=params, headers={"X-Agent-Key": boss.key})
+    plain = gateway.http.post(
+        "/mcp/run/tools/call", json=params, headers={"X-Agent-Key": run_caller.key}
+    )
     assert plain.status_code == 404
     assert "run" not in [one["name"] for one in gateway.http.get("/mcp").json()["categories"]]
-    nested = run(gateway, boss, "handyman", {"do": ["run/open", body_for("open")]})
+    nested = run(gateway, run_caller, "handyman", {"do": ["run/open", body_for("open")]})
     assert "Unknown MCP category" in nested["reasoning"]
 
 
@@ -122,44 +124,44 @@ def test_a_grant_for_an_agent_is_checked_like_any_other(gateway):
     assert made["warnings"] == ["run/ceo_agnt matches no tool. Did you mean 'ceo_agent'?"]
 
 
-def test_tools_are_called_under_the_agents_own_grants(gateway, boss):
+def test_tools_are_called_under_the_agents_own_grants(gateway, run_caller):
     greeted = run(
         gateway, gateway.agent("run/handyman"), "handyman", {"do": ["workshop/greet", {}]}
     )
     assert greeted["result"] == {"got": "Hello, run:handyman (en)"}
     job = {"do": ["events/close_proposal", {"proposal_id": 1}]}
-    assert "not permitted" in run(gateway, boss, "handyman", job)["reasoning"]
+    assert "not permitted" in run(gateway, run_caller, "handyman", job)["reasoning"]
 
 
-def test_a_namesake_is_untouched_and_an_operators_changes_last(gateway, boss):
+def test_an_agent_of_the_same_name_is_untouched_and_grant_changes_persist(gateway, run_caller):
     gateway.agent("events", name="twin")
-    assert run(gateway, boss, "twin", note("twin"))["decision"] == "acted"
+    assert run(gateway, run_caller, "twin", note("twin"))["decision"] == "acted"
     for name, pattern in {"twin": "events", "run:twin": "workshop"}.items():
         details = gateway.with_database(lambda db, name=name: show_agent(db, name))
         assert [grant.pattern for grant in details.grants] == [pattern]
     gateway.with_database(lambda db: remove_grants(db, "run:twin", "workshop", actor="test"))
     gateway.restart()
-    assert "not permitted" in run(gateway, boss, "twin", note("twin"))["reasoning"]
+    assert "not permitted" in run(gateway, run_caller, "twin", note("twin"))["reasoning"]
     gateway.with_database(lambda db: set_enabled(db, "run:twin", False, actor="test"))
-    assert "disabled" in run(gateway, boss, "twin", status=403)["reasoning"]
+    assert "disabled" in run(gateway, run_caller, "twin", status=403)["reasoning"]
     assert notes(gateway, "twin") == 1
 
 
-def test_evaluating_can_read_but_not_write(gateway, boss):
-    read = run(gateway, boss, "handyman", {"look": ["workshop/echo", {"text": "hi"}]})
+def test_evaluating_can_read_but_not_write(gateway, run_caller):
+    read = run(gateway, run_caller, "handyman", {"look": ["workshop/echo", {"text": "hi"}]})
     assert (read["decision"], read["result"]) == ("skipped", {"got": "hi"})
-    wrote = run(gateway, boss, "handyman", {"look": note("early")["do"]})
+    wrote = run(gateway, run_caller, "handyman", {"look": note("early")["do"]})
     assert "only read-only tools" in wrote["reasoning"]
-    late = run(gateway, boss, "handyman", note("early") | {"how": "late"})
+    late = run(gateway, run_caller, "handyman", note("early") | {"how": "late"})
     assert "had ended" in late["reasoning"]
     assert notes(gateway, "early") == 0
 
 
-def test_a_dry_run_only_evaluates(gateway, boss):
+def test_a_dry_run_only_evaluates(gateway, run_caller):
     inside = body_for("handyman", note("dry"))
     inside["context"]["dry_run"] = True
     for body in (body_for("handyman", note("dry"), dry_run=True), inside):
-        answer = post_run(gateway, boss, body)
+        answer = post_run(gateway, run_caller, body)
         assert (answer["decision"], answer["would_act"]) == ("skipped", True)
         assert answer["reasoning"] == "Dry run: There is a job."
     assert notes(gateway, "dry") == 0
@@ -168,27 +170,34 @@ def test_a_dry_run_only_evaluates(gateway, boss):
 @pytest.mark.parametrize(
     "how", ["exit", "cancel", "raise", "wrong_type", "unsendable", "undecided"]
 )
-def test_a_broken_agent_fails_only_its_own_run(gateway, boss, how):
-    answer = run(gateway, boss, "handyman", {"how": how, "password": "hunter22"})
+def test_a_broken_agent_fails_only_its_own_run(gateway, run_caller, how):
+    answer = run(gateway, run_caller, "handyman", {"how": how, "password": "hunter22"})
     assert answer["reasoning"] == f"Internal error. The call's id is {answer['run_id']}."
     assert answer["run_id"] in gateway.output
     assert "hunter22" not in gateway.output
 
 
-def test_a_slow_agent_and_a_failed_tool_fail_the_run(gateway, boss):
+def test_a_slow_agent_and_a_failed_tool_fail_the_run(gateway, run_caller):
     assert (
-        run(gateway, boss, "hasty", {"until": str(gateway.folder / "never")})["code"] == "timeout"
+        run(gateway, run_caller, "hasty", {"until": str(gateway.folder / "never")})["code"]
+        == "timeout"
     )
-    failed = run(gateway, boss, "handyman", {"do": ["workshop/note", {"text": "", "then": "fail"}]})
+    failed = run(
+        gateway, run_caller, "handyman", {"do": ["workshop/note", {"text": "", "then": "fail"}]}
+    )
     assert failed["reasoning"] == "workshop/note failed: Changed my mind."
 
 
-def test_the_example_agent_plans_one_meeting(gateway, boss):
+def test_the_example_agent_plans_one_meeting(gateway, run_caller):
     example = read_settings(ROOT / "examples/custom-agent/gateway.toml")
     assert (example.file.parent / example.agents["meeting_planner"].path).is_file()
-    assert run(gateway, boss, "meeting_planner", {"threshold": 1})["decision"] == "skipped"
-    gateway.call("events", "create_proposal", {"title": "Tea", "description": ""}, key=boss.key)
-    first, second = (run(gateway, boss, "meeting_planner", {"threshold": 1}) for _ in range(2))
+    assert run(gateway, run_caller, "meeting_planner", {"threshold": 1})["decision"] == "skipped"
+    gateway.call(
+        "events", "create_proposal", {"title": "Tea", "description": ""}, key=run_caller.key
+    )
+    first, second = (
+        run(gateway, run_caller, "meeting_planner", {"threshold": 1}) for _ in range(2)
+    )
     assert (first["decision"], second["decision"]) == ("acted", "skipped")
     assert first["result"] == second["result"]
     event = gateway.call("events", "get_event", first["result"])["structuredContent"]["result"]

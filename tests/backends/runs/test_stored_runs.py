@@ -1,4 +1,4 @@
-"""ceo_agent, the record of runs, and Idempotency-Key, with two servers on each database."""
+"""ceo_agent, stored runs, and Idempotency-Key, with two servers on each database."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -27,8 +27,8 @@ def replica(gateway):
 
 
 @pytest.fixture(scope="module")
-def boss(gateway):
-    return gateway.agent("run", "events", name="boss")
+def run_caller(gateway):
+    return gateway.agent("run", "events", name="run_caller")
 
 
 def stored(gateway, answer):
@@ -52,22 +52,22 @@ def backdate(gateway, run_id, **ago):
     gateway.with_database(change)
 
 
-def propose(gateway, boss, *, ended, still_open=0):
+def propose(gateway, run_caller, *, ended, still_open=0):
     arguments = {"title": "Tea", "description": ""}
     for number in range(ended + still_open):
-        gateway.call("events", "create_proposal", arguments, key=boss.key)
+        gateway.call("events", "create_proposal", arguments, key=run_caller.key)
         if number + 1 == ended:
             gateway.sql("UPDATE gateway_proposals SET voting_ends_at = created_at")
 
 
-def test_ceo_agent_needs_only_the_callers_grant(gateway, replica, boss):
+def test_ceo_agent_needs_only_the_callers_grant(gateway, replica, run_caller):
     caller = gateway.agent("run/ceo_agent", name="ceo_agent")
     with ThreadPoolExecutor(2) as pool:
         first = pool.map(
             lambda at: run(at, caller, "ceo_agent", {"any": "data"}), [gateway, replica]
         )
     assert [answer["decision"] for answer in first] == ["skipped", "skipped"]
-    propose(gateway, boss, ended=2, still_open=1)
+    propose(gateway, run_caller, ended=2, still_open=1)
     assert run(gateway, caller, "ceo_agent", dry_run=True)["would_act"]
     acted = run(gateway, caller, "ceo_agent")
     assert acted["decision"] == "acted"
@@ -87,21 +87,23 @@ def test_ceo_agent_needs_only_the_callers_grant(gateway, replica, boss):
     assert [one["id"] for one in found] == [acted["run_id"]]
 
 
-def test_ceo_agents_that_overlap_close_each_proposal_once(gateway, replica, boss):
-    propose(gateway, boss, ended=103)
-    few = run(gateway, boss, "ceo_agent", {"close_at_most": 2})["result"]
+def test_ceo_agents_that_overlap_close_each_proposal_once(gateway, replica, run_caller):
+    propose(gateway, run_caller, ended=103)
+    few = run(gateway, run_caller, "ceo_agent", {"close_at_most": 2})["result"]
     assert len(few["closed"]) == 2
     with ThreadPoolExecutor(2) as pool:
-        both = list(pool.map(lambda at: run(at, boss, "ceo_agent")["result"], [gateway, replica]))
+        both = list(
+            pool.map(lambda at: run(at, run_caller, "ceo_agent")["result"], [gateway, replica])
+        )
     closed = [one["proposal_id"] for result in both for one in result["closed"]]
     assert len(set(closed)) == len(closed) == few["left_to_close"] > 100
 
 
-def test_one_key_at_two_servers_acts_once(gateway, replica, boss, tmp_path):
+def test_one_key_at_two_servers_acts_once(gateway, replica, run_caller, tmp_path):
     job = note("once") | {"until": str(tmp_path / "go")}
     with ThreadPoolExecutor(8) as pool:
         answers = pool.map(
-            lambda at: run(at, boss, "handyman", job, once="k"), [gateway, replica] * 4
+            lambda at: run(at, run_caller, "handyman", job, once="k"), [gateway, replica] * 4
         )
         eventually(lambda: notes(gateway, "once"))
         running = listed(gateway, decision="running")
@@ -110,25 +112,25 @@ def test_one_key_at_two_servers_acts_once(gateway, replica, boss, tmp_path):
     assert others == [first] * 7
     assert running == [first["run_id"]]
     reordered = body_for("handyman", dict(reversed(job.items())))
-    headers = {"X-Agent-Key": boss.key, "Idempotency-Key": "k"}
+    headers = {"X-Agent-Key": run_caller.key, "Idempotency-Key": "k"}
     repeat = replica.http.post("/run", json=reordered, headers=headers)
     assert (repeat.json(), repeat.headers["Idempotent-Replayed"]) == (first, "true")
-    refused = run(gateway, boss, "handyman", note("once"), once="k", status=422)
+    refused = run(gateway, run_caller, "handyman", note("once"), once="k", status=422)
     assert "another body" in refused["reasoning"]
-    run(gateway, boss, "handyman", job, once="k" * 256, status=422)
+    run(gateway, run_caller, "handyman", job, once="k" * 256, status=422)
     assert notes(gateway, "once") == 1
     assert (
         run(gateway, gateway.agent("run"), "handyman", job, once="k")["run_id"] != first["run_id"]
     )
 
 
-def test_a_run_whose_worker_was_killed_is_not_run_again(gateway, replica, boss, tmp_path):
+def test_a_run_whose_worker_was_killed_is_not_run_again(gateway, replica, run_caller, tmp_path):
     body = body_for("handyman", note("killed") | {"until": str(tmp_path / "never")})
     with ThreadPoolExecutor(2) as pool:
-        lost = pool.submit(post_run, replica, boss, body, once="killed")
+        lost = pool.submit(post_run, replica, run_caller, body, once="killed")
         eventually(lambda: notes(gateway, "killed"))
         replica.kill()
-        repeat = pool.submit(post_run, gateway, boss, body, once="killed")
+        repeat = pool.submit(post_run, gateway, run_caller, body, once="killed")
         [run_id] = listed(gateway, decision="running")
         backdate(gateway, run_id, seconds=1)
     assert isinstance(lost.exception(), httpx2.TransportError)
@@ -141,11 +143,11 @@ def test_a_run_whose_worker_was_killed_is_not_run_again(gateway, replica, boss, 
     replica.start()
 
 
-def test_a_stored_run_is_masked_and_cut_yet_repeated_whole(gateway, boss):
+def test_a_stored_run_is_masked_and_truncated_but_repeated_in_full(gateway, run_caller):
     job = {"password": "hunter22", "do": ["workshop/echo", {"text": "hunter22" + "x" * 3000}]}
     body = body_for("handyman", job)
     body["context"]["triggered_by"] = "a\0hunter22"
-    first, second = (post_run(gateway, boss, body, once="secret") for _ in range(2))
+    first, second = (post_run(gateway, run_caller, body, once="secret") for _ in range(2))
     assert first == second
     assert second["result"]["got"] == job["do"][1]["text"]
     record = stored(gateway, first)
@@ -156,8 +158,8 @@ def test_a_stored_run_is_masked_and_cut_yet_repeated_whole(gateway, boss):
     assert "hunter22" not in str(gateway.sql("SELECT * FROM gateway_runs"))
 
 
-def test_runs_expire_and_keyless_ones_are_small_and_few(gateway, boss):
-    old, recent = (run(gateway, boss, "handyman", once=once) for once in ("old", "recent"))
+def test_runs_expire_and_anonymous_ones_are_truncated_and_capped(gateway, run_caller):
+    old, recent = (run(gateway, run_caller, "handyman", once=once) for once in ("old", "recent"))
     backdate(gateway, old["run_id"], days=31)
     backdate(gateway, recent["run_id"], hours=25)
     job = {"do": ["workshop/echo", {"text": "x" * 5000}]}
@@ -171,14 +173,14 @@ def test_runs_expire_and_keyless_ones_are_small_and_few(gateway, boss):
     made = gateway.sql("SELECT arguments, result FROM gateway_calls WHERE agent = 'run:open'")
     assert [len(body) for call in made for body in call.values()] == [1024] * 4
     assert set(listed(gateway)) & {old["run_id"], recent["run_id"]} == {recent["run_id"]}
-    assert run(gateway, boss, "handyman", once="recent")["run_id"] != recent["run_id"]
+    assert run(gateway, run_caller, "handyman", once="recent")["run_id"] != recent["run_id"]
 
 
 def test_with_no_bodies_only_the_trigger_and_the_decision_are_kept(new_gateway):
     gateway = new_gateway("[log]\nbodies = false\n" + AGENTS)
-    boss = gateway.agent("run", name="boss")
+    run_caller = gateway.agent("run", name="run_caller")
     job = {"do": ["workshop/echo", {"text": "confidential"}]}
-    first, second = (run(gateway, boss, "handyman", job, once="k") for _ in range(2))
+    first, second = (run(gateway, run_caller, "handyman", job, once="k") for _ in range(2))
     assert first["result"] == second["result"] == {"got": "confidential"}
     everything = str([gateway.sql(f"SELECT * FROM gateway_{name}") for name in ("runs", "calls")])
     assert "confidential" not in everything

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from categories.office.calculator import DEEPEST, evaluate
+from categories.office.calculator import MAX_DEPTH, evaluate
 from categories.office.numerals import as_decimal, as_json, as_text
 from gateway import ToolError
 
@@ -21,7 +21,7 @@ OPERATORS = {
 }
 ATOM = 3
 
-# A term is its text, how tightly it binds, and its value: None once it divides by zero.
+# A term is its text, its precedence, and its value: None once it divides by zero.
 
 
 def literal(digits, places, mark):
@@ -30,8 +30,8 @@ def literal(digits, places, mark):
     return text, ATOM, Fraction(digits, 10**places)
 
 
-def bracketed(term, unless_it_binds):
-    return term[0] if term[1] >= unless_it_binds else f"({term[0]})"
+def bracketed(term, min_precedence):
+    return term[0] if term[1] >= min_precedence else f"({term[0]})"
 
 
 def signed(sign, term):
@@ -40,11 +40,16 @@ def signed(sign, term):
 
 
 def joined(left, symbol, right, space):
-    binds, apply = OPERATORS[symbol]
-    text = space.join([bracketed(left, binds), symbol, bracketed(right, binds + 1)])
+    precedence, apply = OPERATORS[symbol]
+    text = space.join([bracketed(left, precedence), symbol, bracketed(right, precedence + 1)])
     if None in (left[2], right[2]) or (apply is operator.truediv and right[2] == 0):
-        return text, binds, None
-    return text, binds, apply(left[2], right[2])
+        return text, precedence, None
+    return text, precedence, apply(left[2], right[2])
+
+
+def terminates(value):
+    """A decimal terminates exactly when the denominator divides a power of ten."""
+    return pow(10, value.denominator.bit_length(), value.denominator) == 0
 
 
 TERMS = st.recursive(
@@ -70,7 +75,10 @@ def test_it_agrees_with_fractions(term):
             evaluate(text, "en")
         return
     assert evaluate(text, "en") == value
-    assert Fraction(as_decimal(value) or value) == value
+    if terminates(value):
+        assert Fraction(as_decimal(value)) == value
+    else:
+        assert as_decimal(value) is None
     assert abs(Fraction(as_text(value)) - value) <= abs(value) / 10**15
 
 
@@ -102,7 +110,7 @@ def test_any_text_gives_a_number_or_a_tool_error(text, locale):
         ("1,000,000 + 1.000.000", "2000000"),
         ("1.500 * 2", "3"),
         ("-" * 5001 + "1", "-1"),
-        ("(" * DEEPEST + "1" + ")" * DEEPEST, "1"),
+        ("(" * MAX_DEPTH + "1" + ")" * MAX_DEPTH, "1"),
     ],
     ids=lambda value: value[:30],
 )

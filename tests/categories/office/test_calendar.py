@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from categories.office.calendar import PAGE
+from categories.office.calendar import PAGE_SIZE
 from tests.support import UNLIMITED
 
 DAY = "2027-03-04"
@@ -45,10 +45,10 @@ def calendar(gateway):
 def test_no_caller_sees_or_deletes_the_events_of_another(gateway, calendar):
     assert calendar.create(title="Mine")["event_id"] == "evt_1"
     other = Calendar(gateway, gateway.agent().key)
-    for stranger in (other, Calendar(gateway, None)):
-        assert stranger.listed(date=DAY) == []
-        assert "14:00" in stranger.free(60)
-        stranger.ask("delete_event", event_id="evt_1")
+    for outsider in (other, Calendar(gateway, None)):
+        assert outsider.listed(date=DAY) == []
+        assert "14:00" in outsider.free(60)
+        outsider.ask("delete_event", event_id="evt_1")
     assert other.ask("delete_event", event_id="evt_1") is None
     assert "not found" in other.text
     created = other.create(title="Theirs")
@@ -82,7 +82,7 @@ def test_an_event_runs_past_midnight_but_is_listed_on_its_own_day(calendar):
     assert calendar.listed(date="2027-03-05") == []
 
 
-def test_all_that_was_given_comes_back(calendar):
+def test_every_field_round_trips(calendar):
     given = {"title": "x'); --\n- evt_9: 🎉", "attendees": ["Zoë", '"a"'], "description": "{0}\r\n"}
     calendar.create(**given)
     (event,) = calendar.ask("list_events")["events"]
@@ -90,22 +90,24 @@ def test_all_that_was_given_comes_back(calendar):
     assert len(calendar.text.splitlines()) == 2
 
 
-def test_a_typed_date_that_has_gone_stale_gives_way_to_the_real_one(gateway, calendar):
+def test_a_stale_relative_date_is_replaced_by_the_iso_date(gateway, calendar):
     calendar.create(date="2020-01-02", title="Long ago")
     gateway.sql("UPDATE gateway_office_events SET typed_date = 'tomorrow' WHERE title = 'Long ago'")
     assert calendar.listed("date") == ["2020-01-02"]
 
 
-def test_events_made_together_get_their_own_ids_and_are_listed_in_pages(calendar):
+def test_concurrent_events_get_unique_ids_and_are_listed_in_pages(calendar):
     with ThreadPoolExecutor(8) as pool:
-        created = list(pool.map(lambda _: calendar.create(), range(PAGE + 1)))
+        created = list(pool.map(lambda _: calendar.create(), range(PAGE_SIZE + 1)))
     assert sum(not event["conflicts"] for event in created) == 1
     first_page = calendar.listed()
-    assert calendar.text.endswith(f"And 1 more: ask with offset {PAGE}.")
-    assert first_page + calendar.listed(offset=PAGE) == [f"evt_{n + 1}" for n in range(PAGE + 1)]
+    assert calendar.text.endswith(f"And 1 more: ask with offset {PAGE_SIZE}.")
+    assert first_page + calendar.listed(offset=PAGE_SIZE) == [
+        f"evt_{n + 1}" for n in range(PAGE_SIZE + 1)
+    ]
 
 
-def test_callers_with_no_key_cannot_fill_the_disk(gateway):
+def test_anonymous_callers_cannot_fill_the_disk(gateway):
     shared = Calendar(gateway, None)
     for large in ({"title": "x" * 501}, {"description": "x" * 10_001}, {"attendees": [""] * 101}):
         assert shared.create(**large) is None

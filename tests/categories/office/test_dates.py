@@ -45,7 +45,7 @@ def test_dates(typed, meant):
 
 
 @pytest.mark.parametrize("typed", ["03/04/2027", "3-4-2027", "03/04/27", "3/4"])
-def test_a_date_with_two_readings_is_day_first_only_in_portuguese(typed):
+def test_an_ambiguous_date_is_day_first_only_in_portuguese(typed):
     assert parse_date(typed, WEDNESDAY, "pt-BR") == date(2027, 4, 3)
     with pytest.raises(ToolError, match=r"2027-04-03 \(3 April 2027\) or 2027-03-04 \(4 March"):
         parse_date(typed, WEDNESDAY, "en")

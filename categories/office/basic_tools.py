@@ -1,4 +1,4 @@
-"""The tools that store nothing."""
+"""The stateless tools: echo, add, calculate and get_business_hours."""
 
 from datetime import time
 from fractions import Fraction
@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, WithJsonSchema
 from categories.office.calculator import evaluate
 from categories.office.numerals import as_decimal, as_json, as_text
 from categories.office.settings import WEEK, Settings, Weekday
-from categories.office.texts import PORTUGUESE, Text, listed
+from categories.office.texts import PORTUGUESE, Text, join_with_and
 from gateway import Caller, Reply
 
 Number = Annotated[int | float, WithJsonSchema({"type": "number"})]
@@ -79,18 +79,18 @@ async def calculate(expression: str, caller: Caller) -> Reply[Calculation]:
     value = evaluate(expression, caller.locale)
     number = as_json(value, caller.locale)
     result = Calculation(expression=expression, value=number, exact=as_decimal(value) or str(value))
-    return Reply(result, _RESULT.say(caller.locale, value=as_text(value)))
+    return Reply(result, _RESULT.render(caller.locale, value=as_text(value)))
 
 
 async def get_business_hours(caller: Caller, settings: Settings) -> Reply[BusinessHours]:
     """Tell on which days and between which hours the office is open."""
-    locale, names = caller.locale, _DAY_NAMES.say(caller.locale).split()
+    locale, names = caller.locale, _DAY_NAMES.render(caller.locale).split()
     numbers = sorted({WEEK.index(day) for day in settings.days})
     is_span = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
     if is_span:
-        days = _SPAN.say(locale, first=names[numbers[0]], last=names[numbers[-1]])
+        days = _SPAN.render(locale, first=names[numbers[0]], last=names[numbers[-1]])
     else:
-        days = listed(locale, [names[number] for number in numbers])
+        days = join_with_and(locale, [names[number] for number in numbers])
     hours = BusinessHours(
         days=days,
         opens=f"{settings.opens:%H:%M}",
@@ -101,9 +101,12 @@ async def get_business_hours(caller: Caller, settings: Settings) -> Reply[Busine
     words = hours.model_dump()
     if locale == PORTUGUESE:
         words["days"] = f"de {days}" if is_span else days
-        words |= {"opens": _brazilian(settings.opens), "closes": _brazilian(settings.closes)}
-    return Reply(hours, _OPEN.say(locale, **words))
+        words |= {
+            "opens": _brazilian_time(settings.opens),
+            "closes": _brazilian_time(settings.closes),
+        }
+    return Reply(hours, _OPEN.render(locale, **words))
 
 
-def _brazilian(moment: time) -> str:
+def _brazilian_time(moment: time) -> str:
     return f"{moment:%Hh%M}" if moment.minute else f"{moment:%Hh}"
