@@ -1,1 +1,1 @@
-"""Measures the gateway beside its peers. docs/performance.md gives the method."""
+"""Benchmarks of the gateway and of other MCP servers. docs/performance.md gives the method."""

@@ -1,4 +1,4 @@
-"""Runs the parts of the benchmark, and prints their figures beside the targets."""
+"""Run the parts of the benchmark, and print their results next to the targets."""
 
 import json
 import os
@@ -13,13 +13,13 @@ import click
 
 from benchmarks import worker
 from benchmarks.compare import compare
-from benchmarks.contenders import NGINX
-from benchmarks.crowd import crowd
-from benchmarks.launch import CORES, OTHER_CORES, on_cores
+from benchmarks.compared_servers import NGINX
+from benchmarks.contention import contention
 from benchmarks.load import BenchmarkError
+from benchmarks.processes import CORES, OTHER_CORES, on_cores
 from benchmarks.scale import scale
-from benchmarks.stage import Effort, Stage
 from benchmarks.tables import part_table, target_table
+from benchmarks.testbed import RunOptions, Testbed
 from tests.support.postgres import find_binaries
 from tests.support.system import run_checked
 
@@ -28,20 +28,20 @@ PARTS = {
     "proxied": partial(compare, "proxied"),
     "scale": scale,
     "latency": worker.latency,
-    "crowd": crowd,
+    "crowd": contention,
     "start": worker.start,
     "memory": worker.memory,
 }
 
 
-def printed_by(module: str, *_: object) -> list[dict]:
+def run_module(module: str, *_: object) -> list[dict]:
     with on_cores(CORES):
         output = run_checked(sys.executable, "-m", f"benchmarks.{module}", timeout=3600)
     return [{"printed": output.strip()}]
 
 
-# They take many minutes each, and so run only when named.
-EXTRAS = {name: partial(printed_by, name) for name in ("context", "analytics")}
+# These take many minutes each, so they run only when named.
+SLOW_PARTS = {name: partial(run_module, name) for name in ("context", "analytics")}
 
 
 def machine() -> str:
@@ -53,11 +53,11 @@ def machine() -> str:
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, *EXTRAS]))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, *SLOW_PARTS]))
 @click.option("--seconds", type=click.FloatRange(0.1), default=2, help="Length of one burst.")
 @click.option("--rounds", type=click.IntRange(1), default=7, help="Bursts for each comparison.")
 @click.option(
-    "--share", type=click.FloatRange(0.001), default=1, help="Of each size: 0.01 for a trial."
+    "--share", type=click.FloatRange(0.001), default=1, help="Scales sizes: 0.01 is a quick run."
 )
 @click.option(
     "--save",
@@ -74,8 +74,8 @@ def main(parts, seconds, rounds, share, save) -> None:
         click.echo(f"## {name}\n")
         began = time.monotonic()
         try:
-            with on_cores(OTHER_CORES), Stage() as stage:
-                rows = (PARTS | EXTRAS)[name](stage, Effort(seconds, rounds, share))
+            with on_cores(OTHER_CORES), Testbed() as testbed:
+                rows = (PARTS | SLOW_PARTS)[name](testbed, RunOptions(seconds, rounds, share))
         except BenchmarkError as error:
             raise click.ClickException(str(error)) from error
         results[name] = {"machine": machine(), "load": os.getloadavg()[0], "rows": rows}

@@ -1,4 +1,4 @@
-"""Times the analytics tools, the console and the admin API over HTTP, on a large call log."""
+"""Time the analytics tools, the console and the admin API over HTTP, on a large call log."""
 
 import statistics
 import tempfile
@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 from sqlalchemy import text
 
-from benchmarks.call_log import Reader
+from benchmarks.call_log import CallLogBenchmark
 from benchmarks.load import cpu_seconds
 from benchmarks.seed import AGENTS, analyze, seed_calls
 from gateway.audit.usage.rollup import roll_up
@@ -47,7 +47,7 @@ async def table(gateway: Gateway, postgres: Postgres, rounds: int, database: Dat
     key = gateway.agent("analytics").key
     as_admin = bearer(new_admin(gateway).token)
 
-    async def ask(tool: str, period: str, **only: str) -> dict:
+    async def call_tool(tool: str, period: str, **only: str) -> dict:
         answer = gateway.call("analytics", tool, {"period": period, **only}, key=key)
         if answer.get("isError"):
             raise click.ClickException(f"{tool} failed: {answer['content']}")
@@ -61,10 +61,10 @@ async def table(gateway: Gateway, postgres: Postgres, rounds: int, database: Dat
             await connection.execute(PLAIN_SQL, {"period": period})
 
     tools = ("get_top_tools", "get_agent_activity", "get_errors", "get_latency")
-    works = {
-        "`get_usage`": partial(ask, "get_usage"),
-        "`get_usage` of one agent": partial(ask, "get_usage", agent=AGENTS[0]),
-        **{f"`{tool}`": partial(ask, tool) for tool in tools},
+    cases = {
+        "`get_usage`": partial(call_tool, "get_usage"),
+        "`get_usage` of one agent": partial(call_tool, "get_usage", agent=AGENTS[0]),
+        **{f"`{tool}`": partial(call_tool, tool) for tool in tools},
         "the console's overview": partial(load, "/admin?period="),
         "a filtered page of calls": partial(
             load, f"/admin/calls?agent={AGENTS[1]}&outcome=tool_error&since="
@@ -73,11 +73,11 @@ async def table(gateway: Gateway, postgres: Postgres, rounds: int, database: Dat
     }
     lines = [["ms (CPU ms)", *PERIODS], ["---"] * (len(PERIODS) + 1)]
     pids = [gateway.pid, postgres.pid]
-    for title, work in works.items():
+    for title, work in cases.items():
         lines.append([title, *[await measure(partial(work, p), rounds, pids) for p in PERIODS]])
 
     logged = gateway.sql("SELECT sum(count) AS calls FROM gateway_calls")[0]["calls"]
-    counted = (await ask("get_top_tools", "30d"))["total"]["calls"]
+    counted = (await call_tool("get_top_tools", "30d"))["total"]["calls"]
     if counted != logged:
         raise click.ClickException(f"The log has {logged} calls, but {counted} were counted.")
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -103,12 +103,12 @@ def main(calls, days, rounds) -> None:
         gateway.with_database(analyze)
         gateway.start()
         click.echo(gateway.with_database(partial(table, gateway, postgres, rounds)) + "\n")
-        reader = Reader(gateway, postgres.pid, rounds)
-        for line in reader.pages():
+        call_log = CallLogBenchmark(gateway, postgres.pid, rounds)
+        for line in call_log.pages():
             click.echo(line)
-        click.echo(f"\n{reader.export()}")
-        if reader.misses:
-            click.echo(f"\nThese missed their aim: {'; '.join(reader.misses)}.")
+        click.echo(f"\n{call_log.export()}")
+        if call_log.misses:
+            click.echo(f"\nThese missed their target: {'; '.join(call_log.misses)}.")
 
 
 if __name__ == "__main__":

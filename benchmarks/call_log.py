@@ -1,4 +1,4 @@
-"""Times the admin API's pages of a large call log, and weighs its export."""
+"""Time the admin API's pages of a large call log, and measure the memory that an export uses."""
 
 import statistics
 import time
@@ -8,14 +8,14 @@ import click
 import psutil
 
 from benchmarks.load import cpu_seconds
-from benchmarks.seed import AGENTS, NEVER_TOGETHER, TOOLS
+from benchmarks.seed import AGENTS, DISJOINT_PAIR, TOOLS
 from tests.support import Gateway
 from tests.support.admins import bearer, new_admin
 
-AIM_MS = 300
+TARGET_MS = 300
 _MAX_GROWTH_MB = 20
 
-BUSY_AGENT, RARE_AGENT, STRANGER = AGENTS[0], AGENTS[-1], NEVER_TOGETHER[0]
+BUSY_AGENT, RARE_AGENT, DISJOINT_AGENT = AGENTS[0], AGENTS[-1], DISJOINT_PAIR[0]
 (BUSY_CATEGORY, BUSY_TOOL), (_, SECOND_TOOL), (RARE_CATEGORY, RARE_TOOL) = *TOOLS[:2], TOOLS[-1]
 FILTERS = {
     "no filter": {},
@@ -37,16 +37,22 @@ FILTERS = {
         "tool": BUSY_TOOL,
         "outcome": "timeout",
     },
-    # The hardest: each side is common, so the planner expects to find a page at once.
+    # The worst cases: each filter is common, so the planner expects to find a page at once.
     "busy agent and an outcome it never had": {"agent": BUSY_AGENT, "outcome": "unauthenticated"},
     "busy category and another's busy tool": {"category": BUSY_CATEGORY, "tool": SECOND_TOOL},
-    "busy agent and category that never met": {"agent": STRANGER, "category": BUSY_CATEGORY},
-    "busy agent and tool that never met": {"agent": STRANGER, "tool": BUSY_TOOL},
-    "the same, and the commonest outcome": {"agent": STRANGER, "tool": BUSY_TOOL, "outcome": "ok"},
+    "busy agent and category that never met": {"agent": DISJOINT_AGENT, "category": BUSY_CATEGORY},
+    "busy agent and tool that never met": {"agent": DISJOINT_AGENT, "tool": BUSY_TOOL},
+    "the same, and the commonest outcome": {
+        "agent": DISJOINT_AGENT,
+        "tool": BUSY_TOOL,
+        "outcome": "ok",
+    },
 }
 
 
-class Reader:
+class CallLogBenchmark:
+    """Measures reads of the call log, and lists the cases that miss their target in `misses`."""
+
     def __init__(self, gateway: Gateway, database_pid: int, rounds: int) -> None:
         self._gateway = gateway
         self._pids = [gateway.pid, database_pid]
@@ -96,7 +102,7 @@ class Reader:
             taken.append(self._get(query).elapsed.total_seconds() * 1000)
         cpu = (sum(map(cpu_seconds, self._pids)) - cpu_before) / self._rounds * 1000
         median = statistics.median(taken)
-        if median >= AIM_MS:
+        if median >= TARGET_MS:
             self.misses.append(title)
         return f"| {title} | {shown} | {median:,.0f} | {max(taken):,.0f} | {cpu:,.0f} |"
 

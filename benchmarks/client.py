@@ -1,4 +1,4 @@
-"""Calls that wrk cannot make: held ones, large ones, and streams."""
+"""An HTTP client for calls that wrk cannot make: blocking calls, large calls and streams."""
 
 import json
 
@@ -34,4 +34,4 @@ async def echo(
     session: aiohttp.ClientSession, target: Target, text: str, tool: str = "echo"
 ) -> None:
     if await call(session, target, tool, text) != text:
-        raise BenchmarkError(f"{target.url} answered with another text than it was sent")
+        raise BenchmarkError(f"{target.url} echoed a different text")

@@ -1,4 +1,4 @@
-"""How long `search_context` takes over many passages, on both databases."""
+"""Time `search_context` over many passages, on both databases."""
 
 import itertools
 import os
@@ -27,28 +27,34 @@ SYLLABLES = [start + vowel for vowel in "eaoiu" for start in [*"tscrpdmnlbfgv", 
 
 
 class Figures(NamedTuple):
+    """The latency and CPU time of one round of queries."""
+
     p50_ms: float
     p95_ms: float
     cpu_ms: float
 
 
 class Language:
-    """Made-up words under Zipf's law: the nth is n times rarer than the first, and longer."""
+    """A synthetic vocabulary that follows Zipf's law: the nth is n times rarer than the first."""
 
     def __init__(self) -> None:
         self.random = random.Random(1)
-        odds = [1 / (place + 2) for place in range(len(SYLLABLES))]
+        weights = [1 / (place + 2) for place in range(len(SYLLABLES))]
         words: dict[str, None] = {}
         while len(words) < VOCABULARY:
             syllables = self.random.choice((1, 2) if len(words) < 100 else (2, 3, 4))
             ending = self.random.choice(("", "", "n", "s", "r"))
-            words["".join(self.random.choices(SYLLABLES, odds, k=syllables)) + ending] = None
+            words["".join(self.random.choices(SYLLABLES, weights, k=syllables)) + ending] = None
         self.words = list(words)
-        self._odds = list(itertools.accumulate(1 / rank for rank in range(1, VOCABULARY + 1)))
+        self._cumulative_weights = list(
+            itertools.accumulate(1 / rank for rank in range(1, VOCABULARY + 1))
+        )
 
-    def say(self, fewest: int, most: int) -> str:
-        count = self.random.randint(fewest, most)
-        return " ".join(self.random.choices(self.words, cum_weights=self._odds, k=count))
+    def text(self, min_words: int, max_words: int) -> str:
+        count = self.random.randint(min_words, max_words)
+        return " ".join(
+            self.random.choices(self.words, cum_weights=self._cumulative_weights, k=count)
+        )
 
     def ranked(self, first: int, last: int, count: int = 1) -> str:
         return " ".join(self.random.sample(self.words[first:last], count))
@@ -58,21 +64,21 @@ QUERIES: dict[str, Callable[[Language], str]] = {
     "one rare word": lambda language: language.ranked(1000, VOCABULARY),
     "one of the 10 commonest words": lambda language: language.ranked(0, 10),
     "three of the 200 commonest": lambda language: language.ranked(0, 200, 3),
-    "a prefix of 1 or 2 letters": lambda language: language.say(1, 1)[
+    "a prefix of 1 or 2 letters": lambda language: language.text(1, 1)[
         : language.random.randint(1, 2)
     ],
-    "a prefix of 3 or 4 letters": lambda language: language.say(1, 1)[
+    "a prefix of 3 or 4 letters": lambda language: language.text(1, 1)[
         : language.random.randint(3, 4)
     ],
-    "2 to 4 words of running text": lambda language: language.say(2, 4),
-    "8 to 12 words of running text": lambda language: language.say(8, 12),
+    "2 to 4 words of running text": lambda language: language.text(2, 4),
+    "8 to 12 words of running text": lambda language: language.text(8, 12),
 }
 
 
 def write_corpus(language: Language, folder: Path, passages: int) -> None:
     folder.mkdir()
     for number in range(passages // PASSAGES_IN_A_FILE):
-        sections = (f"# {language.say(*WORDS_IN_A_PASSAGE)}\n" for _ in range(PASSAGES_IN_A_FILE))
+        sections = (f"# {language.text(*WORDS_IN_A_PASSAGE)}\n" for _ in range(PASSAGES_IN_A_FILE))
         (folder / f"{number}.md").write_text("".join(sections))
 
 
@@ -112,7 +118,7 @@ def measure(gateway: Gateway, key: str, queries: list[str], database_pid: int | 
 
 
 def compare(folder: Path, queries: dict[str, list[str]], rounds: int) -> dict[str, list[Figures]]:
-    """For each kind of query, the round with the lowest median: other work only adds time."""
+    """Return each kind's round with the lowest median, since background load only adds time."""
     taken = defaultdict(list)
     with ExitStack() as running:
         postgres = running.enter_context(Postgres(durable=True))

@@ -5,17 +5,17 @@
 -- file with a path and a key on each line, used in turn. @N@ is the call's number, @T@ a tool's.
 local ffi = require("ffi")
 ffi.cdef([[
-  typedef struct { long seconds, nanoseconds; } moment;
-  int clock_gettime(int clock, moment *now);
+  typedef struct { long seconds, nanoseconds; } timespec;
+  int clock_gettime(int clock, timespec *now);
   int getpid(void);
   int kill(int pid, int signal);
 ]])
 local MONOTONIC, SIGINT = 1, 2
 
-local threads, waiting, callers, clock = {}, {}, {}, ffi.new("moment")
-local template, seconds, most, tools, name, began
+local threads, waiting, callers, clock = {}, {}, {}, ffi.new("timespec")
+local template, seconds, max_calls, tools, name, began
 local sent = -1 -- wrk asks for one request that it only inspects
-local is_late = false -- only an answer sets it, since only an answer can end the run
+local is_time_up = false -- only an answer sets it, since only an answer can end the run
 right, wrong, elapsed, example = 0, 0, 0, ""
 
 local function now()
@@ -24,7 +24,7 @@ local function now()
 end
 
 local function is_over()
-  return sent >= most or is_late
+  return sent >= max_calls or is_time_up
 end
 
 function setup(thread)
@@ -32,7 +32,8 @@ function setup(thread)
 end
 
 function init(args)
-  template, seconds, most, tools = args[1], tonumber(args[2]), tonumber(args[3]), tonumber(args[4])
+  template, seconds = args[1], tonumber(args[2])
+  max_calls, tools = tonumber(args[3]), tonumber(args[4])
   for line in io.lines(args[5]) do
     table.insert(callers, line)
   end
@@ -65,9 +66,9 @@ function response(status, headers, body)
     wrong = wrong + 1
     example = status .. " " .. body:sub(1, 500)
   end
-  unanswered, is_late = sent - right - wrong, now() - began >= seconds
+  unanswered, is_time_up = sent - right - wrong, now() - began >= seconds
   if wrong > 0 or (unanswered == 0 and is_over()) then
-    elapsed, most = now() - began, 0
+    elapsed, max_calls = now() - began, 0
     ffi.C.kill(ffi.C.getpid(), SIGINT)
   end
 end

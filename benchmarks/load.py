@@ -1,4 +1,4 @@
-"""One burst of checked echo calls, and what it cost."""
+"""Send one burst of verified echo calls, and measure its cost."""
 
 import contextlib
 import ipaddress
@@ -20,7 +20,7 @@ _TIMEOUT_SECONDS = 60
 
 
 class BenchmarkError(Exception):
-    """The figures would mean nothing, so none are given."""
+    """A measurement is invalid, so no results are reported."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,14 @@ class Target:
     database_pid: int | None = None
     # For a server with a call log: returns how many calls are in it.
     count_logged: Callable[[], int] | None = None
-    # Does now what the database would do later for the calls so far, so that it is counted.
-    settle: Callable[[], object] | None = None
+    # Runs the database's background work for the calls so far, so that its CPU is counted.
+    run_deferred_work: Callable[[], object] | None = None
 
 
 @dataclass(frozen=True)
 class Sample:
+    """The measurements of one burst."""
+
     calls_per_second: float
     cpu_us: float
     database_cpu_us: float
@@ -60,13 +62,13 @@ def measure(
     seconds: float = 3600,
     calls: int = 10**9,
 ) -> Sample:
-    """Send for so many seconds or so many calls, and wait for the last answer."""
+    """Send calls until `seconds` or `calls` is reached, and wait for the last response."""
     logged_before = target.count_logged() if target.count_logged else 0
     cpu_before, database_before = cpu_seconds(target.pid), cpu_seconds(target.database_pid)
     run = run_wrk(target, revision, connections, seconds, calls)
     cpu = cpu_seconds(target.pid) - cpu_before
-    if target.settle:
-        target.settle()
+    if target.run_deferred_work:
+        target.run_deferred_work()
     database_cpu = cpu_seconds(target.database_pid) - database_before
     answered = run["right"]
     if target.count_logged and (logged := target.count_logged() - logged_before) < answered:
@@ -94,9 +96,9 @@ def run_wrk(target: Target, revision: str, connections: int, seconds: float, cal
     body, headers = build_request("tools/call", params, revision=revision, id="@N@")
     headers |= {"Content-Type": "application/json", **dict(target.headers)}
     template = json.dumps(body).replace('"@N@"', "@N@")
-    longest = int(seconds) + _TIMEOUT_SECONDS
+    max_seconds = int(seconds) + _TIMEOUT_SECONDS
     command = [
-        *("wrk", "--threads=1", f"--connections={connections}", f"--duration={longest}s"),
+        *("wrk", "--threads=1", f"--connections={connections}", f"--duration={max_seconds}s"),
         *(f"--timeout={_TIMEOUT_SECONDS}s", f"--script={SCRIPT}"),
         *(f"--header={name}: {value}" for name, value in headers.items()),
         *(target.url, "--", template, seconds, calls, target.tools, target.callers or os.devnull),
@@ -120,7 +122,7 @@ def require_loopback(pid: int) -> None:
 
 
 def cpu_seconds(pid: int | None) -> float:
-    """User and system time of a process and all its children, living or ended."""
+    """Return the user and system time of a process and its children, running or exited."""
     return sum_over_tree(pid, lambda process: sum(process.cpu_times()[:4])) if pid else 0
 
 

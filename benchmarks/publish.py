@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/performance.md, and its chart, from the saved figures."""
+"""Rewrite the tables of docs/performance.md, and its chart, from the saved figures."""
 
 import json
 import re
@@ -11,7 +11,7 @@ RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
-def filled(page: str, results: dict) -> str:
+def fill_tables(page: str, results: dict) -> str:
     machines = "; ".join(sorted({part["machine"] for part in results.values()}))
     blocks = {name: part_table(name, part["rows"]) for name, part in results.items()}
     blocks["targets"] = f"{target_table(results)}\n\n{machines}."
@@ -24,7 +24,7 @@ def filled(page: str, results: dict) -> str:
 
 def main() -> None:
     results = json.loads(RESULTS.read_text())
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), results), encoding="utf-8")
+    PAGE.write_text(fill_tables(PAGE.read_text(encoding="utf-8"), results), encoding="utf-8")
     PAGE.with_suffix(".svg").write_text(chart(results), encoding="utf-8")
 
 

@@ -1,35 +1,35 @@
-"""What a call costs among many agents, tools and logged calls, against the small case."""
+"""Measure the cost of a call as the numbers of agents, tools and logged calls grow."""
 
 import json
 import random
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.launch import SERVERS
 from benchmarks.load import Target, measure, summarize
-from benchmarks.population import add_agents
+from benchmarks.processes import SERVERS
 from benchmarks.seed import analyze, seed_calls
-from benchmarks.stage import Effort, Stage, ask_database
+from benchmarks.seed_agents import add_agents
+from benchmarks.testbed import RunOptions, Testbed, query_scalar
 from gateway.audit.usage.rollup import roll_up
 
 
-def scale(stage: Stage, effort: Effort) -> list[dict]:
+def scale(testbed: Testbed, options: RunOptions) -> list[dict]:
     sizes = [{"agents": 10, "tools": 10, "logged": 100}] + [
         {
-            "agents": effort.of(100_000 // part),
-            "tools": effort.of(5_000 // part),
-            "logged": effort.of(1_000_000 // part),
+            "agents": options.scaled(100_000 // part),
+            "tools": options.scaled(5_000 // part),
+            "logged": options.scaled(1_000_000 // part),
         }
         for part in (10, 1)
     ]
-    targets = [populated(stage, **size) for size in sizes]
-    # Every key's first call, which reads it from the database, is measured apart.
+    targets = [start_seeded_gateway(testbed, **size) for size in sizes]
+    # Every key's first call, which reads it from the database, is measured separately.
     firsts = [
         measure(target, calls=size["agents"]) for target, size in zip(targets, sizes, strict=True)
     ]
     rounds = [
-        [measure(reshuffled(target), seconds=effort.seconds) for target in targets]
-        for _ in range(effort.rounds + 2)
+        [measure(reshuffled(target), seconds=options.seconds) for target in targets]
+        for _ in range(options.rounds + 2)
     ]
     return [
         {**size, "first_cpu_us": first.cpu_us, "startup_seconds": target.startup_seconds}
@@ -38,11 +38,13 @@ def scale(stage: Stage, effort: Effort) -> list[dict]:
     ]
 
 
-def populated(stage: Stage, agents: int, tools: int, logged: int) -> Target:
+def start_seeded_gateway(testbed: Testbed, agents: int, tools: int, logged: int) -> Target:
     each = min(tools, 100)
     categories = [f"many-{number}" for number in range(tools // each)]
     path = json.dumps(str(SERVERS / "gateway_many.py"))
-    gateway = stage.gateway("".join(f"[categories.{name}]\npath = {path}\n" for name in categories))
+    gateway = testbed.gateway(
+        "".join(f"[categories.{name}]\npath = {path}\n" for name in categories)
+    )
     gateway.env["TOOLS_PER_CATEGORY"] = str(each)
     callers = gateway.folder / "callers"
     with callers.open("w") as lines:
@@ -50,12 +52,14 @@ def populated(stage: Stage, agents: int, tools: int, logged: int) -> Target:
             lines.write(f"/mcp/{category} {key}\n")
     for step in (partial(seed_calls, total=logged, days=0.01), roll_up, analyze):
         gateway.with_database(step)
-    ask_database(gateway, "CHECKPOINT")  # or it would fall in a burst
-    return replace(stage.run(stage.serving(gateway)), tool="echo_@T@", tools=each, callers=callers)
+    query_scalar(gateway, "CHECKPOINT")  # otherwise one would run during a burst
+    return replace(
+        testbed.run(testbed.serving(gateway)), tool="echo_@T@", tools=each, callers=callers
+    )
 
 
 def reshuffled(target: Target) -> Target:
-    """A burst is too short to reach every key, and must not always use the same ones."""
+    """Shuffle the keys, since a burst is too short to use them all."""
     lines = target.callers.read_text().splitlines(keepends=True)
     random.shuffle(lines)
     target.callers.write_text("".join(lines))

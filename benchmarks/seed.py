@@ -1,4 +1,4 @@
-"""Fills a call log with made-up traffic, through the gateway's own writer."""
+"""Fill a call log with synthetic traffic, through the gateway's own writer."""
 
 import itertools
 import json
@@ -14,7 +14,7 @@ from gateway.storage import Database
 
 AGENTS = [f"agent-{number:02}" for number in range(50)]
 TOOLS = [(f"category-{number % 10}", f"tool_{number:03}") for number in range(100)]
-NEVER_TOGETHER = AGENTS[1], TOOLS[0][0]  # but for this pair, any agent calls any category
+DISJOINT_PAIR = AGENTS[1], TOOLS[0][0]  # except for this pair, any agent calls any category
 OUTCOME_SHARES = {
     "ok": 90,
     "tool_error": 3,
@@ -29,20 +29,20 @@ _ROWS_PER_COMMIT = 5000
 
 
 def made_up_calls(total: int, days: float) -> Iterator[Row]:
-    """Evenly spread up to now. The nth agent calls, and the nth tool is called, 1/n as often."""
-    chance = random.Random(1)
+    """Yield calls evenly spread up to now. The nth agent and tool appear 1/n as often."""
+    rng = random.Random(1)
     began, gap = time.time() - days * 86400, days * 86400 / total
-    agents, tools = _by_rank(chance, AGENTS), _by_rank(chance, list(enumerate(TOOLS)))
-    outcomes = _drawn(chance, list(OUTCOME_SHARES), list(OUTCOME_SHARES.values()))
+    agents, tools = _by_rank(rng, AGENTS), _by_rank(rng, list(enumerate(TOOLS)))
+    outcomes = _drawn(rng, list(OUTCOME_SHARES), list(OUTCOME_SHARES.values()))
     for number in range(total):
         when, outcome = began + number * gap, next(outcomes)
         agent, (rank, (category, tool)), count = next(agents), next(tools), 1
-        if (agent, category) == NEVER_TOGETHER:
+        if (agent, category) == DISJOINT_PAIR:
             agent = AGENTS[0]
         if outcome == "unknown_tool":
             tool = f"invented_{number}"
         if outcome == "unauthenticated":
-            agent, category, count = None, f"invented-{number}", chance.choice([1, 1, 1, 40])
+            agent, category, count = None, f"invented-{number}", rng.choice([1, 1, 1, 40])
         typical_ms = 0.3 if outcome in REFUSED else 2 * 1.6 ** (rank % 12)
         yield Row(
             id=f"{int(when * 1e6):013x}{number:011x}",
@@ -54,7 +54,7 @@ def made_up_calls(total: int, days: float) -> Iterator[Row]:
             tool=tool,
             outcome=outcome,
             reason=f"allowed by the grant {category}" if outcome == "ok" else "It went wrong.",
-            duration_ms=round(typical_ms * chance.lognormvariate(0, 0.8), 3),
+            duration_ms=round(typical_ms * rng.lognormvariate(0, 0.8), 3),
             entrance="http",
             client="seed/1.0",
             revision="2025-11-25",
@@ -83,10 +83,10 @@ async def analyze(database: Database) -> None:
             await connection.execute(text("VACUUM ANALYZE"))
 
 
-def _by_rank(chance: random.Random, choices: list) -> Iterator:
-    return _drawn(chance, choices, [1 / rank for rank in range(1, len(choices) + 1)])
+def _by_rank(rng: random.Random, choices: list) -> Iterator:
+    return _drawn(rng, choices, [1 / rank for rank in range(1, len(choices) + 1)])
 
 
-def _drawn(chance: random.Random, choices: list, weights: list[float]) -> Iterator:
+def _drawn(rng: random.Random, choices: list, weights: list[float]) -> Iterator:
     while True:
-        yield from chance.choices(choices, weights, k=1000)
+        yield from rng.choices(choices, weights, k=1000)

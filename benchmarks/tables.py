@@ -1,16 +1,16 @@
-"""The figures as Markdown tables, and each target beside what was measured."""
+"""Format the results as Markdown tables, and compare them with the targets."""
 
 from collections.abc import Iterable, Iterator
 
 _COST = {"calls/s": "{calls_per_second:,.0f}", "CPU µs": "{cpu_us:,.0f}"}
 _SPREAD = {"range": "{cpu_us_least:,.0f}-{cpu_us_most:,.0f}", "DB µs": "{database_cpu_us:,.0f}"}
-_WAIT = {"p50 ms": "{p50_ms:,.1f}", "p99 ms": "{p99_ms:,.1f}"}
+_LATENCY = {"p50 ms": "{p50_ms:,.1f}", "p99 ms": "{p99_ms:,.1f}"}
 _SIZE = {"MB": "{memory_mb:.0f}", "start s": "{startup_seconds:.2f}"}
 _COMPARISON = {
     "server": "{server}",
     "revision": "{revision}",
     "at once": "{connections}",
-    **(_COST | _SPREAD | _WAIT | _SIZE),
+    **(_COST | _SPREAD | _LATENCY | _SIZE),
 }
 _COLUMNS = {
     "local": _COMPARISON,
@@ -19,7 +19,7 @@ _COLUMNS = {
         "agents": "{agents:,}",
         "tools": "{tools:,}",
         "logged calls": "{logged:,}",
-        **(_COST | _SPREAD | {"first call µs": "{first_cpu_us:,.0f}"} | _WAIT | _SIZE),
+        **(_COST | _SPREAD | {"first call µs": "{first_cpu_us:,.0f}"} | _LATENCY | _SIZE),
     },
     "latency": {
         "tool": "{work}",
@@ -29,7 +29,7 @@ _COLUMNS = {
         "p99 ms": "{p99_ms:.1f}",
     },
     "crowd": {
-        **({"beside": "{beside}"} | _COST | _WAIT | {"MB": "{memory_mb:.0f}"}),
+        **({"beside": "{beside}"} | _COST | _LATENCY | {"MB": "{memory_mb:.0f}"}),
         "database connections": "{database_connections}",
         "held": "{held_connections}",
     },
@@ -65,9 +65,9 @@ def part_table(name: str, rows: list[dict]) -> str:
 def target_table(results: dict) -> str:
     lines = [
         (work, target, measured, "yes" if is_met else "**no**")
-        for name, judge in _JUDGES.items()
+        for name, evaluate in _EVALUATORS.items()
         if name in results
-        for work, target, measured, is_met in judge(name, results[name]["rows"])
+        for work, target, measured, is_met in evaluate(name, results[name]["rows"])
     ]
     return _markdown(("work", "target", "measured", "met"), lines)
 
@@ -104,7 +104,7 @@ def _latency(_: str, rows: list[dict]) -> Iterator[Verdict]:
             yield _under(f"ten {row['work']} calls at once, p95", 200, row["p95_ms"], "ms")
 
 
-def _crowd(_: str, rows: list[dict]) -> Iterator[Verdict]:
+def _contention(_: str, rows: list[dict]) -> Iterator[Verdict]:
     for row in rows[1:]:
         yield _under(f"p99 beside {row['beside']}", 50, row["p99_ms"], "ms")
         held = row["held_connections"]
@@ -118,7 +118,7 @@ def _start(_: str, rows: list[dict]) -> Iterator[Verdict]:
 
 def _memory(_: str, rows: list[dict]) -> Iterator[Verdict]:
     for row in rows:
-        # The least of several readings, since one may catch a body that is about to be freed.
+        # Use the minimum of several readings, since one may catch a body that is about to be freed.
         growth = min(row["memory_mb"][-3:]) / min(row["memory_mb"][:3]) - 1
         work = f"memory over {row['calls']:,} {row['size']} calls"
         yield work, "flat (+5%)", f"{growth:+.1%}", growth <= 0.05
@@ -133,16 +133,16 @@ def _all_cpu(row: dict) -> float:
     return row["cpu_us"] + row["database_cpu_us"]
 
 
-def _markdown(heads: Iterable[str], cells: Iterable[Iterable[str]]) -> str:
-    lines = [heads, ["---" for _ in heads], *cells]
+def _markdown(headers: Iterable[str], cells: Iterable[Iterable[str]]) -> str:
+    lines = [headers, ["---" for _ in headers], *cells]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-_JUDGES = {
+_EVALUATORS = {
     **dict.fromkeys(_RATIOS, _ratios),
     "scale": _scale,
     "latency": _latency,
-    "crowd": _crowd,
+    "crowd": _contention,
     "start": _start,
     "memory": _memory,
 }

@@ -1,4 +1,4 @@
-"""One worker: how soon it serves, how quickly it answers, and how much memory it keeps."""
+"""Measure one worker's start-up time, latency and memory."""
 
 import asyncio
 import re
@@ -9,19 +9,19 @@ from pathlib import Path
 
 from benchmarks import client
 from benchmarks.load import Target, cpu_seconds, measure, memory_mb, summarize
-from benchmarks.stage import LOCAL, Effort, Stage, with_key
+from benchmarks.testbed import LOCAL, RunOptions, Testbed, with_key
 
 _CATEGORIES = {"local": "bench", "proxied": "proxied"}
 _STEPS = 10
-_QUIET_SECONDS = 2  # by then a worker has given back what it has freed
+_QUIET_SECONDS = 2  # by then a worker has returned its freed memory to the system
 
 
-def start(stage: Stage, effort: Effort) -> list[dict]:
-    """Every built-in category is on, as it is by default, and there is one upstream."""
-    gateway = stage.gateway(LOCAL + stage.proxied)
+def start(testbed: Testbed, options: RunOptions) -> list[dict]:
+    """Time start-up with every built-in category enabled, as by default, and one upstream."""
+    gateway = testbed.gateway(LOCAL + testbed.proxied)
     key, starts = gateway.agent("*").key, []
-    for _ in range(effort.rounds + 2):
-        with stage.serving(gateway) as server:
+    for _ in range(options.rounds + 2):
+        with testbed.serving(gateway) as server:
             figures = {
                 "startup_seconds": server.startup_seconds,
                 "cpu_seconds": cpu_seconds(server.pid),
@@ -34,26 +34,26 @@ def start(stage: Stage, effort: Effort) -> list[dict]:
     return [{name: statistics.median(one[name] for one in starts) for name in starts[0]}]
 
 
-def latency(stage: Stage, effort: Effort) -> list[dict]:
-    targets = _targets(stage)
+def latency(testbed: Testbed, options: RunOptions) -> list[dict]:
+    targets = _targets(testbed)
     for target in targets.values():
         measure(target, calls=100)  # `start` times the first calls
     return [
         {"work": work, "connections": count}
-        | summarize([measure(target, connections=count, seconds=effort.seconds)])
+        | summarize([measure(target, connections=count, seconds=options.seconds)])
         for work, target in targets.items()
         for count in (1, 10)
     ]
 
 
-def memory(stage: Stage, effort: Effort) -> list[dict]:
+def memory(testbed: Testbed, options: RunOptions) -> list[dict]:
     rows = []
     for size, send, totals in (
-        ("small", _echo_briefly, {"local": 900_000, "proxied": 100_000}),
+        ("small", _echo_small, {"local": 900_000, "proxied": 100_000}),
         ("10 MB", _echo_ten_megabytes, {"local": 100, "proxied": 100}),
     ):
-        each_step = {work: effort.of(total // _STEPS) for work, total in totals.items()}
-        targets, readings = _targets(stage), []
+        each_step = {work: options.scaled(total // _STEPS) for work, total in totals.items()}
+        targets, readings = _targets(testbed), []
         pid = targets["local"].pid
         for _ in range(_STEPS):
             for work, calls in each_step.items():
@@ -65,24 +65,24 @@ def memory(stage: Stage, effort: Effort) -> list[dict]:
     return rows
 
 
-def _targets(stage: Stage) -> dict[str, Target]:
-    gateway = stage.gateway(LOCAL + stage.proxied)
+def _targets(testbed: Testbed) -> dict[str, Target]:
+    gateway = testbed.gateway(LOCAL + testbed.proxied)
     key = gateway.agent("*").key
-    server = stage.run(stage.serving(gateway))
+    server = testbed.run(testbed.serving(gateway))
     return {work: with_key(server, category, key) for work, category in _CATEGORIES.items()}
 
 
-def _echo_briefly(target: Target, calls: int) -> None:
-    measure(replace(target, settle=None), connections=64, calls=calls)
+def _echo_small(target: Target, calls: int) -> None:
+    measure(replace(target, run_deferred_work=None), connections=64, calls=calls)
 
 
 def _echo_ten_megabytes(target: Target, calls: int) -> None:
-    async def in_turn() -> None:
+    async def run_sequentially() -> None:
         async with client.open_session() as session:
             for number in range(calls):
                 await client.echo(session, target, f"call {number:4} " * 1_000_000)
 
-    asyncio.run(in_turn())
+    asyncio.run(run_sequentially())
 
 
 def _peak_mb(pid: int) -> float:

@@ -1,4 +1,4 @@
-"""The least that a Python server can do for an echo call: no routing, checks or log.
+"""A minimal Python echo server, used as a baseline: it has no routing, checks or log.
 
 It is also the upstream of every proxy. There, `hold` is an echo that waits until `release` is
 called, and `held` says how many wait.

@@ -21,7 +21,7 @@ def required_scenarios(suite, revision):
 
 
 def run_suite(suite, url, revision, folder):
-    """The checks that each scenario made. The exit status says nothing of those that never ran."""
+    """Return each scenario's checks. The exit status does not reveal scenarios that never ran."""
     options = ["--url", url, "--requirements", revision, "--output-dir", folder]
     command = ["node", suite / "dist" / "index.js", "server", *options]
     subprocess.run(command, stdout=subprocess.DEVNULL, timeout=300, check=False)
@@ -34,23 +34,23 @@ def run_suite(suite, url, revision, folder):
 
 
 def problems_in(checks):
-    """A warning, which is a SHOULD of the specification, fails too."""
+    """Return the failures, including warnings, which are violations of a SHOULD."""
     bad = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
     if not bad and not any(check["status"] == "SUCCESS" for check in checks):
         return ["did not run"]
     return [f"{check['id']}: {check.get('errorMessage')}" for check in bad]
 
 
-def passes(way, suite, url, folder):
+def all_pass(route, suite, url, folder):
     passed = 0
     for revision in REQUIRED:
-        results = run_suite(suite, url, revision, folder / way / revision)
+        results = run_suite(suite, url, revision, folder / route / revision)
         for scenario in required_scenarios(suite, revision):
             problems = problems_in(results.get(scenario, []))
             passed += not problems
             for problem in problems:
-                print(f"FAILED {way}, {revision} {scenario}: {problem}")
-    print(f"{passed} of {sum(REQUIRED.values())} required scenarios pass {way}", flush=True)
+                print(f"FAILED {route}, {revision} {scenario}: {problem}")
+    print(f"{passed} of {sum(REQUIRED.values())} required scenarios pass {route}", flush=True)
     return passed == sum(REQUIRED.values())
 
 
@@ -60,8 +60,8 @@ def main():
         folder = Path(name)
         config = f'[upstreams.fixture]\nurl = "{upstream}/mcp"\npublic = true\nroots = true\n'
         with closing(Gateway(folder, UNLIMITED + config).start()) as gateway:
-            directly = passes("directly", suite, f"{upstream}/mcp", folder)
-            through = passes("through the gateway", suite, f"{gateway.url}/mcp/fixture", folder)
+            directly = all_pass("directly", suite, f"{upstream}/mcp", folder)
+            through = all_pass("through the gateway", suite, f"{gateway.url}/mcp/fixture", folder)
         if not through or "Traceback" in gateway.output:
             sys.exit(gateway.output)
     sys.exit(0 if directly else 1)

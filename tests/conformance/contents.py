@@ -16,7 +16,7 @@ PIXEL = (
 IMAGE = {"type": "image", "data": PIXEL, "mimeType": "image/png"}
 
 
-def silence():
+def silent_audio():
     file = io.BytesIO()
     with wave.open(file, "wb") as sound:
         sound.setparams((1, 1, 8000, 0, "NONE", ""))
@@ -33,7 +33,7 @@ def embedded(uri):
 TOOL_RESULTS = {
     "test_simple_text": said("Some text."),
     "test_image_content": tool_result(IMAGE),
-    "test_audio_content": tool_result(silence()),
+    "test_audio_content": tool_result(silent_audio()),
     "test_embedded_resource": tool_result(embedded("test://embedded-resource")),
     "test_multiple_content_types": tool_result(text("Three."), IMAGE, embedded("test://mixed")),
     "test_error_handling": said("This tool always fails.") | {"isError": True},
@@ -43,14 +43,14 @@ RESOURCES = {
     "test://static-binary": {"mimeType": "image/png", "blob": PIXEL},
     "test://watched-resource": {"mimeType": "text/plain", "text": "A text to subscribe to."},
 }
-ASKING_PROMPT = "test_input_required_result_prompt"
+INPUT_REQUIRED_PROMPT = "test_input_required_result_prompt"
 # A prompt's arguments, and the function of them that gives its messages.
 PROMPTS = {
     "test_simple_prompt": ((), lambda: [text("A simple prompt.")]),
     "test_prompt_with_arguments": (("arg1", "arg2"), lambda a, b: [text(f"arg1={a}, arg2={b}")]),
     "test_prompt_with_embedded_resource": (("resourceUri",), lambda uri: [embedded(uri)]),
     "test_prompt_with_image": ((), lambda: [IMAGE, text("Describe this.")]),
-    ASKING_PROMPT: ((), lambda: [text("A prompt with context.")]),
+    INPUT_REQUIRED_PROMPT: ((), lambda: [text("A prompt with context.")]),
 }
 
 
@@ -86,9 +86,9 @@ async def list_prompts(context, params):
 
 
 async def get_prompt(context, params):
-    if params.name == ASKING_PROMPT and not params.input_responses:
-        question = form_question("Which context?", context={"type": "string"})
-        return input_required({"user_context": question})
+    if params.name == INPUT_REQUIRED_PROMPT and not params.input_responses:
+        request = form_question("Which context?", context={"type": "string"})
+        return input_required({"user_context": request})
     arguments, write = PROMPTS[params.name]
     contents = write(*(params.arguments[name] for name in arguments))
     return types.GetPromptResult(messages=[{"role": "user", "content": one} for one in contents])

@@ -61,7 +61,7 @@ async def announce_prompts(context, params):
     return said("Announced.")
 
 
-# Requests from the server, in the older revisions
+# Requests from the server, in the legacy revisions
 
 
 @tool("test_sampling")
@@ -110,32 +110,32 @@ async def elicit_choices(context, params):
 # input_required, in 2026-07-28
 
 
-def asking(questions, state=None):
-    """A tool that asks until it has every answer, and its own state back."""
+def requiring_input(requests, state=None):
+    """Build a tool that returns input_required until it gets every response and its state."""
 
     async def run(context, params):
         answers = params.input_responses or {}
-        if params.request_state != state or not questions.keys() <= answers.keys():
-            return input_required(questions, state)
-        return said(f"state-ok: {[answers[key].model_dump(mode='json') for key in questions]}")
+        if params.request_state != state or not requests.keys() <= answers.keys():
+            return input_required(requests, state)
+        return said(f"state-ok: {[answers[key].model_dump(mode='json') for key in requests]}")
 
     return run
 
 
 _ALL_THREE = {"user_name": NAME, "greeting": GREETING, "client_roots": ROOTS_QUESTION}
 TOOLS |= {
-    "test_streaming_elicitation": asking({"user_name": NAME}),
-    "test_input_required_result_elicitation": asking({"user_name": NAME}),
-    "test_input_required_result_sampling": asking({"capital_question": GREETING}),
-    "test_input_required_result_list_roots": asking({"client_roots": ROOTS_QUESTION}),
-    "test_input_required_result_request_state": asking({"confirm": CONFIRM}, "asked"),
-    "test_input_required_result_tampered_state": asking({"confirm": CONFIRM}, "asked"),
-    "test_input_required_result_multiple_inputs": asking(_ALL_THREE, "asked"),
+    "test_streaming_elicitation": requiring_input({"user_name": NAME}),
+    "test_input_required_result_elicitation": requiring_input({"user_name": NAME}),
+    "test_input_required_result_sampling": requiring_input({"capital_question": GREETING}),
+    "test_input_required_result_list_roots": requiring_input({"client_roots": ROOTS_QUESTION}),
+    "test_input_required_result_request_state": requiring_input({"confirm": CONFIRM}, "asked"),
+    "test_input_required_result_tampered_state": requiring_input({"confirm": CONFIRM}, "asked"),
+    "test_input_required_result_multiple_inputs": requiring_input(_ALL_THREE, "asked"),
 }
 
 
 @tool("test_input_required_result_multi_round")
-async def ask_twice(context, params):
+async def require_two_rounds(context, params):
     if params.request_state is None:
         return input_required({"step1": NAME}, "first")
     if params.request_state == "first":
@@ -144,10 +144,10 @@ async def ask_twice(context, params):
 
 
 @tool("test_input_required_result_capabilities")
-async def ask_what_is_offered(context, params):
+async def request_supported_inputs(context, params):
     offered = context.session.client_capabilities
-    questions = {"elicitation": NAME, "sampling": GREETING}
-    return input_required({k: q for k, q in questions.items() if getattr(offered, k) is not None})
+    requests = {"elicitation": NAME, "sampling": GREETING}
+    return input_required({k: q for k, q in requests.items() if getattr(offered, k) is not None})
 
 
 @tool("test_missing_capability")

@@ -1,4 +1,4 @@
-"""A server of both eras with all that the suite's scenarios call by name."""
+"""A legacy and modern server with everything that the suite's scenarios call by name."""
 
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
@@ -25,7 +25,7 @@ async def call_tool(context, params):
     return await tools.TOOLS[params.name](context, params)
 
 
-async def agree(context, params):
+async def empty_result(context, params):
     return types.EmptyResult()
 
 
@@ -37,13 +37,13 @@ server = Server(
     on_list_resources=contents.list_resources,
     on_list_resource_templates=contents.list_templates,
     on_read_resource=contents.read_resource,
-    on_subscribe_resource=agree,
-    on_unsubscribe_resource=agree,
+    on_subscribe_resource=empty_result,
+    on_unsubscribe_resource=empty_result,
     on_subscriptions_listen=ListenHandler(tools.changes),
     on_list_prompts=contents.list_prompts,
     on_get_prompt=contents.get_prompt,
     on_completion=contents.complete,
-    on_set_logging_level=agree,
+    on_set_logging_level=empty_result,
 )
 server.middleware.append(
     RequestStateBoundary(RequestStateSecurity.ephemeral(), default_audience="fixture")

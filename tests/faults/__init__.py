@@ -1,1 +1,1 @@
-"""Two replicas behind nginx, under load, while their parts fail: see docs/reliability.md."""
+"""Fault injection against two replicas behind nginx, under load. See docs/reliability.md."""

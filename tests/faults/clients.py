@@ -21,11 +21,13 @@ TOOLS = {
     "remote": ("remote", "act"),
     "gate": ("gate", "act"),
 }
-_GIVE_UP_SECONDS = 40
+_TIMEOUT_SECONDS = 40
 
 
 @dataclass
 class Call:
+    """One call, as its client saw it."""
+
     kind: str
     key: str = field(repr=False)
     token: str  # in its arguments, and in no other call's
@@ -38,6 +40,8 @@ class Call:
 
 
 class Clients:
+    """Makes calls through nginx and records each in `calls`."""
+
     def __init__(self, port):
         self._port = port
         self.calls = []
@@ -45,21 +49,21 @@ class Clients:
     def since(self, moment):
         return [call for call in self.calls[:] if call.began > moment]
 
-    def call(self, kind, key, *, token=None, arguments=None, leave_after=None):
-        """With `leave_after`, hang up once that returns, without reading the answer."""
+    def call(self, kind, key, *, token=None, arguments=None, disconnect_after=None):
+        """Make one call. If `disconnect_after` is given, call it and disconnect without reading."""
         call = Call(kind, key, token or secrets.token_hex(8), time.monotonic())
         category, tool = TOOLS[kind]
         params = {"name": tool, "arguments": arguments or _arguments(call)}
         body, headers = build_request("tools/call", params, key=key, revision="2025-11-25")
         headers["Accept"] = "application/json"
         try:
-            with closing(HTTPConnection("127.0.0.1", self._port, _GIVE_UP_SECONDS)) as connection:
+            with closing(HTTPConnection("127.0.0.1", self._port, _TIMEOUT_SECONDS)) as connection:
                 connection.request("POST", f"/mcp/{category}", json.dumps(body), headers)
-                if leave_after:
-                    leave_after()
+                if disconnect_after:
+                    disconnect_after()
                     call.outcome = "dropped"
                 else:
-                    _note_answer(call, connection.getresponse())
+                    _record_response(call, connection.getresponse())
         except (OSError, HTTPException):
             call.outcome = "no answer"
         except (ValueError, LookupError):
@@ -70,7 +74,7 @@ class Clients:
 
     @contextmanager
     def calling(self, *kinds_and_keys, pause=0.1):
-        """One client for each pair, which waits up to `pause` between its calls."""
+        """Run one client for each pair. Each waits up to `pause` between its calls."""
         done = threading.Event()
 
         def keep_calling(kind, key):
@@ -92,13 +96,13 @@ class Clients:
 
 def _arguments(call):
     if call.kind == "write":
-        return {"title": call.token, "description": "Written under fire."}
+        return {"title": call.token, "description": "Written during the fault run."}
     if call.kind in ("read", "report"):
         return {}
     return {"text": call.token}
 
 
-def _note_answer(call, response):
+def _record_response(call, response):
     text = response.read().decode()
     call.replica = int(response.getheader("X-Replica", ":0").rpartition(":")[2] or 0)
     call.id = response.getheader("X-Call-Id")

@@ -1,4 +1,4 @@
-"""All that a fault run breaks: nginx, two replicas, PostgreSQL, PgBouncer and three upstreams."""
+"""The cluster under test: nginx, two replicas, PostgreSQL, PgBouncer and three upstreams."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +13,14 @@ from tests.support.system import is_listening
 from tests.support.upstreams import Upstreams
 
 _UPSTREAM_SECONDS = 3
-# Below the ports that systems lend to outgoing connections, which could take one in a restart.
-_QUIET_PORTS = range(20000, 30000)
+# Below the ephemeral range, where an outgoing connection could take a port during a restart.
+_REPLICA_PORTS = range(20000, 30000)
 
 
 @dataclass
 class Cluster:
+    """The running servers, and the keys that the clients use."""
+
     port: int  # nginx's
     replicas: dict[int, Gateway]  # by port
     postgres: Postgres
@@ -30,7 +32,7 @@ class Cluster:
 
 @contextmanager
 def running_cluster(folder, pooled):
-    """`pooled` says of each replica whether it goes through PgBouncer."""
+    """Start the cluster. `pooled` has one flag per replica: whether it uses PgBouncer."""
     with ExitStack() as parts:
         postgres = parts.enter_context(Postgres())
         pooler_url = parts.enter_context(pgbouncer(folder, postgres.url)) if any(pooled) else None
@@ -40,14 +42,14 @@ def running_cluster(folder, pooled):
         upstreams.add("gate", "json-modern")
         config = 'http.trusted_proxies = ["127.0.0.1"]\n' + upstreams.config
         operator = Gateway(folder, config, database_url=postgres.url)
-        ports = [port for port in random.sample(_QUIET_PORTS, 8) if not is_listening(port)]
+        ports = [port for port in random.sample(_REPLICA_PORTS, 8) if not is_listening(port)]
         replicas = {}
         for port, is_pooled in zip(ports, pooled, strict=False):
             replica = replicas[port] = operator.replica(start=False)
             replica.env["GATEWAY_DATABASE_URL"] = pooler_url if is_pooled else postgres.url
             parts.callback(replica.close)
-        with ThreadPoolExecutor() as together:  # both migrate the empty database at once
-            list(together.map(lambda port: replicas[port].start(port=port), replicas))
+        with ThreadPoolExecutor() as executor:  # both migrate the empty database at once
+            list(executor.map(lambda port: replicas[port].start(port=port), replicas))
         agent, limited = operator.agent("*"), operator.agent("*")
         operator.with_database(lambda db: set_limit(db, limited.name, "5000/second", actor="test"))
         port = parts.enter_context(nginx(folder, replicas))

@@ -15,7 +15,7 @@ from tests.support import eventually, scripted
 from tests.support.scripted_http import HttpUpstream
 from tests.support.system import children_with, is_listening
 
-# A write that loses its connection during COMMIT cannot know what became of it.
+# A write that loses its connection during COMMIT has an unknown outcome.
 NO_DATABASE = "503", "write:tool_unavailable"
 NO_UPSTREAM = tuple(
     f"{kind}:{code}" for kind in ("child", "remote") for code in ("tool_unavailable", "timeout")
@@ -23,22 +23,24 @@ NO_UPSTREAM = tuple(
 
 
 class Fault(NamedTuple):
+    """A named fault, the function that injects it, and the failures that it may cause."""
+
     name: str
-    cause: Callable
-    excuses: tuple[str, ...] = ()
+    inject: Callable
+    expected_failures: tuple[str, ...] = ()
 
 
-def kill_replica(trial):
-    port, replica = random.choice(list(trial.cluster.replicas.items()))
-    with trial.calls_in_flight():
+def kill_replica(scenario):
+    port, replica = random.choice(list(scenario.cluster.replicas.items()))
+    with scenario.calls_in_flight():
         replica.kill()
     replica.start(port=port)
 
 
-def restart_in_turn(trial):
-    with trial.span(trial.record.restarts):
-        for port, replica in trial.cluster.replicas.items():
-            with trial.calls_in_flight():
+def rolling_restart(scenario):
+    with scenario.span(scenario.record.restarts):
+        for port, replica in scenario.cluster.replicas.items():
+            with scenario.calls_in_flight():
                 replica.process.terminate()
                 eventually(lambda port=port: not is_listening(port))
             assert replica.process.wait(60) == 0, replica.output
@@ -46,81 +48,83 @@ def restart_in_turn(trial):
             assert replica.http.get("/ready").is_success
 
 
-def stop_postgres(trial, mode="fast"):
-    trial.cluster.postgres.stop(mode)
-    trial.sit_out_outage()
-    trial.cluster.postgres.start()
+def stop_postgres(scenario, mode="fast"):
+    scenario.cluster.postgres.stop(mode)
+    scenario.wait_out_outage()
+    scenario.cluster.postgres.start()
 
 
-def crash_postgres(trial):
-    stop_postgres(trial, "immediate")
+def crash_postgres(scenario):
+    stop_postgres(scenario, "immediate")
 
 
-def freeze_postgres(trial):
-    with frozen(psutil.Process(trial.cluster.postgres.pid)):
-        trial.sit_out_outage()
+def freeze_postgres(scenario):
+    with frozen(psutil.Process(scenario.cluster.postgres.pid)):
+        scenario.wait_out_outage()
 
 
-def kill_replica_in_outage(trial):
-    port, replica = random.choice(list(trial.cluster.replicas.items()))
-    doomed = Span(time.monotonic())
-    with trial.calls_in_flight():  # these end with no database, and so are not yet logged
-        trial.cluster.postgres.stop("immediate")
-    trial.sit_out_outage()
+def kill_replica_in_outage(scenario):
+    port, replica = random.choice(list(scenario.cluster.replicas.items()))
+    before_kill = Span(time.monotonic())
+    with scenario.calls_in_flight():  # these end with no database, and so are not yet logged
+        scenario.cluster.postgres.stop("immediate")
+    scenario.wait_out_outage()
     replica.kill()
-    doomed.ended = time.monotonic()
-    trial.record.killed_in_outage.append((port, doomed))
-    trial.cluster.postgres.start()
+    before_kill.ended = time.monotonic()
+    scenario.record.killed_in_outage.append((port, before_kill))
+    scenario.cluster.postgres.start()
     # A gateway does not start without its database, which PgBouncer is slow to find again.
     eventually(lambda: replica.run("migrate").returncode == 0)
     replica.start(port=port)
 
 
-def cut_connections(trial):
+def cut_connections(scenario):
     for _ in range(3):
-        cut = trial.cluster.operator.sql(
+        cut = scenario.cluster.operator.sql(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
             "WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
         )
         assert cut, "there was no connection to cut"
-        trial.wait_for(lambda calls: any(call.outcome == "ok" for call in calls))
+        scenario.wait_for(lambda calls: any(call.outcome == "ok" for call in calls))
 
 
-def kill_upstreams(trial):
-    upstreams = trial.cluster.upstreams
-    for child in _children(trial.cluster):
+def kill_upstreams(scenario):
+    upstreams = scenario.cluster.upstreams
+    for child in _children(scenario.cluster):
         child.kill()
     upstreams.http["remote"].close()
-    assert trial.wait_for(lambda calls: any(c.outcome == "tool_unavailable" for c in calls))
+    assert scenario.wait_for(lambda calls: any(c.outcome == "tool_unavailable" for c in calls))
     port = upstreams.http["remote"].server_port
     upstreams.http["remote"] = upstreams.enter_context(HttpUpstream(port=port))
 
 
-def hang_upstreams(trial):
-    script, began = trial.cluster.upstreams.http["remote"].script, len(trial.clients.calls)
+def hang_upstreams(scenario):
+    script, began = scenario.cluster.upstreams.http["remote"].script, len(scenario.clients.calls)
     script["ignore"] = ["tools/call"]
-    with frozen(*_children(trial.cluster)):
+    with frozen(*_children(scenario.cluster)):
         eventually(
             lambda: (
-                {c.kind for c in trial.clients.calls[began:] if c.outcome == "timeout"}
+                {c.kind for c in scenario.clients.calls[began:] if c.outcome == "timeout"}
                 >= {"child", "remote"}
             )
         )
         del script["ignore"]
 
 
-def drop_clients(trial):
-    with trial.calls_in_flight(abandoned=True) as calls:
+def drop_clients(scenario):
+    with scenario.calls_in_flight(abandoned=True) as calls:
         wait(calls)
-    for milliseconds in range(20):  # some leave before their write commits, and some after
-        trial.clients.call(
-            "write", trial.cluster.key, leave_after=lambda ms=milliseconds: time.sleep(ms / 1000)
+    for milliseconds in range(20):  # some disconnect before their write commits, and some after
+        scenario.clients.call(
+            "write",
+            scenario.cluster.key,
+            disconnect_after=lambda ms=milliseconds: time.sleep(ms / 1000),
         )
 
 
-def revoke_key_in_use(trial):
-    operator = trial.cluster.operator
-    trial.revoke(lambda id: operator.with_database(lambda db: revoke_key(db, id, actor="test")))
+def revoke_key_in_use(scenario):
+    operator = scenario.cluster.operator
+    scenario.revoke(lambda id: operator.with_database(lambda db: revoke_key(db, id, actor="test")))
 
 
 def _children(cluster):
@@ -132,7 +136,7 @@ def _children(cluster):
 
 SHORT = [
     Fault("Kill a replica", kill_replica, ("502",)),
-    Fault("Restart both replicas in turn", restart_in_turn),
+    Fault("Restart both replicas in turn", rolling_restart),
     Fault("Stop PostgreSQL", stop_postgres, NO_DATABASE),
     Fault("Freeze PostgreSQL", freeze_postgres, NO_DATABASE),
     Fault("Cut its connections", cut_connections, NO_DATABASE),

@@ -1,4 +1,4 @@
-"""nginx and PgBouncer on loopback, and freezing processes."""
+"""Run nginx and PgBouncer on loopback, and suspend processes."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def find_program(name):
 
 @contextmanager
 def nginx(folder, replica_ports):
-    """The port of an nginx that runs deploy/nginx.conf with these addresses."""
+    """Run deploy/nginx.conf in front of these replicas, and yield its port."""
     port = free_port()
     site = (ROOT / "deploy/nginx.conf").read_text()
     addresses = {
@@ -69,7 +69,7 @@ def nginx(folder, replica_ports):
 
 @contextmanager
 def pgbouncer(folder, database_url):
-    """The same database's URL through a pooler that changes connection at every transaction."""
+    """Yield the database's URL through a pooler that switches connection at every transaction."""
     port, server = free_port(), urlsplit(database_url)
     (folder / "pgbouncer.users").write_text(f'"{server.username}" "{server.password}"\n')
     (folder / "pgbouncer.ini").write_text(_PGBOUNCER.format(server=server, port=port))
@@ -80,7 +80,7 @@ def pgbouncer(folder, database_url):
 
 @contextmanager
 def frozen(*processes):
-    """Stop these processes and their children where they are, as a stalled machine does."""
+    """Suspend these processes and their children, to simulate a stalled machine."""
     stopped, waiting = [], list(processes)
     try:
         while waiting:

@@ -1,4 +1,4 @@
-"""What tests share: real gateway processes, their databases, and ways to wait for them."""
+"""Shared test helpers: real gateway processes, their databases, and waiting."""
 
 from tests.support.gateway import UNLIMITED, Agent, Gateway
 from tests.support.messages import MODERN, REVISIONS

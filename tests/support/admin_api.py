@@ -1,4 +1,4 @@
-"""A client of the admin API that knows it only by its OpenAPI document, and holds it to that."""
+"""An admin API client that is built from the OpenAPI document and validates against it."""
 
 from urllib.parse import quote
 
@@ -8,7 +8,7 @@ from tests.support.admins import bearer, new_admin
 
 
 class Api:
-    """`api.show_agent(agent="a")` is the answer of the operation with that id."""
+    """A client on which `api.show_agent(agent="a")` calls the operation with that id."""
 
     def __init__(self, gateway, **options):
         admin = new_admin(gateway, **options)

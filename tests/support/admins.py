@@ -13,7 +13,7 @@ MARKUP = "\"'></textarea></pre><img id=injected src=x onerror=alert(1)>"
 
 
 def new_admin(gateway, *, read_only=False):
-    """Has `.admin`, the name, and `.token`."""
+    """Create an admin. The result has `.admin`, the name, and `.token`."""
     name = f"admin-{secrets.token_hex(4)}"
     return gateway.with_database(
         lambda database: create_admin(database, name, read_only=read_only, actor="test")
@@ -26,7 +26,7 @@ def bearer(token):
 
 @contextmanager
 def signed_in(gateway, secret):
-    """A client with a session cookie, and its CSRF token as `.csrf`."""
+    """Return a client with a session cookie, and its CSRF token as `.csrf`."""
     with httpx2.Client(base_url=gateway.url, headers=PAGE, trust_env=False, timeout=60) as client:
         response = client.post("/admin/sign-in", data={"token": secret})
         assert response.status_code == 303, response.text

@@ -1,4 +1,4 @@
-"""Running a command in this process, which saves the second that a new Python takes."""
+"""Run a command in this process, which saves the second that starting Python takes."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from gateway.cli.main import main
 
 
 def command(gateway, *args):
-    """Click's result, with `exit_code`, `stdout` and `stderr`. A traceback is raised."""
+    """Return Click's result (`exit_code`, `stdout`, `stderr`). Unexpected errors are raised."""
     env = dict.fromkeys(os.environ) | gateway.env
     handlers = logging.root.handlers[:]
     try:
@@ -20,14 +20,14 @@ def command(gateway, *args):
 
 
 def succeeds(gateway, *args):
-    """The one JSON value that a command prints."""
+    """Return the one JSON value that a command prints."""
     done = command(gateway, *args, "--json")
     assert done.exit_code == 0, done.output
     return json.loads(done.stdout)
 
 
 def fails(gateway, *args):
-    """The one line in which a command says why it failed."""
+    """Return the one-line error message of a command that must fail."""
     done = command(gateway, *args)
     assert (done.exit_code, done.stdout) == (1, ""), done.output
     [line] = done.stderr.splitlines()

@@ -1,4 +1,4 @@
-"""Setting limits, and standing in for the person who decides approvals."""
+"""Helpers that set limits and decide approvals."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ from tests.support.system import eventually
 
 @pytest.fixture(autouse=True)
 def clear_of_midnight():
-    """A day's count starts again at midnight, which must not fall inside a test."""
+    """Wait out midnight if it is near, since daily counters reset then."""
     eventually(lambda: time.time() % 86400 < 86400 - 45, timeout=60)
 
 
@@ -24,7 +24,7 @@ def limit(gateway, agent, rate, pattern="*"):
 
 
 def supervised(gateway, pattern, *allowed):
-    """A new agent whose calls of `pattern` need approval."""
+    """Create an agent whose calls of `pattern` need approval."""
     agent, grant = gateway.agent(*allowed), Grant(parse_pattern(pattern), "approval")
 
     async def add(database):  # no worker knows the agent yet, so there is no lease to wait out
@@ -40,7 +40,7 @@ def pending(gateway, agent):
 
 
 def asked(gateway, agent):
-    """The agent's one pending approval, as soon as there is one."""
+    """Wait for the agent's one pending approval, and return it."""
     [approval] = eventually(lambda: pending(gateway, agent))
     return approval
 
@@ -54,6 +54,6 @@ def approve(gateway, approval_id):
 
 
 def at_once(times, work):
-    """`work(number)` for each number, from many threads."""
+    """Run `work(number)` for each number, concurrently on threads."""
     with ThreadPoolExecutor(min(times, 100)) as threads:
         return list(threads.map(work, range(times)))

@@ -1,4 +1,4 @@
-"""Two Ethereum nodes on loopback: a real anvil, and one that answers as a test tells it to."""
+"""Two Ethereum nodes on loopback: a real anvil, and a scripted one."""
 
 import json
 import re
@@ -24,7 +24,7 @@ class Anvil:
         return answer["result"]
 
     def send(self, **fields):
-        """From the first account. Nothing is mined until `mine`."""
+        """Send a transaction from the first account. Nothing is mined until `mine`."""
         sender = self.ask("eth_accounts")[0]
         return self.ask("eth_sendTransaction", {"from": sender, "gas": hex(10**6), **fields})
 
@@ -56,7 +56,7 @@ def running_anvil(node_modules, folder):
 
 
 class ScriptedNode(ThreadingHTTPServer):
-    """`script(request)` gives a status and a body, or None to hang up."""
+    """A node whose `script(request)` returns a status and a body, or None to disconnect."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Scripted)

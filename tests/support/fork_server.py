@@ -1,4 +1,4 @@
-"""Imports the gateway once, and forks a process to run each command that is asked of it.
+"""Import the gateway once, and fork a process for each requested command.
 
 Run as a script with the path of a socket. It ends when its input closes.
 """
@@ -31,7 +31,7 @@ PRELOADED = (
 
 
 def accept_until_forked(path):
-    """Returns only in a new process, with the connection that asked for it."""
+    """Return only in a forked process, with the connection that requested it."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(path)
@@ -47,7 +47,7 @@ def accept_until_forked(path):
 
 
 def become_the_command(connection):
-    """Returns in the command's process. Its parent stays to report how it ends."""
+    """Return in the command's process. Its parent remains to report the exit status."""
     streams = socket.recv_fds(connection, 1, 3)[1]
     with connection.makefile("rb") as lines:
         job = json.loads(lines.readline())

@@ -1,4 +1,4 @@
-"""Gateway processes that begin as forks, since importing is most of what a test run would cost.
+"""Start gateway processes by forking, since imports would otherwise dominate the test time.
 
 They are real processes, with their own id, session, streams, environment and exit status.
 """
@@ -61,7 +61,7 @@ class ForkServer:
 
 
 class Forked:
-    """As much of Popen as the tests use."""
+    """A forked process, with the subset of Popen that the tests use."""
 
     def __init__(self, args, connection):
         self.args = args

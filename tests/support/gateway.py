@@ -34,7 +34,7 @@ class Agent:
 
 
 class Gateway:
-    """Commands run in `folder`, beside `config_path`. In `env`, None unsets a variable."""
+    """A gateway under test, whose commands run in `folder`. In `env`, None unsets a variable."""
 
     forks = None  # a ForkServer under pytest; benchmarks start every process afresh
 
@@ -69,7 +69,7 @@ class Gateway:
 
     @property
     def output(self):
-        """All that the server has printed, on both streams and over restarts."""
+        """Return the server's stdout and stderr, across restarts."""
         return "".join(log.read_text(encoding="utf-8", errors="replace") for log in self._logs)
 
     def start(self, workers=1, *, port=0):
@@ -112,7 +112,7 @@ class Gateway:
         return self.start(self._workers, port=urlsplit(self.url).port)
 
     def replica(self, *, start=True, workers=1):
-        """Another server on the same database and configuration, closed along with this one."""
+        """Return another server on the same database and configuration. It closes with this one."""
         other = copy.copy(self)
         other.env = dict(self.env)
         other._forget_processes()
@@ -155,7 +155,7 @@ class Gateway:
         return subprocess.Popen([*self.command, *args], start_new_session=True, **place, **streams)
 
     def cli(self, *args):
-        """The JSON value printed by a command that must succeed."""
+        """Return the JSON value printed by a command that must succeed."""
         done = self.run(*args, "--json")
         assert done.returncode == 0, f"gateway {args} failed:\n{done.stdout}{done.stderr}"
         return json.loads(done.stdout)
@@ -176,7 +176,7 @@ class Gateway:
         return run_async(opened())
 
     def agent(self, *patterns, name=None):
-        """A new agent that is allowed these patterns."""
+        """Create an agent that is allowed these patterns."""
         from gateway.auth.agents import create_agent
 
         name = name or f"agent-{secrets.token_hex(4)}"
@@ -210,7 +210,7 @@ class Gateway:
         )
 
     def call(self, category, tool, arguments=None, *, key=None, revision="2025-11-25"):
-        """The result of a tools/call, which must not be a JSON-RPC error."""
+        """Return the result of a tools/call, which must not be a JSON-RPC error."""
         params = {"name": tool, "arguments": {} if arguments is None else arguments}
         response = self.rpc(category, "tools/call", params, key=key, revision=revision)
         assert response.status_code == 200, f"{response.status_code}: {response.text}"

@@ -1,4 +1,4 @@
-"""Grants in brief: `vault/echo`, `!vault` to deny, `?vault` for approval, `... when RULE`."""
+"""Grant shorthand: `vault/echo`, `!vault` to deny, `?vault` for approval, `... when RULE`."""
 
 from hypothesis import strategies as st
 

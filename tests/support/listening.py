@@ -1,4 +1,4 @@
-"""A client that holds a stream open, in either era, and keeps what it hears."""
+"""A legacy or modern client that keeps a stream open and records the messages it receives."""
 
 import json
 import socket
@@ -17,7 +17,7 @@ class Heard(list):
 
 
 def session_of(gateway, category, key=None):
-    """The headers of a new session."""
+    """Start a session, and return its headers."""
     hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
     response = gateway.rpc(category, "initialize", hello, key=key)
     return {"Mcp-Session-Id": response.headers["mcp-session-id"]}
@@ -32,7 +32,7 @@ def session_stream(gateway, category, session, key=None):
 
 @contextmanager
 def subscription(gateway, category, wanted, key=None):
-    """Its first message is the acknowledgement."""
+    """Open a subscription stream, whose first message is the acknowledgement."""
     params = {"notifications": wanted}
     body, headers = build_request("subscriptions/listen", params, key=key, revision=MODERN)
     with _stream(gateway, category, "POST", headers=headers, json=body) as heard:

@@ -1,4 +1,4 @@
-"""Requests as a client of each protocol revision writes them."""
+"""Build requests for each protocol revision."""
 
 import base64
 import json
@@ -39,7 +39,7 @@ def header_value(text):
 
 
 def final_message(response):
-    """The JSON-RPC answer, whether it came as JSON or as the last event of a stream."""
+    """Return the JSON-RPC response, whether it came as JSON or as the last event of a stream."""
     if not response.headers.get("content-type", "").startswith("text/event-stream"):
         return response.json()
     data = [line for line in response.content.splitlines() if line.startswith(b"data:")]

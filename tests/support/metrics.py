@@ -1,4 +1,4 @@
-"""Reading /metrics as Prometheus does."""
+"""Read /metrics as Prometheus does."""
 
 import httpx2
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,7 +15,7 @@ class Scrape(list):
 
 
 def scrape(url, token):
-    """On a new connection, so that any worker may answer."""
+    """Scrape on a new connection, so that any worker may answer."""
     options = {"trust_env": False, "verify": False, "timeout": 30}  # loading CAs is slow
     response = httpx2.get(f"{url}/metrics", headers=bearer(token), **options)
     assert response.status_code == 200, response.text

@@ -15,7 +15,7 @@ from tests.support.system import free_port, run_async, run_checked
 
 
 def find_binaries():
-    """The folder that holds initdb, or None. Debian and Red Hat keep it off the PATH."""
+    """Return initdb's folder, or None. Debian and Red Hat keep it off the PATH."""
     if on_path := shutil.which("initdb"):
         return Path(on_path).resolve().parent
     installed = [
@@ -101,7 +101,7 @@ class Postgres:
 
 @contextmanager
 def fresh_database(server_url):
-    """The URL of a new, empty database on that server, dropped afterwards."""
+    """Yield the URL of a new, empty database on that server, dropped afterwards."""
     name = f"gateway_test_{secrets.token_hex(6)}"
     server = urlsplit(server_url)._replace(scheme="postgresql")
 

@@ -1,4 +1,4 @@
-"""A TCP relay on loopback, to put between a gateway and its test database and then break."""
+"""A TCP relay on loopback, for injecting faults between a gateway and its test database."""
 
 import socket
 import threading
@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 
 class Relay:
-    """`url` is the given database URL, through the relay."""
+    """A relay whose `url` is the given database URL, through the relay."""
 
     def __init__(self, url):
         target = urlsplit(url)

@@ -1,4 +1,4 @@
-"""Asking for runs."""
+"""Helpers for POST /run."""
 
 from tests.support.system import ROOT
 
@@ -16,7 +16,7 @@ def body_for(agent, payload=None, **more):
 
 
 def post_run(gateway, caller, body, *, once=None, status=200):
-    """The answer, which must have the four fields. `once` is an Idempotency-Key."""
+    """Post a run, whose answer must have the four fields. `once` is an Idempotency-Key."""
     headers = {"X-Agent-Key": caller and caller.key, "Idempotency-Key": once}
     sent = {name: value for name, value in headers.items() if value is not None}
     return four_fields(gateway.http.post("/run", json=body, headers=sent), status)
@@ -37,7 +37,7 @@ def run(gateway, caller, agent, payload=None, *, once=None, status=200, **more):
 
 
 def note(text):
-    """A job with an effect that `notes` can count."""
+    """Return a job with an effect that `notes` can count."""
     return {"do": ["workshop/note", {"text": text}]}
 
 

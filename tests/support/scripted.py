@@ -1,4 +1,4 @@
-"""An MCP server that does as it is told. It uses the standard library only, so it starts at once.
+"""A scriptable MCP server. It uses only the standard library, so it starts quickly.
 
 As a program it serves stdio, with its script as JSON in the first argument.
 
@@ -62,7 +62,7 @@ def failure(code, message):
 
 
 class Conversation:
-    """A session, or a process."""
+    """The state of one HTTP session or one stdio process."""
 
     def __init__(self, script, name=None):
         self.script = script
@@ -71,7 +71,7 @@ class Conversation:
         self.calls = 0
 
     def answer(self, message, send, headers=None):
-        """The response as text, or None. `send` takes the text of a message that goes first."""
+        """Return the response as text, or None. `send` sends a message ahead of it."""
         method, params = message.get("method"), message.get("params") or {}
         if method in self.script.get("die_on", ()):
             os._exit(9)
@@ -155,14 +155,14 @@ class Conversation:
         write(text)
 
     def _spawn(self, options, *_):
-        """A grandchild that ignores SIGTERM. The options are Popen's."""
+        """Start a grandchild that ignores SIGTERM. The options are Popen's."""
         import subprocess
 
         code = f"import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep({LONGEST_WAIT})"
         return subprocess.Popen([sys.executable, "-IS", "-c", code], **options).pid
 
     def _daemon(self, *_):
-        """A process in a session of its own, whose parent has gone."""
+        """Start an orphaned process in its own session."""
         import subprocess
 
         command = f"sleep {LONGEST_WAIT} >/dev/null 2>&1 & echo $!"

@@ -41,7 +41,7 @@ def input_required(questions, state=None):
 
 
 async def ask(context, question):
-    """Send an older client a request on the stream of the call, and return its result."""
+    """Send a legacy client a request on the stream of the call, and return its result."""
     from mcp import types
     from mcp.shared.message import ServerMessageMetadata
 
@@ -59,7 +59,7 @@ async def ask(context, question):
 
 
 def serve(app):
-    """The other end of `serving`."""
+    """Serve the app in the child process that `serving` started."""
     import uvicorn
 
     config = uvicorn.Config(app, log_level="critical", interface="asgi3")
@@ -68,7 +68,7 @@ def serve(app):
 
 @contextmanager
 def serving(module):
-    """Run a module that calls `serve`, and give its URL. Connections wait until it has started."""
+    """Run a module that calls `serve`, and yield its URL. Connections wait until it has started."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         process = subprocess.Popen(

@@ -50,7 +50,7 @@ def run_async(coroutine):
 
 
 def clean_environment():
-    """This process's environment, without the developer's own gateway settings."""
+    """Return this process's environment, without the developer's own gateway settings."""
     # Without cached bytecode, each start of a process takes seconds longer.
     dropped = ("DATABASE_URL", "PORT", "PYTHONDONTWRITEBYTECODE")
     return {
@@ -68,7 +68,7 @@ def run_checked(*command, timeout=170, **options):
 
 
 def children_with(pid, text):
-    """The living descendants that have this in their command line."""
+    """Return the running descendants that have this in their command line."""
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -1,4 +1,4 @@
-"""Putting scripted servers behind a gateway. `scripted.py` says what they can be told to do."""
+"""Put scripted servers behind a gateway. `scripted.py` describes the script."""
 
 import json
 import sys
@@ -22,7 +22,7 @@ KINDS = {
 
 
 class Upstreams(ExitStack):
-    """`add` each, give `config` to a gateway, and close this after it."""
+    """Scripted upstreams: `add` each, give `config` to a gateway, and close this after it."""
 
     def __init__(self, folder):
         super().__init__()
@@ -38,7 +38,7 @@ class Upstreams(ExitStack):
         )
 
     def add(self, name, kind="stdio", script=None, **keys):
-        """`keys` are those of its table. `args` go after the server's own."""
+        """Add an upstream. `keys` go in its TOML table, and `args` follow the server's own."""
         transport, era = KINDS[kind]
         script = {"eras": [era], **(script or {})}
         if transport == "stdio":
@@ -50,27 +50,27 @@ class Upstreams(ExitStack):
             self.tables[name] = {"url": self.http[name].url, **keys}
 
     def journal(self, name, event):
-        """A stdio server's entries for a method, for "start", or for "end of input"."""
+        """Return a stdio server's entries for a method, for "start", or for "end of input"."""
         file = self.folder / f"{name}.journal"
         lines = file.read_text().split("\n")[:-1] if file.exists() else []
         return [entry for entry in map(json.loads, lines) if entry["event"] == event]
 
     def received(self, name, method):
-        """The messages of one method that a server has had, on any transport."""
+        """Return the messages of one method that a server has received, on any transport."""
         if name in self.http:
             return [seen.message for seen in self.http[name].received(method)]
         return [entry["message"] for entry in self.journal(name, method)]
 
 
 def report(gateway, name, steps=None, **options):
-    """What the server saw of a call that must succeed."""
+    """Return what the server saw of a call that must succeed."""
     result = gateway.call(name, "act", steps, **options)
     assert not result.get("isError"), result
     return result["structuredContent"]
 
 
 def error_code(result):
-    """The code of the gateway's own error on an upstream's tool, or None."""
+    """Return the code of the gateway's own error on an upstream's tool, or None."""
     return result.get("_meta", {}).get("gateway/error")
 
 

@@ -1,4 +1,4 @@
-"""Serving tests/fixtures/workshop.py, and reading what comes back."""
+"""Serve tests/fixtures/workshop.py, and read its responses."""
 
 import json
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from tests.support.system import ROOT
 
 _PATH = json.dumps(str(ROOT / "tests/fixtures/workshop.py"))
 
-# The same tools four times: public, private, private and unlisted, and public but short of time.
+# The same tools four times: public, private, private and unlisted, and public with a short timeout.
 WORKSHOP = f"""
 [categories.workshop]
 path = {_PATH}
@@ -51,7 +51,7 @@ def message(tool, arguments=None, *, id=1):
 
 
 def post_call(gateway, category, tool, arguments=None, **options):
-    """The HTTP response to a tools/call, whatever it is."""
+    """Post a tools/call, and return the HTTP response without checking it."""
     params = {"name": tool, "arguments": arguments or {}}
     return gateway.rpc(category, "tools/call", params, **options)
 
@@ -61,7 +61,7 @@ def echo(gateway, category="workshop", **options):
 
 
 def refusal(response):
-    """The HTTP status and the JSON-RPC code."""
+    """Return the HTTP status and the JSON-RPC code."""
     return response.status_code, response.json()["error"]["code"]
 
 
@@ -71,7 +71,7 @@ def error_code(result):
 
 
 def row_of(gateway, response):
-    """The log's row that a response names."""
+    """Return the log's row that a response names."""
     call_id = response.headers["x-call-id"]
     return gateway.with_database(lambda database: get_call(database, call_id))
 
@@ -82,7 +82,7 @@ def rows(gateway, **where):
 
 @contextmanager
 def streamed_call(gateway, category, tool, arguments=None, **options):
-    """The messages of a call that asks for progress, as they arrive."""
+    """Yield the messages of a call that asks for progress, as they arrive."""
     params = {"name": tool, "arguments": arguments or {}, "_meta": {"progressToken": "p"}}
     body, headers = build_request("tools/call", params, **options)
     with gateway.http.stream("POST", f"/mcp/{category}", json=body, headers=headers) as response:

@@ -1,4 +1,4 @@
-"""What a part of the benchmark runs on: a folder, PostgreSQL, an upstream, and gateways."""
+"""The resources that a benchmark part uses: folders, PostgreSQL, an upstream and gateways."""
 
 import json
 import sys
@@ -11,8 +11,8 @@ from pathlib import Path
 
 import asyncpg
 
-from benchmarks.launch import OTHER_CORES, SERVERS, serve, serve_asgi
 from benchmarks.load import Target
+from benchmarks.processes import OTHER_CORES, SERVERS, serve, serve_asgi
 from gateway.audit.usage.rollup import roll_up
 from tests.support import Gateway, free_port, run_async
 from tests.support.postgres import Postgres, fresh_database
@@ -21,17 +21,19 @@ LOCAL = f"[categories.bench]\npath = {json.dumps(str(SERVERS / 'gateway_echo.py'
 
 
 @dataclass(frozen=True)
-class Effort:
+class RunOptions:
+    """The command line's options for the length and size of a run."""
+
     seconds: float  # of one burst
     rounds: int
-    share: float  # of each stated size
+    share: float  # the factor that scales every size
 
-    def of(self, size: int) -> int:
+    def scaled(self, size: int) -> int:
         return max(1, round(size * self.share))
 
 
-class Stage(ExitStack):
-    """All that is started on it ends with it."""
+class Testbed(ExitStack):
+    """Starts servers for one part of the benchmark, and stops them all on exit."""
 
     def folder(self) -> Path:
         return Path(self.enter_context(tempfile.TemporaryDirectory()))
@@ -53,7 +55,7 @@ class Stage(ExitStack):
         return self.enter_context(fresh_database(self.postgres.url))
 
     def gateway(self, config: str) -> Gateway:
-        """Its settings and its database. `serving` starts it."""
+        """Create a gateway's settings and database. `serving` starts it."""
         return Gateway(self.folder(), config, database_url=self.database())
 
     @contextmanager
@@ -64,8 +66,8 @@ class Stage(ExitStack):
             yield replace(
                 target,
                 database_pid=self.postgres.pid,
-                count_logged=partial(ask_database, gateway, "SELECT count(*) FROM gateway_calls"),
-                settle=partial(gateway.with_database, roll_up),
+                count_logged=partial(query_scalar, gateway, "SELECT count(*) FROM gateway_calls"),
+                run_deferred_work=partial(gateway.with_database, roll_up),
             )
 
     def run(self, server: AbstractContextManager[Target]) -> Target:
@@ -76,12 +78,12 @@ def with_key(target: Target, category: str, key: str) -> Target:
     return replace(target, url=f"{target.url}/{category}", headers=(("X-Agent-Key", key),))
 
 
-def ask_database(gateway: Gateway, query: str) -> int:
-    async def ask() -> int:
+def query_scalar(gateway: Gateway, query: str) -> int:
+    async def fetch() -> int:
         connection = await asyncpg.connect(gateway.database_url)
         try:
             return await connection.fetchval(query)
         finally:
             await connection.close()
 
-    return run_async(ask())
+    return run_async(fetch())

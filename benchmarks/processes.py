@@ -1,4 +1,4 @@
-"""Starting servers: each in an environment of its own, and on the core kept for them."""
+"""Start server processes, each in its own environment and pinned to the servers' core."""
 
 import http.client
 import os
@@ -25,7 +25,7 @@ _UVICORN = [f"{name}=={version(name)}" for name in ("uvicorn", "uvloop", "httpto
 
 @contextmanager
 def on_cores(cores: Sequence[int]) -> Iterator[None]:
-    """Processes started inside stay on these cores."""
+    """Pin the processes that are started in this block to these cores."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores)
     try:
@@ -35,7 +35,7 @@ def on_cores(cores: Sequence[int]) -> Iterator[None]:
 
 
 def environment(name: str, *requirements: str) -> Path:
-    """The Python of a peer's own virtual environment, which is kept for the next run."""
+    """Return the Python of a peer's own virtual environment, which is cached between runs."""
     folder = ROOT / ".tools" / "benchmarks" / name
     python, stamp = folder / "bin" / "python", folder / "installed"
     requirements = (*requirements, *_UVICORN)
@@ -51,7 +51,7 @@ def environment(name: str, *requirements: str) -> Path:
 
 
 def is_answering(port: int) -> bool:
-    """A server may listen well before it answers."""
+    """Probe with a request, since a server may listen long before it responds."""
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=170)) as probe:
         try:
             probe.request("GET", "/health")

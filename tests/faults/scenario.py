@@ -1,4 +1,4 @@
-"""A cluster under load, and the steps that faults share. Each waits for events, not for time."""
+"""The steps that faults share. Each waits for events rather than for a fixed time."""
 
 import secrets
 import time
@@ -6,14 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from tests.faults.clients import Clients
-from tests.faults.record import PROMPT_SECONDS, Episode, Record, Span
+from tests.faults.record import MAX_OUTAGE_RESPONSE_SECONDS, FaultWindow, Record, Span
 from tests.support import eventually
 
-_HEALING_SECONDS = 45
+_RECOVERY_SECONDS = 45
 _HELD_CALLS = 6
 
 
-class Trial:
+class Scenario:
+    """A cluster under load, with its clients and the record of what happened."""
+
     def __init__(self, cluster):
         self.cluster = cluster
         self.clients = Clients(cluster.port)
@@ -21,8 +23,8 @@ class Trial:
         kinds = "write", "read", "report", "echo", "child", "remote"
         self.load = [(kind, cluster.key) for kind in kinds] + [("write", cluster.limited_key)]
 
-    def served_everywhere(self, load, seconds=_HEALING_SECONDS):
-        """Whether, from now on, each of these clients gets a good answer from each replica."""
+    def served_by_all_replicas(self, load, seconds=_RECOVERY_SECONDS):
+        """Return whether each client gets a successful response from each replica from now on."""
         wanted = {(*client, port) for client in load for port in self.cluster.replicas}
         return self.wait_for(
             lambda calls: (
@@ -31,31 +33,33 @@ class Trial:
             seconds,
         )
 
-    def wait_for(self, is_enough, seconds=_HEALING_SECONDS):
-        """Whether the calls that begin from now on come to satisfy `is_enough`."""
+    def wait_for(self, is_enough, seconds=_RECOVERY_SECONDS):
+        """Return whether the calls that start from now on eventually satisfy `is_enough`."""
         now = time.monotonic()
         with suppress(AssertionError):
             return eventually(lambda: is_enough(self.clients.since(now)), seconds, interval=0.1)
         return False
 
     @contextmanager
-    def episode(self, name, excuses, healing_seconds=_HEALING_SECONDS):
-        episode = Episode(time.monotonic(), name=name, excuses=frozenset(excuses))
-        self.record.episodes.append(episode)
-        yield episode
+    def fault_window(self, name, expected_failures, recovery_seconds=_RECOVERY_SECONDS):
+        fault_window = FaultWindow(
+            time.monotonic(), name=name, expected_failures=frozenset(expected_failures)
+        )
+        self.record.fault_windows.append(fault_window)
+        yield fault_window
         over = time.monotonic()
-        if self.served_everywhere(self.load, healing_seconds):
-            episode.healed_in = time.monotonic() - over
-        episode.ended = time.monotonic()
+        if self.served_by_all_replicas(self.load, recovery_seconds):
+            fault_window.recovered_in = time.monotonic() - over
+        fault_window.ended = time.monotonic()
 
-    def sit_out_outage(self):
-        """Keep the database away until every client has been refused, and so none still waits."""
+    def wait_out_outage(self):
+        """Wait until every client has been refused, so that none is still waiting."""
         with self.span(self.record.outages):
             self.wait_for(
                 lambda calls: (
                     set(self.load) <= {(c.kind, c.key) for c in calls if c.outcome == "503"}
                 ),
-                PROMPT_SECONDS + 5,
+                MAX_OUTAGE_RESPONSE_SECONDS + 5,
             )
 
     @contextmanager
@@ -66,7 +70,7 @@ class Trial:
 
     @contextmanager
     def calls_in_flight(self, *, abandoned=False):
-        """Calls that have reached an upstream, which holds them until the block ends."""
+        """Start calls that reach an upstream, which holds them until the block ends."""
         cluster = self.cluster
         gate = cluster.upstreams.folder / f"gate-{secrets.token_hex(4)}"
         arguments = {"wait_for": str(gate)}
@@ -75,8 +79,8 @@ class Trial:
             received = cluster.upstreams.received("gate", "tools/call")
             return sum(m["params"]["arguments"] == arguments for m in received) == _HELD_CALLS
 
-        leave_after = (lambda: eventually(have_arrived)) if abandoned else None
-        options = {"arguments": arguments, "leave_after": leave_after}
+        disconnect_after = (lambda: eventually(have_arrived)) if abandoned else None
+        options = {"arguments": arguments, "disconnect_after": disconnect_after}
         with ThreadPoolExecutor(_HELD_CALLS) as callers:
             try:
                 calls = [
@@ -93,7 +97,7 @@ class Trial:
         agent = self.cluster.operator.agent("office")
         client = "echo", agent.key
         with self.clients.calling(client, client, pause=0):
-            assert self.served_everywhere([client]), "a new key was not admitted"
+            assert self.served_by_all_replicas([client]), "a new key was not admitted"
             revoke_key_id(agent.key_id)
             self.record.revoked_at[agent.key] = time.monotonic()
             self.wait_for(lambda calls: sum(call.key == agent.key for call in calls) >= 20)

@@ -1,4 +1,4 @@
-"""Many agents at once, written straight into the tables."""
+"""Create many agents at once by copying rows directly into the tables."""
 
 import random
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from tests.support import Gateway
 
 
 def add_agents(gateway: Gateway, total: int, categories: Sequence[str]) -> list[tuple[str, str]]:
-    """Each has a key and a grant for one category. Gives its category and key, in random order."""
+    """Create agents with one key and one grant each. Return shuffled (category, key) pairs."""
     now = utc_now()
     agents, keys, grants, callers = [], [], [], []
     for number in range(total):
