@@ -122,7 +122,7 @@ async def open_runtime(settings: Settings, *, hooks: Sequence[Hook] = ()) -> Asy
         jobs = {
             "settings reload": follow_file(settings, runtime.reload),
             "run retention": keep_pruning_runs(database, log),
-            "mail expiry": repeat(shared.mailbox.forget_expired, 30),
+            "mail expiry": repeat(shared.mailbox.delete_expired, 30),
             "approval expiry": repeat(controls.forget_expired, 60),
             "task expiry": repeat(partial(forget_expired_tasks, database), 3600),
             "scraper token refresh": repeat(runtime.scraper_tokens.refresh, 10),

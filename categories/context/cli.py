@@ -15,6 +15,8 @@ from gateway.commands import Group, OperatorError, note, show, transactions
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """The result of adding one file."""
+
     source: str
     status: str
     passages: int = 0
@@ -39,7 +41,7 @@ async def add(paths: tuple[Path, ...]) -> None:
     outcomes = []
     async with transactions() as begin:
         for number, file in enumerate(files, start=1):
-            # One each, so that an interruption keeps what is done and a server waits only briefly.
+            # A transaction per file survives an interruption, and blocks a server only briefly.
             async with begin() as db:
                 outcomes.append(await _add_file(db, file))
             note(f"[{number}/{len(files)}] {outcomes[-1]}")

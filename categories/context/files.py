@@ -8,23 +8,25 @@ from pathlib import Path
 from gateway.commands import decode_text
 
 SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".text", ".txt")
-_LARGEST_MIB = 16
+_MAX_MIB = 16
 _BINARY = re.compile(r"[\x00-\x06\x0e-\x19]|\A%PDF-")
 
 
 class Unreadable(Exception):
-    """Its message says why, in words that can follow the file's name."""
+    """A file cannot be read as text. The message gives the reason, to follow the file's name."""
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
-    """Files as they are named, and the text files under folders. Each comes once."""
-    found = (file for path in paths for file in (_under(path) if path.is_dir() else [path]))
+    """Return the named files and the text files under the named folders, without duplicates."""
+    found = (
+        file for path in paths for file in (_text_files_under(path) if path.is_dir() else [path])
+    )
     return list(dict.fromkeys(Path(os.path.realpath(file)) for file in found))
 
 
-def _under(top: Path) -> Iterator[Path]:
-    closed: list[OSError] = []
-    for folder, folders, names in os.walk(top, onerror=closed.append):
+def _text_files_under(top: Path) -> Iterator[Path]:
+    errors: list[OSError] = []
+    for folder, folders, names in os.walk(top, onerror=errors.append):
         folders[:] = sorted(n for n in folders if not n.startswith(".") and n != "node_modules")
         for name in sorted(names):
             file = Path(folder, name)
@@ -32,20 +34,20 @@ def _under(top: Path) -> Iterator[Path]:
             if name.lower().endswith(SUFFIXES) and name[0] != "." and not file.is_symlink():
                 yield file
     # Reading these fails too, and so they are reported with the rest.
-    yield from (Path(error.filename) for error in closed)
+    yield from (Path(error.filename) for error in errors)
 
 
 def read_text(file: Path) -> tuple[str, str]:
-    """The text, and the name of the encoding that it was in."""
+    """Return the file's text and the name of its encoding."""
     try:
         if file.exists() and not (file.is_file() or file.is_dir()):
             raise Unreadable("it is not a regular file")
         with file.open("rb") as stream:
-            raw = stream.read(_LARGEST_MIB * 2**20 + 1)
+            raw = stream.read(_MAX_MIB * 2**20 + 1)
     except OSError as error:
         raise Unreadable(error.strerror) from None
-    if len(raw) > _LARGEST_MIB * 2**20:
-        raise Unreadable(f"it is larger than {_LARGEST_MIB} MiB; split it")
+    if len(raw) > _MAX_MIB * 2**20:
+        raise Unreadable(f"it is larger than {_MAX_MIB} MiB; split it")
     try:
         text, encoding = decode_text(raw, windows_1252=True)
     except UnicodeError:

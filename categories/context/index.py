@@ -1,4 +1,4 @@
-"""Asking the database's full-text index, GIN or FTS5, which passages match."""
+"""Queries on the database's full-text index, which is GIN or FTS5."""
 
 import json
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ from categories.context.tables import POSTGRES_VECTOR, SQLITE_INDEX, passages
 from gateway import Transaction
 
 _POSTGRES_MATCHES = text(f"""
-    SELECT ARRAY(SELECT id FROM {passages} WHERE {POSTGRES_VECTOR} @@ query::tsquery LIMIT :most)
-    FROM unnest(CAST(:queries AS text[])) WITH ORDINALITY AS asked(query, place) ORDER BY place
+    SELECT ARRAY(SELECT id FROM {passages} WHERE {POSTGRES_VECTOR} @@ query::tsquery LIMIT :limit)
+    FROM unnest(CAST(:queries AS text[])) WITH ORDINALITY AS request(query, place) ORDER BY place
 """)
 _SQLITE_MATCHES = text(f"""
     SELECT (SELECT json_group_array(rowid) FROM (
-        SELECT rowid FROM {SQLITE_INDEX} WHERE {SQLITE_INDEX} MATCH asked.value LIMIT :most))
-    FROM json_each(:queries) AS asked ORDER BY asked.key
+        SELECT rowid FROM {SQLITE_INDEX} WHERE {SQLITE_INDEX} MATCH request.value LIMIT :limit))
+    FROM json_each(:queries) AS request ORDER BY request.key
 """)
 _POSTGRES_WORDS = text(f"SELECT id, words FROM {passages} WHERE id = ANY(:ids)")
 _SQLITE_WORDS = text(
@@ -30,12 +30,14 @@ _PREFER_INDEXES = text(
 
 @dataclass(frozen=True, slots=True)
 class Term:
+    """A word to search for, whole or as a prefix."""
+
     word: str  # from `words_of`, and so safe between quotes
     is_prefix: bool
 
     @property
     def needle(self) -> str:
-        """What to look for in words that each have a space on both sides."""
+        """The substring that matches this term in words that have a space on both sides."""
         return f" {self.word}" if self.is_prefix else f" {self.word} "
 
 
@@ -44,15 +46,15 @@ async def use_indexes(db: Transaction) -> None:
         await db.execute(_PREFER_INDEXES)
 
 
-async def matches(db: Transaction, groups: Sequence[Sequence[Term]], most: int) -> list[list[int]]:
-    """For each group, the ids of up to `most` passages that have all of its terms."""
+async def matches(db: Transaction, groups: Sequence[Sequence[Term]], limit: int) -> list[list[int]]:
+    """For each group, return the ids of up to `limit` passages that have all of its terms."""
     if not groups:
         return []
     if db.dialect.name == "postgresql":
         queries = [" & ".join(f"'{t.word}'{':*' * t.is_prefix}" for t in g) for g in groups]
-        return list(await db.scalars(_POSTGRES_MATCHES, {"queries": queries, "most": most}))
+        return list(await db.scalars(_POSTGRES_MATCHES, {"queries": queries, "limit": limit}))
     queries = [" AND ".join(f'"{t.word}"{"*" * t.is_prefix}' for t in g) for g in groups]
-    found = await db.scalars(_SQLITE_MATCHES, {"queries": json.dumps(queries), "most": most})
+    found = await db.scalars(_SQLITE_MATCHES, {"queries": json.dumps(queries), "limit": limit})
     return [json.loads(ids) for ids in found]
 
 

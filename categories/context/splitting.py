@@ -3,7 +3,7 @@
 import re
 
 MAX_PASSAGE_LENGTH = 1200
-_SHORTEST_PASSAGE = 200
+_MIN_PASSAGE_LENGTH = 200
 
 _HEADING = re.compile(r"\n(?=#{1,6} )")
 # Where else to cut, best first: after a paragraph, a sentence, a line, a word.
@@ -20,7 +20,7 @@ def split_passages(text: str) -> list[str]:
 
 
 def _end_of_passage(text: str, start: int) -> int:
-    earliest, latest = start + _SHORTEST_PASSAGE, start + MAX_PASSAGE_LENGTH
+    earliest, latest = start + _MIN_PASSAGE_LENGTH, start + MAX_PASSAGE_LENGTH
     if heading := _HEADING.search(text, earliest, latest):
         return heading.end()
     if latest >= len(text):

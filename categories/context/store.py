@@ -17,14 +17,16 @@ MAX_SOURCE_LENGTH = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Prepared:
+class PreparedDocument:
+    """A document that is split into passages and ready to save."""
+
     source: str
     digest: str
     passages: list[dict[str, str | int]]
 
 
-def prepare(source: str, text: str) -> Prepared:
-    """The slow part of saving, done first so that no lock is held meanwhile."""
+def prepare(source: str, text: str) -> PreparedDocument:
+    """Do the slow part of saving first, so that no lock is held meanwhile."""
     text = re.sub(r"\r\n?", "\n", text)
     rows: list[dict[str, str | int]] = []
     for number, passage in enumerate(split_passages(text), start=1):
@@ -33,7 +35,7 @@ def prepare(source: str, text: str) -> Prepared:
         lot = hashlib.blake2b(f"{number} {source}".encode(), digest_size=7).digest()
         words = " ".join(words_of(f"{title} {passage}"))
         rows.append({"number": number, "lot": int.from_bytes(lot), "words": words, "text": passage})
-    return Prepared(source, hashlib.sha256(text.encode()).hexdigest(), rows)
+    return PreparedDocument(source, hashlib.sha256(text.encode()).hexdigest(), rows)
 
 
 async def stored_digest(db: Transaction, source: str) -> str | None:
@@ -41,8 +43,10 @@ async def stored_digest(db: Transaction, source: str) -> str | None:
     return digest
 
 
-async def save(db: Transaction, document: Prepared, *, agent: str | None, replace: bool) -> bool:
-    """False if the source is taken and may not be replaced."""
+async def save(
+    db: Transaction, document: PreparedDocument, *, agent: str | None, replace: bool
+) -> bool:
+    """Save the document. Return False if its source exists and may not be replaced."""
     values = {
         "digest": document.digest,
         "passages": len(document.passages),

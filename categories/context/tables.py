@@ -38,7 +38,7 @@ passages = Table(
     Column("id", Serial, primary_key=True),
     Column("document_id", Serial, ForeignKey(documents.c.id, ondelete="CASCADE"), nullable=False),
     Column("number", Integer, nullable=False),
-    # Evenly spread, so that the rows with the lowest are a fair sample of all.
+    # A uniform hash, so the rows with the lowest values are an unbiased sample.
     Column("lot", BigInteger, nullable=False, index=True),
     Column("words", Text, nullable=False),
     Column("text", Text, nullable=False),

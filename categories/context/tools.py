@@ -17,9 +17,9 @@ from gateway import Caller, Category, Reply, ToolError, Transaction
 category = Category("context", "Shared memory: search and keep documents.", tables=metadata)
 
 Source = Annotated[str, Field(min_length=1, max_length=store.MAX_SOURCE_LENGTH)]
-_LARGEST_NUMBER = 10**9
+_MAX_NUMBER = 10**9
 _MAX_QUERY_CHARACTERS = 2000
-_DOCUMENTS_IN_A_PAGE = 100
+_PAGE_SIZE = 100
 
 
 class Match(BaseModel):
@@ -122,7 +122,7 @@ async def add_document(
 async def read_document(
     db: Transaction,
     source: Source,
-    passage: Annotated[int, Field(ge=1, le=_LARGEST_NUMBER)] = 1,
+    passage: Annotated[int, Field(ge=1, le=_MAX_NUMBER)] = 1,
     count: Annotated[int, Field(ge=1, le=1000)] = 20,
 ) -> Reply[Reading]:
     """Read a document, or the part of it from one passage on.
@@ -151,7 +151,7 @@ async def read_document(
 
 @category.tool(read_only=True)
 async def list_documents(
-    db: Transaction, offset: Annotated[int, Field(ge=0, le=_LARGEST_NUMBER)] = 0
+    db: Transaction, offset: Annotated[int, Field(ge=0, le=_MAX_NUMBER)] = 0
 ) -> Reply[Documents]:
     """List the stored documents, oldest first, a hundred at a time.
 
@@ -159,8 +159,8 @@ async def list_documents(
         offset: How many to skip.
     """
     read = select(documents).order_by(documents.c.id).offset(offset)
-    rows = (await db.execute(read.limit(_DOCUMENTS_IN_A_PAGE + 1))).all()
-    page = [Document(**row._asdict()) for row in rows[:_DOCUMENTS_IN_A_PAGE]]
+    rows = (await db.execute(read.limit(_PAGE_SIZE + 1))).all()
+    page = [Document(**row._asdict()) for row in rows[:_PAGE_SIZE]]
     following = offset + len(page) if len(rows) > len(page) else None
     lines = [f"- {document.source} (passages: {document.passages})" for document in page]
     if following:

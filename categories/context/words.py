@@ -40,6 +40,6 @@ _FOLDING = _Folding()
 
 
 def words_of(text: str) -> list[str]:
-    """Each holds only letters and digits, so none means anything to a query language."""
+    """Return the words, which hold only letters and digits and so are safe in any query."""
     folded = _COLOUR_CODE.sub("", text).translate(_FOLDING)
     return [word[:_MAX_WORD_LENGTH] for word in folded.split()]

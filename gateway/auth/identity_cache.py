@@ -39,7 +39,7 @@ class IdentityCache:
     def is_current(self, principal: Principal) -> bool:
         """Whether a principal that was loaded earlier is still valid. It does not wait."""
         return (
-            self.lease.holds()
+            self.lease.is_valid()
             and principal.version == self.lease.version
             and (principal.expires_at is None or time.time() < principal.expires_at)
         )
@@ -54,7 +54,7 @@ class IdentityCache:
     def cached(self, key: str) -> Principal | None:
         """Return what `by_key` would, or None if that cannot be known without waiting."""
         principal = self._if_current(self._keys, tokens.digest(key))
-        return principal if principal and self.lease.holds() else None
+        return principal if principal and self.lease.is_valid() else None
 
     async def by_key(self, key: str, address: str | None) -> Principal | None:
         digest = tokens.digest_of(key, tokens.AGENT_KEY_PREFIX)
@@ -77,7 +77,7 @@ class IdentityCache:
         return await self._from_cache(self._names, agent) or await _load(self._name_loader, agent)
 
     async def _from_cache(self, cached: Principals, lookup_key: str) -> Principal | None:
-        if not self.lease.holds():
+        if not self.lease.is_valid():
             await self.lease.acquire()
         return self._if_current(cached, lookup_key)
 

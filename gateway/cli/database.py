@@ -30,7 +30,7 @@ async def copy(url: str) -> None:
     """Copy the SQLite database to PostgreSQL. Stop the server first."""
     if url.strip().partition("://")[0] not in postgres.SCHEMES:
         raise OperatorError("The target's URL must start with postgresql://.")
-    own_tables = all_category_tables(load_settings())
+    category_tables = all_category_tables(load_settings())
     async with connected() as source:
         if source.postgres:
             raise OperatorError(
@@ -39,7 +39,7 @@ async def copy(url: str) -> None:
             )
         target = await open_database(url.strip())
         try:
-            copied = await copy_database(source, target, own_tables)
+            copied = await copy_database(source, target, category_tables)
         finally:
             await target.close()
     warn(f"No category declares the table {name}, so it was left." for name in copied.left_behind)

@@ -55,7 +55,7 @@ def _next_steps(outcomes: list[Outcome], config: Path) -> list[str]:
         return [f"Nothing was written to {config}."]
     lines = [f"Wrote {config}."]
     if "disabled" in first:
-        lines.append("To serve a disabled one, mend the cause and remove its `enabled = false`.")
+        lines.append("To serve a disabled one, fix the cause and remove its `enabled = false`.")
     if "added" in first:
         lines.append(f"Upstreams need a key: gateway agent create NAME --allow {first['added']}")
     return lines

@@ -26,7 +26,7 @@ def database_url() -> str:
 
 
 def config_path(*, trust_working_directory: bool = True) -> Path:
-    """Where the TOML file is, or would be."""
+    """Return the path of the TOML file, which need not exist."""
     if chosen := os.environ.get("GATEWAY_CONFIG"):
         return Path(chosen).expanduser().absolute()
     local = Path(CONFIG_FILE_NAME).absolute()
@@ -51,7 +51,7 @@ def listen_port() -> int:
 
 
 def own_url() -> str:
-    """Where a client on this machine reaches the server."""
+    """Return the URL at which a client on this machine reaches the server."""
     return url_for(listen_host(), listen_port())
 
 

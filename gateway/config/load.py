@@ -1,4 +1,4 @@
-"""Reading the TOML file. Each mistake is reported with the file, the key and a way to mend it."""
+"""Reading the TOML file. Each mistake is reported with the file, the key and a way to fix it."""
 
 import os
 import re
@@ -19,10 +19,10 @@ KeyPath = tuple[str | int, ...]
 
 VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 
-# What variables have put into the settings. Any of it may be a secret.
+# These values came from environment variables. Any of them may be a secret.
 substituted_values: set[str] = set()
 
-_IN_TOML_WORDS = {
+_TOML_MESSAGES = {
     **dict.fromkeys(("tuple_type", "list_type"), "should be an array, in [ ]"),
     **dict.fromkeys(("model_type", "dict_type"), "should be a table"),
 }
@@ -72,7 +72,7 @@ def check_section(model: type[Model], table: Mapping[str, Any], file: Path, at: 
     if error["type"] == "extra_forbidden":
         raise unknown_key(file, (*at, *key), _keys_under(model, key[:-1]))
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
-    raise setting_error(file, (*at, *key), f"{_IN_TOML_WORDS.get(error['type'], problem)}.")
+    raise setting_error(file, (*at, *key), f"{_TOML_MESSAGES.get(error['type'], problem)}.")
 
 
 def unknown_key(file: Path, key: KeyPath, known: Iterable[str]) -> OperatorError:
@@ -98,7 +98,7 @@ def _keys_under(shape: Any, key: KeyPath) -> list[str]:
 
 def _expand(value: Any, file: Path, key: KeyPath) -> Any:
     if isinstance(value, dict):
-        # What is switched off may name variables that are not set.
+        # A disabled table may name variables that are not set.
         if value.get("enabled") is False:
             return value
         return {name: _expand(inner, file, (*key, name)) for name, inner in value.items()}

@@ -1,4 +1,4 @@
-"""The shape of the TOML file."""
+"""The schema of the TOML file."""
 
 import base64
 import re
@@ -69,10 +69,10 @@ def _webhook_key(secret: str) -> bytes:
 
 def _check_webhook_secret(secret: str) -> str:
     try:
-        is_sound = len(_webhook_key(secret)) >= 24
+        is_valid = len(_webhook_key(secret)) >= 24
     except ValueError:
-        is_sound = False
-    if not is_sound:
+        is_valid = False
+    if not is_valid:
         raise ValueError("should be whsec_ and then what `openssl rand -base64 32` prints")
     return secret
 
@@ -81,12 +81,16 @@ CategoryName = Annotated[str, AfterValidator(check_category_name)]
 
 
 class Http(Section):
+    """The `[http]` table."""
+
     allowed_origins: tuple[Annotated[str, AfterValidator(_check_origin)], ...] = ()
     allowed_hosts: tuple[Annotated[str, AfterValidator(_check_host)], ...] = ()
     trusted_proxies: tuple[IPvAnyNetwork, ...] = ()
 
 
 class Limits(Section):
+    """The `[limits]` table."""
+
     body_bytes: Count = 16 * 1024 * 1024
     bytes_in_flight: Count = 64 * 1024 * 1024
     values: Annotated[int, Field(ge=1000)] = 1_000_000
@@ -98,6 +102,8 @@ class Limits(Section):
 
 
 class Log(Section):
+    """The `[log]` table."""
+
     bodies: bool = True
     body_bytes: Count = 64 * 1024
     retention_days: Annotated[float, Field(gt=0, le=36500), NUMBER] = 30
@@ -105,6 +111,8 @@ class Log(Section):
 
 
 class Approvals(Section):
+    """The `[approvals]` table."""
+
     wait_seconds: Annotated[float, Field(ge=0, le=3600), NUMBER] = 25
     lifetime_seconds: Annotated[float, Field(gt=0, le=30 * 86400), NUMBER] = 3600
     max_pending: Count = 20
@@ -126,7 +134,7 @@ class Approvals(Section):
 
 
 class CategorySection(Section):
-    """Any other key is one of the category's own settings, checked when it is loaded."""
+    """A `[categories.<name>]` table, whose extra keys the category checks when it is loaded."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -139,6 +147,8 @@ class CategorySection(Section):
 
 
 class AgentSection(Section):
+    """An `[agents.<name>]` table, which configures a runnable agent."""
+
     enabled: bool = True
     public: bool = False
     timeout: Seconds | None = None
@@ -170,6 +180,8 @@ class AgentSection(Section):
 
 
 class Settings(Section):
+    """The whole TOML file."""
+
     name: Annotated[str, Field(min_length=1, max_length=100)] = "gateway"
     locale: Locale = "en"
     default_category: str = "office"

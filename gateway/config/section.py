@@ -18,4 +18,6 @@ Count = Annotated[int, Field(gt=0, le=2**31 - 1), NUMBER]
 
 
 class Section(BaseModel):
+    """A table of the TOML file, which is immutable and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)

@@ -1,4 +1,4 @@
-"""The shape of an `[upstreams.<name>]` table."""
+"""The schema of an `[upstreams.<name>]` table."""
 
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -9,14 +9,14 @@ from gateway.config.section import Count, Seconds, Section
 
 
 def _check_url(url: str) -> str:
-    if "${" in url:  # in a table that is switched off, variables are left as they are
+    if "${" in url:  # variables are not expanded in a disabled table
         return url
     try:
         parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound:
+        is_valid = False
+    if not is_valid:
         raise ValueError("should be a URL such as https://example.com/mcp")
     return url
 
@@ -28,20 +28,24 @@ def _check_header_value(value: str) -> str:
 
 
 HeaderName = Annotated[str, Field(pattern=r"^[!#$%&'*+.^_`|~0-9A-Za-z-]+$")]
-Word = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
+ProcessString = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 
 
 class UpstreamSection(Section):
+    """The settings of one upstream MCP server."""
+
     url: Annotated[str, AfterValidator(_check_url)] | None = Field(default=None, repr=False)
     headers: dict[HeaderName, Annotated[str, AfterValidator(_check_header_value)]] = Field(
         default={}, repr=False
     )
     transport: Literal["http", "sse"] | None = None
 
-    command: Annotated[Word, Field(min_length=1)] | None = None
-    args: tuple[Word, ...] = Field(default=(), repr=False)
-    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Word] = Field(default={}, repr=False)
-    cwd: Word | None = None
+    command: Annotated[ProcessString, Field(min_length=1)] | None = None
+    args: tuple[ProcessString, ...] = Field(default=(), repr=False)
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], ProcessString] = Field(
+        default={}, repr=False
+    )
+    cwd: ProcessString | None = None
 
     enabled: bool = True
     public: bool = False
@@ -61,16 +65,16 @@ class UpstreamSection(Section):
     def _check_kind(self) -> Self:
         if (self.url is None) == (self.command is None):
             raise ValueError("give either a url or a command")
-        kind, foreign = "url", {"args", "env", "cwd"}
+        kind, other_keys = "url", {"args", "env", "cwd"}
         if self.command:
-            kind, foreign = "command", {"headers", "transport"}
-        if misplaced := foreign & self.model_fields_set:
+            kind, other_keys = "command", {"headers", "transport"}
+        if misplaced := other_keys & self.model_fields_set:
             raise ValueError(f"{min(misplaced)} does not go with a {kind}")
         if self.roots and self.isolation == "shared":
             raise ValueError("with shared isolation, one agent's roots would apply to all")
         return self
 
     @property
-    def most_sessions(self) -> int:
-        """A child process costs far more than an HTTP session."""
+    def session_limit(self) -> int:
+        """The default is lower for child processes, which cost far more than HTTP sessions."""
         return self.max_sessions or (32 if self.command else 1024)

@@ -79,12 +79,12 @@ class Cancellations:
 
     async def _until_cancelled(self, address: str, started: float) -> Exception:
         notifications: asyncio.Queue[JsonObject] = asyncio.Queue()
-        self._mailbox.open(address, notifications.put_nowait)
+        self._mailbox.subscribe(address, notifications.put_nowait)
         try:
             while (await notifications.get())[CANCELLED_AT] < started:
                 pass  # meant for an earlier request with the same id
         finally:
-            self._mailbox.shut(address, notifications.put_nowait)
+            self._mailbox.unsubscribe(address, notifications.put_nowait)
         return RequestCancelled()
 
     async def _until_revoked(self, context: RequestContext) -> Exception:

@@ -94,7 +94,7 @@ class _ResourceSubscription:
         self._outbox = Outbox(partial(self._mailbox.post, stream_address(session.id)))
 
     async def run(self, stopping: asyncio.Event) -> None:
-        self._mailbox.open(self.address, self._receive)
+        self._mailbox.subscribe(self.address, self._receive)
         try:
             await background.first(
                 keep_subscribed(self._listen, min_delay=0.1),
@@ -103,7 +103,7 @@ class _ResourceSubscription:
                 stopping.wait(),
             )
         finally:
-            self._mailbox.shut(self.address, self._receive)
+            self._mailbox.unsubscribe(self.address, self._receive)
             self._outbox.close()
             self.attempted.set()
             self._stopped.set()

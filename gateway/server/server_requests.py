@@ -34,7 +34,7 @@ class ServerRequests:
         nonce = secrets.token_hex(12)
         request_id = self._signer.sign(_purpose(context), nonce)
         response: asyncio.Queue[JsonObject] = asyncio.Queue()
-        self._mailbox.open(RESPONSE_PREFIX + nonce, response.put_nowait)
+        self._mailbox.subscribe(RESPONSE_PREFIX + nonce, response.put_nowait)
         try:
             if await self._send(context, envelope.request_message(request_id, method, params)):
                 return await background.first(response.get(), self._error_at_shutdown())
@@ -48,7 +48,7 @@ class ServerRequests:
             background.spawn(self._send(context, notification), "server request cancellation")
             raise
         finally:
-            self._mailbox.shut(RESPONSE_PREFIX + nonce, response.put_nowait)
+            self._mailbox.unsubscribe(RESPONSE_PREFIX + nonce, response.put_nowait)
 
     async def receive_response(self, context: RequestContext, response: envelope.Response) -> None:
         """Pass a response to the waiting worker. Drop it if this client got no such request."""
@@ -67,7 +67,9 @@ class ServerRequests:
             await context.stream.send(message)
             return True
         session = context.session
-        return session is not None and self._mailbox.hand_over(stream_address(session.id), message)
+        return session is not None and self._mailbox.deliver_locally(
+            stream_address(session.id), message
+        )
 
 
 def _purpose(context: RequestContext) -> str:

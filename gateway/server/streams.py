@@ -94,8 +94,8 @@ class Streams:
             else:
                 outbox.put(message)
 
-        self._mailbox.hand_over(address, END_STREAM)  # a session has one such stream
-        self._mailbox.open(address, receive)
+        self._mailbox.deliver_locally(address, END_STREAM)  # a session has one such stream
+        self._mailbox.subscribe(address, receive)
         try:
             if on_open is not None:
                 await on_open()
@@ -104,7 +104,7 @@ class Streams:
             relay = partial(_relay_changes, context, endpoint, outbox)
             await background.first(keep_subscribed(relay, min_delay=0.5), closed, ended.wait())
         finally:
-            self._mailbox.shut(address, receive)
+            self._mailbox.unsubscribe(address, receive)
             outbox.close()
 
     async def end_session(self, session: Session) -> None:

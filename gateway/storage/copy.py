@@ -1,4 +1,4 @@
-"""Copying a SQLite database into an unused PostgreSQL one: all of it, or nothing."""
+"""Copying a SQLite database into an unused PostgreSQL one, in one transaction."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,33 +27,37 @@ from gateway.storage import tables
 from gateway.storage.database import Database, cause_of
 from gateway.storage.migrate import VERSION_TABLE
 
-_ROWS_AT_ONCE = 200  # a row of the log may hold 128 KiB
+_BATCH_ROWS = 200  # a row of the log may hold 128 KiB
 _SEEDED = (tables.access_version.name, tables.usage_mark.name)  # a migration gave each one row
 
 
 @dataclass(frozen=True, slots=True)
-class Copied:
+class CopyResult:
+    """What a copy transferred, and what it did not."""
+
     rows: dict[str, int]  # by table
     left_behind: list[str]  # tables that nothing declares
 
 
-async def copy_database(source: Database, target: Database, own: Iterable[MetaData]) -> Copied:
-    """`own` are the categories' tables."""
-    async with source.engine.connect() as reading, target.engine.begin() as writing:
-        await reading.exec_driver_sql("BEGIN IMMEDIATE")  # one state, and no writer meanwhile
-        present = await _stored_tables(reading)
+async def copy_database(
+    source: Database, target: Database, category_tables: Iterable[MetaData]
+) -> CopyResult:
+    """Copy the rows of the core's and the categories' tables."""
+    async with source.engine.connect() as reader, target.engine.begin() as writer:
+        await reader.exec_driver_sql("BEGIN IMMEDIATE")  # a consistent snapshot, with no writers
+        present = await _stored_tables(reader)
         declared = {
             table.name: table
-            for metadata in (tables.metadata, *own)
+            for metadata in (tables.metadata, *category_tables)
             for table in metadata.sorted_tables
             if table.name in present
         }
-        if not await _first_in_use(reading, declared.values()):
+        if not await _first_in_use(reader, declared.values()):
             raise OperatorError(f"{source.label} is empty. Is GATEWAY_DATA_DIR the server's?")
         for table in declared.values():
-            await writing.run_sync(table.create, checkfirst=True)
-            await writing.execute(text(f"LOCK TABLE {_quoted(writing, table)}"))
-        if used := await _first_in_use(writing, declared.values()):
+            await writer.run_sync(table.create, checkfirst=True)
+            await writer.execute(text(f"LOCK TABLE {_quoted(writer, table)}"))
+        if used := await _first_in_use(writer, declared.values()):
             raise OperatorError(
                 f"{target.label} is in use: {used} has rows. Copy to a database that no gateway "
                 "has served from."
@@ -61,17 +65,17 @@ async def copy_database(source: Database, target: Database, own: Iterable[MetaDa
         rows = {}
         for name, table in declared.items():
             try:
-                rows[name] = await _copy_table(reading, writing, table)
+                rows[name] = await _copy_table(reader, writer, table)
             except StatementError as error:
                 raise OperatorError(f"Nothing was copied: {name}: {cause_of(error)}.") from None
-        return Copied(rows, sorted(present - {*declared, VERSION_TABLE}))
+        return CopyResult(rows, sorted(present - {*declared, VERSION_TABLE}))
 
 
-async def _stored_tables(reading: AsyncConnection) -> set[str]:
-    """Less the full-text indexes and their parts, which PostgreSQL builds by itself."""
-    names = await reading.run_sync(lambda connection: inspect(connection).get_table_names())
+async def _stored_tables(reader: AsyncConnection) -> set[str]:
+    """Return the tables' names, without full-text indexes: PostgreSQL builds its own."""
+    names = await reader.run_sync(lambda connection: inspect(connection).get_table_names())
     virtual = text("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE VIRTUAL TABLE%'")
-    indexes = tuple(f"{name}_" for name in await reading.scalars(virtual))
+    indexes = tuple(f"{name}_" for name in await reader.scalars(virtual))
     return {name for name in names if not f"{name}_".startswith(indexes)}
 
 
@@ -83,7 +87,7 @@ async def _first_in_use(connection: AsyncConnection, declared: Iterable[Table]) 
     return None
 
 
-async def _copy_table(reading: AsyncConnection, writing: AsyncConnection, table: Table) -> int:
+async def _copy_table(reader: AsyncConnection, writer: AsyncConnection, table: Table) -> int:
     columns = [column for column in table.columns if column.computed is None]
     # JSON goes as its text, or NULL would arrive as JSON's null.
     as_text = {column.key for column in columns if isinstance(column.type, JSON)}
@@ -92,30 +96,32 @@ async def _copy_table(reading: AsyncConnection, writing: AsyncConnection, table:
         {key: cast(bindparam(key, type_=Text), table.c[key].type) for key in as_text}
     )
     keys = [column.key for column in columns]
-    await writing.execute(delete(table))
-    async with reading.stream(read.order_by(*table.primary_key)) as result:
-        async for rows in result.partitions(_ROWS_AT_ONCE):
-            await writing.execute(write, [dict(zip(keys, row, strict=True)) for row in rows])
+    await writer.execute(delete(table))
+    async with reader.stream(read.order_by(*table.primary_key)) as result:
+        async for rows in result.partitions(_BATCH_ROWS):
+            await writer.execute(write, [dict(zip(keys, row, strict=True)) for row in rows])
     count = select(func.count()).select_from(table)
-    expected, found = await reading.scalar(count), await writing.scalar(count)
+    expected, found = await reader.scalar(count), await writer.scalar(count)
     if found != expected:
         raise OperatorError(f"Nothing was copied: {table.name} took {found} of {expected} rows.")
-    await _continue_numbering(reading, writing, table)
-    await writing.execute(text(f"ANALYZE {_quoted(writing, table)}"))
+    await _advance_sequence(reader, writer, table)
+    await writer.execute(text(f"ANALYZE {_quoted(writer, table)}"))
     return found or 0
 
 
-async def _continue_numbering(
-    reading: AsyncConnection, writing: AsyncConnection, table: Table
-) -> None:
-    """From the last number ever used: the log's totals would skip a call that reused one."""
+async def _advance_sequence(reader: AsyncConnection, writer: AsyncConnection, table: Table) -> None:
+    """Continue from the highest id ever used. Usage totals would skip a call that reused one."""
     if (column := table.autoincrement_column) is None:
         return
-    ever = text("SELECT seq FROM sqlite_sequence WHERE name = :name").bindparams(name=table.name)
-    last = max(await reading.scalar(select(func.max(column))) or 0, await reading.scalar(ever) or 0)
+    highest_used = text("SELECT seq FROM sqlite_sequence WHERE name = :name").bindparams(
+        name=table.name
+    )
+    last = max(
+        await reader.scalar(select(func.max(column))) or 0, await reader.scalar(highest_used) or 0
+    )
     if last > 0:
-        sequence = func.pg_get_serial_sequence(_quoted(writing, table), column.name)
-        await writing.execute(select(func.setval(sequence, last)))
+        sequence = func.pg_get_serial_sequence(_quoted(writer, table), column.name)
+        await writer.execute(select(func.setval(sequence, last)))
 
 
 def _quoted(connection: AsyncConnection, table: Table) -> str:

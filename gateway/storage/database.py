@@ -1,4 +1,4 @@
-"""One handle on either database, opened and brought up to date."""
+"""Opening and migrating the database, which is PostgreSQL or SQLite."""
 
 import asyncio
 import secrets
@@ -17,9 +17,9 @@ from gateway.storage.migrate import migrate
 from gateway.storage.portable import upsert
 from gateway.storage.watchdog import Watchdog
 
-_CLOSING_SECONDS = 2
+_CLOSE_TIMEOUT_SECONDS = 2
 
-# All that a database which is down, full or frozen can raise. TimeoutError is an OSError.
+# These are raised when the database is down, full or frozen. TimeoutError is an OSError.
 DATABASE_ERRORS = (
     OSError,
     exc.DBAPIError,
@@ -32,21 +32,23 @@ DATABASE_ERRORS = (
 
 
 class Database:
+    """The connection pools of one process."""
+
     def __init__(self, server: postgres.Postgres | sqlite.Sqlite) -> None:
         self.label = server.label  # safe to show: it has no password
         self.postgres = server if isinstance(server, postgres.Postgres) else None
         self._watchdog = None
         if isinstance(server, postgres.Postgres):
             self._watchdog = Watchdog(server)
-            create_engine = partial(server.create_engine, dial=self._watchdog.connect)
+            create_engine = partial(server.create_engine, connect=self._watchdog.connect)
         else:
             create_engine = partial(server.create_engine)
         self.engine = create_engine(connections=5)
-        # A pool apart, so that tools which hang cannot keep keys from being checked.
+        # Tools have their own pool, so that those which hang cannot block authentication.
         self.tool_engine = create_engine(connections=10)
 
     async def signing_secret(self) -> str:
-        """The secret that all workers share, made by whichever asks first."""
+        """Return the secret that all workers share. The first to ask creates it."""
         read = select(tables.secrets.c.value).where(tables.secrets.c.name == "signing")
         async with self.engine.begin() as connection:
             if await connection.scalar(read) is None:
@@ -55,11 +57,11 @@ class Database:
             return str(await connection.scalar(read))
 
     @property
-    def is_silent(self) -> bool:
-        return self._watchdog is not None and self._watchdog.is_silent
+    def is_unresponsive(self) -> bool:
+        return self._watchdog is not None and self._watchdog.is_unresponsive
 
     async def watch(self) -> None:
-        """While this runs, nothing waits long on a server that has gone silent."""
+        """While this runs, no query waits long on an unresponsive server."""
         if self._watchdog:
             pools = [cast(QueuePool, engine.pool) for engine in (self.engine, self.tool_engine)]
             await self._watchdog.watch(lambda: any(pool.checkedout() for pool in pools))
@@ -69,8 +71,8 @@ class Database:
             await self._dispose()
             return
         disposal = background.share(self._dispose(), "database close")
-        with suppress(TimeoutError):  # a polite goodbye waits for the server's
-            await background.join(disposal, _CLOSING_SECONDS)
+        with suppress(TimeoutError):  # a graceful close waits for the server's reply
+            await background.join(disposal, _CLOSE_TIMEOUT_SECONDS)
         self._watchdog.drop_connections()
         await background.join(disposal, None)
 
@@ -80,7 +82,7 @@ class Database:
 
 
 async def open_database(url: str, *, upgrade: bool = True) -> Database:
-    """Connect and migrate, or say in one sentence why that is not possible."""
+    """Connect and migrate, or raise an `OperatorError` that names the cause."""
     server = _server_at(url)
     try:
         if isinstance(server, postgres.Postgres):
@@ -100,15 +102,15 @@ async def open_database(url: str, *, upgrade: bool = True) -> Database:
 
 
 def cause_of(error: BaseException) -> str:
-    """A database failure in a few words, without the statement or its values."""
+    """Describe a database error briefly, without the statement or its values."""
     if isinstance(error, exc.DBAPIError) and error.orig is not None:
         error = error.orig
     if isinstance(error, TimeoutError | exc.TimeoutError):
         return "it did not answer in time"
     if isinstance(error, ConnectionRefusedError):
         return "the connection was refused"
-    words = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    return words.partition("\n")[0].rstrip(".") or type(error).__name__
+    message = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return message.partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def _server_at(url: str) -> postgres.Postgres | sqlite.Sqlite:

@@ -20,6 +20,8 @@ TIMEOUT_SECONDS = 2.0  # how long a caller waits for the database before it gets
 
 
 class Lease:
+    """A worker's time-limited right to trust the access version that it last read."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._direct = database.postgres and DirectConnection(database.postgres)
@@ -30,24 +32,26 @@ class Lease:
         self._watchers = 0
         self._watch: asyncio.Task[None] | None = None
 
-    def holds(self) -> bool:
-        """Whether the version can be trusted now. Use renews it early; an idle worker is silent."""
-        left = self._valid_until - time.monotonic()
-        if left < LEASE_SECONDS / 2:
+    def is_valid(self) -> bool:
+        """Return whether the version is still trusted. Only use renews it, so idling is free."""
+        remaining = self._valid_until - time.monotonic()
+        if remaining < LEASE_SECONDS / 2:
             self._renew()
-        return left > 0
+        return remaining > 0
 
     async def acquire(self) -> None:
         """Return once the version is known to cover every change that returned before now."""
-        asked = time.monotonic()
+        requested_at = time.monotonic()
         try:
-            while self._valid_until <= asked:
-                await background.join(self._renew(), asked + TIMEOUT_SECONDS - time.monotonic())
+            while self._valid_until <= requested_at:
+                await background.join(
+                    self._renew(), requested_at + TIMEOUT_SECONDS - time.monotonic()
+                )
         except DATABASE_ERRORS:
             raise database_unavailable() from None
 
     async def until_changed(self, version: int) -> None:
-        """Return when `version` is no longer the latest, or the database has gone quiet."""
+        """Return when `version` is no longer the latest, or the database does not respond."""
         self._watchers += 1
         try:
             if self._watch is None or self._watch.done():
@@ -68,14 +72,14 @@ class Lease:
         return self._renewal
 
     async def _read_version(self) -> None:
-        began = time.monotonic()
+        started_at = time.monotonic()
         if self._direct:
             statement = f"SELECT version FROM {tables.access_version.name}"
             version = await self._direct.value(statement, timeout=TIMEOUT_SECONDS)
         else:
             async with self._database.engine.connect() as connection:
                 version = await connection.scalar(select(tables.access_version.c.version))
-        self._valid_until = began + LEASE_SECONDS
+        self._valid_until = started_at + LEASE_SECONDS
         if version != self.version:
             self.version = version
             self._wake_watchers()

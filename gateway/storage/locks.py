@@ -1,4 +1,4 @@
-"""Taking turns across workers at one agent's counts and approvals, by one clock."""
+"""A lock across workers on one agent's counters and approvals, and the clock that they share."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,14 +12,14 @@ from gateway.storage import Database
 from gateway.storage.portable import UtcDateTime
 from gateway.storage.tables import agents
 
-TIMEOUT_SECONDS = 5  # how long a call waits for a turn before it gets 503
+TIMEOUT_SECONDS = 5  # how long a call waits for the lock before it gets 503
 
-# A worker that is cut off in mid-turn must not keep the others waiting.
+# A worker that is disconnected while it holds the lock must not block the others.
 _END_IF_ABANDONED = func.set_config("idle_in_transaction_session_timeout", "3s", True)
 
 
 def database_time(database: Database) -> ColumnElement[datetime]:
-    """The time that all replicas agree on. SQLite serves one machine, which has one clock."""
+    """Return the time that all replicas agree on. With SQLite they are all on one machine."""
     if database.postgres:
         return func.statement_timestamp(type_=UtcDateTime)
     return literal(utc_now(), UtcDateTime)
@@ -29,7 +29,7 @@ def database_time(database: Database) -> ColumnElement[datetime]:
 async def lock_agent(
     database: Database, agent: str
 ) -> AsyncIterator[tuple[AsyncConnection, datetime]]:
-    """A transaction that no other turn of this agent overlaps, and the database's time."""
+    """Yield a transaction that holds this agent's lock, and the database's time."""
     own = agents.c.name == agent
     async with database.engine.begin() as connection:
         if database.postgres:

@@ -1,8 +1,8 @@
-"""Getting a message to whichever worker waits for it.
+"""Delivering a message to whichever worker waits for it.
 
-A message for this worker is handed over in memory. Any other goes into a table, which a worker
+A message for this worker is delivered in memory. Any other goes into a table, which a worker
 polls only while it waits for something. That needs no LISTEN, so it works on SQLite and behind
-PgBouncer. A message is taken at most once, and one that nobody takes soon expires.
+PgBouncer. A message is delivered at most once, and expires soon if nobody receives it.
 """
 
 import asyncio
@@ -30,32 +30,34 @@ _MAX_PER_POLL = 500
 
 
 class Mailbox:
+    """A message queue between workers, kept in the database."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._receivers: dict[str, Receiver] = {}
         self._polling: asyncio.Task[None] | None = None
         self._last_order = 0
 
-    def open(self, address: str, receiver: Receiver) -> None:
-        """Addresses hold no user's text: they are stored as they are."""
+    def subscribe(self, address: str, receiver: Receiver) -> None:
+        """Receive an address's messages. It is stored as it is, so keep users' text out of it."""
         self._receivers[address] = receiver
         if self._polling is None:
             self._polling = background.spawn(self._poll(), "mailbox")
 
-    def shut(self, address: str, receiver: Receiver) -> None:
+    def unsubscribe(self, address: str, receiver: Receiver) -> None:
         if self._receivers.get(address) == receiver:
             del self._receivers[address]
 
-    def hand_over(self, address: str, message: JsonObject) -> bool:
-        """Deliver a message if it is waited for on this worker."""
+    def deliver_locally(self, address: str, message: JsonObject) -> bool:
+        """Deliver a message if its receiver is on this worker, and return whether it was."""
         receiver = self._receivers.get(address)
         if receiver is not None:
             receiver(message)
         return receiver is not None
 
     async def post(self, address: str, message: JsonObject, *, once: bool = False) -> None:
-        """With `once`, at most one message waits at the address."""
-        if self.hand_over(address, message):
+        """Send a message. With `once`, at most one message waits at the address."""
+        if self.deliver_locally(address, message):
             return
         self._last_order = max(self._last_order + 1, time.time_ns())
         row = {
@@ -67,7 +69,7 @@ class Mailbox:
         async with self._database.engine.begin() as connection:
             await connection.execute(upsert(connection, mail).on_conflict_do_nothing(), row)
 
-    async def forget_expired(self) -> None:
+    async def delete_expired(self) -> None:
         await delete_gradually(self._database, mail.c.id, mail.c.expires_at < utc_now())
 
     async def close(self) -> None:
@@ -93,4 +95,4 @@ class Mailbox:
                 delete(mail).where(mail.c.id.in_(ours)).returning(mail)
             )
         for row in sorted(taken, key=lambda row: row.id):
-            self.hand_over(row.address, jsontext.decode(row.message))
+            self.deliver_locally(row.address, jsontext.decode(row.message))

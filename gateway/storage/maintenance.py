@@ -16,16 +16,16 @@ _ROWS_PER_DELETE = 2000
 
 
 async def repeat(
-    chore: Callable[[], Awaitable[object]], seconds: float, *, sooner: asyncio.Event | None = None
+    job: Callable[[], Awaitable[object]], seconds: float, *, sooner: asyncio.Event | None = None
 ) -> None:
-    """Do a chore now and then every so often, or when `sooner` is set, through any outage."""
+    """Run a job now, then at an interval or when `sooner` is set. It survives database errors."""
     sooner = sooner or asyncio.Event()
     while True:
         sooner.clear()
         try:
-            await chore()
+            await job()
         except DATABASE_ERRORS as error:
-            logger.debug("A chore failed and will be tried again: %s", cause_of(error))
+            logger.debug("A background job failed and will be retried: %s", cause_of(error))
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await sooner.wait()
@@ -35,10 +35,10 @@ async def delete_gradually(
     database: Database, key: Column[Any], *where: ColumnElement[bool]
 ) -> None:
     """Delete in short transactions, so that no writer waits long behind one."""
-    some = select(key).where(*where).limit(_ROWS_PER_DELETE).with_for_update(skip_locked=True)
+    batch = select(key).where(*where).limit(_ROWS_PER_DELETE).with_for_update(skip_locked=True)
     while True:
         async with database.engine.begin() as connection:
-            deleted = await connection.execute(delete(key.table).where(key.in_(some)))
+            deleted = await connection.execute(delete(key.table).where(key.in_(batch)))
         if deleted.rowcount < _ROWS_PER_DELETE:
             return
         await asyncio.sleep(0.05)

@@ -19,7 +19,7 @@ _SCHEMA_LOCK = 0x67617465776179  # "gateway", as a PostgreSQL advisory lock
 
 
 def known_revisions() -> list[str]:
-    """In order: each migration's file name starts with its revision, a four-digit number."""
+    """Return the revisions in order. Each is the four digits that start a migration's name."""
     return sorted(file.name[:4] for file in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 
 

@@ -29,13 +29,13 @@ class UtcDateTime(TypeDecorator[datetime]):
 
 
 def upsert(connection: AsyncConnection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    """Return an INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
     is_sqlite = connection.dialect.name == "sqlite"
     return sqlite.insert(table) if is_sqlite else postgresql.insert(table)
 
 
 def one_page(query: Query, key: Column[Any], after: object, limit: int | None) -> Query:
-    """With a limit, the rows that follow `after` in the order of a unique column. Else all."""
+    """Select the rows after `after`, ordered by a unique column. With no limit, select all."""
     if limit is None:
         return query
     page = query.order_by(None).order_by(key).limit(limit)
@@ -43,7 +43,7 @@ def one_page(query: Query, key: Column[Any], after: object, limit: int | None) -
 
 
 def storable(text: str) -> str:
-    """The text without what a database refuses: NUL, and halves of surrogate pairs."""
+    """Replace the characters that a database refuses: NUL and lone surrogates."""
     if text.isprintable():
         return text
     return text.replace("\0", "\ufffd").encode(errors="replace").decode()

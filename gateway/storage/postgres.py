@@ -1,4 +1,4 @@
-"""Connecting to PostgreSQL from a URL as hosts hand it out, directly or through a pooler."""
+"""Connecting to PostgreSQL from a hosting provider's URL, directly or through a pooler."""
 
 import re
 import ssl
@@ -7,30 +7,29 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import asyncpg
-from sqlalchemy import event
-from sqlalchemy.exc import DisconnectionError
-from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
-from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry
-from sqlalchemy.pool.base import _ConnectionRecord
+from sqlalchemy.ext.asyncio import AsyncEngine
 
 from gateway.errors import OperatorError
+from gateway.storage.pool import create_pooled_engine
 
 SCHEMES = ("postgres", "postgresql", "postgresql+asyncpg")
 
-# Meant for other drivers; asyncpg would send them to the server, which refuses them.
-_FOREIGN_OPTION = re.compile(
+# These are for other drivers. asyncpg would send them to the server, which refuses them.
+_OTHER_DRIVERS_OPTION = re.compile(
     r"channel_binding|gssencmode|keepalives\w*|tcp_user_timeout|sslcompression"  # libpq
     r"|pgbouncer|connection_limit|pool_timeout|socket_timeout"  # Prisma
     r"|(prepared_)?statement_cache_size|supa|uselibpqcompat"
 )
 _HOST = re.compile(r"(\[[^]]+\]|[^:]*)(?::([0-9]{1,5}))?")
-_SSL_SWITCH = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
+_SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 
 
 class Postgres:
+    """A PostgreSQL server, and how to connect to it."""
+
     def __init__(self, url: str) -> None:
         try:
-            self._read_url(url)
+            self._parse_url(url)
         except ValueError:
             raise OperatorError(
                 "The database URL cannot be read. It looks like postgresql://user:password@host/db,"
@@ -38,26 +37,24 @@ class Postgres:
             ) from None
         self.behind_pooler = True  # the safe guess, until `probe` knows
 
-    def _read_url(self, url: str) -> None:
+    def _parse_url(self, url: str) -> None:
         parts = urlsplit(url)
         # An "@" further on means that an unescaped password was split: show none of it.
         if "@" in parts.path + parts.fragment or re.match(r"[^=]*@", parts.query):
             raise ValueError(url)
         login, _, hosts = parts.netloc.rpartition("@")
         for host in map(_HOST.fullmatch, hosts.split(",")):
-            # The resolver would wrap a port that is too high, and dial another.
+            # The resolver would wrap a port that is too high, and connect to another port.
             if host is None or int(host[2] or 0) > 65535:
                 raise ValueError(url)
-        options = _in_the_drivers_words(parts.query)
-        self._tls = (
-            _trusting_the_system(options) if options.get("sslrootcert") == "system" else None
-        )
+        options = _asyncpg_options(parts.query)
+        self._tls = _system_tls_context(options) if options.get("sslrootcert") == "system" else None
         self._timeout = float(options.pop("connect_timeout", 0)) or 5
         user, colon, password = login.partition(":")
         escaped = quote(unquote(user), safe="") + colon + quote(unquote(password), safe="")
-        place = hosts + parts.path
-        self._dsn = f"postgresql://{escaped + '@' if login else ''}{place}?{urlencode(options)}"
-        self.label = f"postgresql://{user + '@' if user else ''}{place}"
+        location = hosts + parts.path
+        self._dsn = f"postgresql://{escaped + '@' if login else ''}{location}?{urlencode(options)}"
+        self.label = f"postgresql://{user + '@' if user else ''}{location}"
 
     async def connect(self) -> "asyncpg.Connection[Any]":
         # A pooler in transaction mode loses named statements between transactions.
@@ -67,7 +64,7 @@ class Postgres:
         )
 
     async def probe(self) -> None:
-        """Connect once. A pooler gives itself away by announcing a process id of its own."""
+        """Connect once, and detect a pooler: it reports a process id of its own."""
         connection = await self.connect()
         try:
             backend = await connection.fetchval("SELECT pg_backend_pid()", timeout=self._timeout)
@@ -76,39 +73,19 @@ class Postgres:
         finally:
             connection.terminate()
 
-    def create_engine(self, connections: int, dial: Callable[[], Awaitable[object]]) -> AsyncEngine:
+    def create_engine(
+        self, connections: int, connect: Callable[[], Awaitable[object]]
+    ) -> AsyncEngine:
         unnamed = {"prepared_statement_cache_size": 0, "prepared_statement_name_func": lambda: ""}
         options = unnamed if self.behind_pooler else {}
 
-        def connect() -> Any:
-            driver: Any = engine.dialect.loaded_dbapi
-            return driver.connect(async_creator_fn=dial, **options)
-
-        engine: AsyncEngine = create_async_engine(
-            "postgresql+asyncpg://",
-            creator=connect,
-            poolclass=_Pool,
-            pool_size=connections,
-            max_overflow=0,
-            hide_parameters=True,
-        )
-        event.listen(engine.sync_engine, "checkout", _drop_if_closed)
-        return engine
+        return create_pooled_engine(connect, connections, options)
 
 
-class _Pool(AsyncAdaptedQueuePool):
-    _sqla_logger_namespace = "sqlalchemy.pool"  # or its chatter would pass for the gateway's own
-
-    def _create_connection(self) -> ConnectionPoolEntry:
-        # Connects at checkout, where a failure hands the place to the next in line. A failure
-        # here would wake nobody, and leave them waiting for 30 seconds.
-        return _ConnectionRecord(self, connect=False)
-
-
-def _in_the_drivers_words(query: str) -> dict[str, str]:
-    options = {k: v for k, v in parse_qsl(query) if not _FOREIGN_OPTION.fullmatch(k)}
+def _asyncpg_options(query: str) -> dict[str, str]:
+    options = {k: v for k, v in parse_qsl(query) if not _OTHER_DRIVERS_OPTION.fullmatch(k)}
     if switch := options.pop("ssl", None):
-        options.setdefault("sslmode", _SSL_SWITCH.get(switch.lower(), switch))
+        options.setdefault("sslmode", _SSL_MODES.get(switch.lower(), switch))
     if options.get("sslmode") == "no-verify":
         options["sslmode"] = "require"
     # A pooler refuses a search path, so the usual one is not sent.
@@ -117,8 +94,11 @@ def _in_the_drivers_words(query: str) -> dict[str, str]:
     return options
 
 
-def _trusting_the_system(options: dict[str, str]) -> ssl.SSLContext:
-    """As in libpq, the host's name is then checked too. asyncpg would look for a file "system"."""
+def _system_tls_context(options: dict[str, str]) -> ssl.SSLContext:
+    """Trust the system's CAs and check the host name, as libpq does for sslrootcert=system.
+
+    asyncpg would look for a file named "system".
+    """
     context = ssl.create_default_context()
     if certificate := options.get("sslcert"):
         try:
@@ -130,14 +110,8 @@ def _trusting_the_system(options: dict[str, str]) -> ssl.SSLContext:
     return context
 
 
-def _drop_if_closed(connection: Any, *_: object) -> None:
-    # The event loop has already seen the socket close, so this costs no round trip.
-    if connection.driver_connection.is_closed():
-        raise DisconnectionError
-
-
 class DirectConnection:
-    """One driver connection for a statement that runs all the time, with one user at a time.
+    """One driver connection for a statement that runs all the time, used by one task at a time.
 
     It skips SQLAlchemy and the transaction round trips, and never waits behind the pool.
     """
@@ -147,7 +121,7 @@ class DirectConnection:
         self._connection: asyncpg.Connection[Any] | None = None
 
     async def value(self, statement: str, *arguments: object, timeout: float) -> Any:
-        """Run a statement that is safe to repeat, as it is once if the connection had died."""
+        """Run an idempotent statement. It is retried once if the connection was lost."""
         if self._connection is not None:
             try:
                 return await self._run(self._connection, statement, arguments, timeout)

@@ -11,10 +11,12 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 SCHEMES = ("sqlite", "sqlite+aiosqlite")
 
-_BUSY_SECONDS = 15
+_BUSY_TIMEOUT_SECONDS = 15
 
 
 class Sqlite:
+    """A SQLite file, and how to connect to it."""
+
     def __init__(self, url: str) -> None:
         self.path = Path(url.partition(":///")[2]).absolute()
         self.label = f"sqlite:///{self.path}"
@@ -25,14 +27,16 @@ class Sqlite:
         if not self.path.exists():
             self.path.touch(mode=0o600)
         # Changing the mode ignores the busy timeout when two processes start together.
-        give_up = time.monotonic() + _BUSY_SECONDS
+        deadline = time.monotonic() + _BUSY_TIMEOUT_SECONDS
         while True:
             try:
-                with closing(sqlite3.connect(self.path, timeout=_BUSY_SECONDS)) as connection:
+                with closing(
+                    sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_SECONDS)
+                ) as connection:
                     connection.execute("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.02)
 
@@ -41,7 +45,7 @@ class Sqlite:
         # commit, as they do on PostgreSQL, and can never fail to upgrade.
         engine = create_async_engine(
             URL.create("sqlite+aiosqlite", database=str(self.path)),
-            connect_args={"timeout": _BUSY_SECONDS, "isolation_level": "IMMEDIATE"},
+            connect_args={"timeout": _BUSY_TIMEOUT_SECONDS, "isolation_level": "IMMEDIATE"},
             pool_size=connections,
             max_overflow=0,
             hide_parameters=True,

@@ -119,7 +119,7 @@ admins = Table(
     Column("revoked_at", UtcDateTime),
 )
 
-# Sign-in links and browser sessions. The digest covers the prefix, which tells the two apart.
+# Sign-in links and browser sessions. The digest covers the prefix, which distinguishes them.
 admin_sessions = Table(
     "gateway_admin_passes",
     metadata,
@@ -160,7 +160,7 @@ calls = Table(
     Column("address", Text),
     Column("parent_id", Text),
     Column("actor", Text),
-    # Above 1 where the row stands for a flood of keyless refusals.
+    # Above 1 where the row stands for many refused anonymous calls.
     Column("count", Integer, nullable=False),
     # JSON kept as text: jsonb refuses NUL, and a body that was cut is no longer JSON.
     Column("arguments", Text),
@@ -220,7 +220,7 @@ usage_names = Table(
 runs = Table(
     "gateway_runs",
     metadata,
-    Column("id", Text, primary_key=True),  # that of the call which began it
+    Column("id", Text, primary_key=True),  # the id of the call that started it
     Column("time", UtcDateTime, nullable=False, index=True),
     Column("agent", Text, nullable=False),
     Column("version", Text, nullable=False),
@@ -267,7 +267,7 @@ upstreams = Table(
     Column("last_error_at", UtcDateTime),
 )
 
-# Who began each of an upstream's tasks. `id` is the SHA-256 of the server's own.
+# The owner of each upstream task. `id` is the SHA-256 of the upstream's task id.
 tasks = Table(
     "gateway_tasks",
     metadata,
@@ -299,7 +299,7 @@ pin_baselines = Table(
     Column("review_began_at", UtcDateTime),  # from a diff until all is accepted
 )
 
-# Each definition of an upstream's tool that is accepted, or on offer.
+# Each definition of an upstream's tool that is accepted, or currently listed.
 pins = Table(
     "gateway_pins",
     metadata,

@@ -1,8 +1,8 @@
-"""Ending every wait on a PostgreSQL server that has gone silent.
+"""Failing fast when a PostgreSQL server stops responding.
 
 A frozen server, a lost network and a pooler without its server all keep connections open and
-answer nothing. A time limit on statements cannot tell that from a slow query. So while a pool is
-in use the watchdog asks a question of its own, and if that goes unanswered it drops the pools'
+answer nothing. A statement timeout cannot distinguish that from a slow query. So while a pool is
+in use the watchdog sends a probe query, and if that gets no response it drops the pools'
 connections, which makes whatever waits on them fail at once.
 """
 
@@ -18,21 +18,23 @@ from gateway.storage.postgres import DirectConnection, Postgres
 
 logger = logging.getLogger("gateway.storage")
 
-_LOOK_SECONDS = 0.5
-_ANSWER_SECONDS = 2
+_CHECK_INTERVAL_SECONDS = 0.5
+_PROBE_TIMEOUT_SECONDS = 2
 
 
 class Watchdog:
+    """A monitor that drops the pools' connections when the server stops responding."""
+
     def __init__(self, postgres: Postgres) -> None:
         self._postgres = postgres
-        self._own = DirectConnection(postgres)
+        self._probe_connection = DirectConnection(postgres)
         self._open: set[asyncpg.Connection[Any]] = set()
         self._opening: set[asyncio.Timeout] = set()
-        self.is_silent = False
+        self.is_unresponsive = False
 
     async def connect(self) -> "asyncpg.Connection[Any]":
-        """A connection for a pool."""
-        if self.is_silent:
+        """Open a connection for a pool, and track it so that it can be dropped."""
+        if self.is_unresponsive:
             raise TimeoutError
         async with asyncio.timeout(None) as attempt:
             self._opening.add(attempt)
@@ -47,20 +49,22 @@ class Watchdog:
         was_busy = False
         try:
             while True:
-                await asyncio.sleep(_LOOK_SECONDS)
-                if self.is_silent:
-                    self.is_silent = not await self._answers()
-                # Asked twice: a stale connection or a blocked event loop can spoil one question.
+                await asyncio.sleep(_CHECK_INTERVAL_SECONDS)
+                if self.is_unresponsive:
+                    self.is_unresponsive = not await self._responds()
+                # Probe twice: a stale connection or a blocked event loop can fail one probe.
                 elif (
-                    was_busy and is_busy() and not (await self._answers() or await self._answers())
+                    was_busy
+                    and is_busy()
+                    and not (await self._responds() or await self._responds())
                 ):
                     logger.error("The database does not answer. Its connections are dropped.")
-                    self.is_silent = True
+                    self.is_unresponsive = True
                     self.drop_connections()
                 was_busy = is_busy()
         finally:
-            self.is_silent = False
-            self._own.close()
+            self.is_unresponsive = False
+            self._probe_connection.close()
 
     def drop_connections(self) -> None:
         while self._open:
@@ -68,11 +72,11 @@ class Watchdog:
         while self._opening:
             self._opening.pop().reschedule(0)
 
-    async def _answers(self) -> bool:
-        question = background.share(self._own.value("SELECT 1", timeout=60), "watchdog")
+    async def _responds(self) -> bool:
+        probe = background.share(self._probe_connection.value("SELECT 1", timeout=60), "watchdog")
         try:
-            await background.join(question, _ANSWER_SECONDS)
-        # PgBouncer turns new clients away this way, while those in its queue go on waiting.
+            await background.join(probe, _PROBE_TIMEOUT_SECONDS)
+        # PgBouncer rejects new clients this way, while those in its queue go on waiting.
         except (TimeoutError, ConnectionError, asyncpg.PostgresConnectionError):
             return False
         except (
@@ -81,7 +85,7 @@ class Watchdog:
             asyncpg.InterfaceError,
             asyncpg.InternalClientError,
         ):
-            pass  # such as too many connections, which says nothing against the open ones
+            pass  # such as too many connections, which does not affect the open ones
         finally:
-            await background.stop(question)
+            await background.stop(probe)
         return True

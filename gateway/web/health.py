@@ -23,7 +23,7 @@ async def _why_not_ready(runtime: Runtime) -> str | None:
         return "The gateway is shutting down."
     if runtime.log.writer.stalled:
         return "The call log cannot be written."
-    if runtime.database.is_silent:
+    if runtime.database.is_unresponsive:
         return "The database does not answer."
     try:
         await runtime.lease.acquire()

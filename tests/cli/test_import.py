@@ -26,7 +26,7 @@ def test_a_running_gateway_serves_what_is_imported(new_gateway, tmp_path):
     assert result["content"][0]["text"] == f"Olá from {tmp_path}"
 
 
-def test_it_tells_what_became_of_each_server(new_gateway):
+def test_it_reports_the_result_for_each_server(new_gateway):
     gateway = new_gateway(start=False)
     servers = {
         "events": {"command": sys.executable, "env": {"TOKEN": "hunter2"}},

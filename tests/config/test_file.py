@@ -1,4 +1,4 @@
-"""The TOML file: where it is found, how it may be saved, and what its mistakes are told."""
+"""The TOML file: where it is found, how it may be saved, and how its mistakes are reported."""
 
 import re
 import tomllib
@@ -21,7 +21,7 @@ def gateway(gateways):
 
 
 @pytest.mark.parametrize(
-    ("text", "told"),
+    ("text", "message"),
     [
         ('nmae = "x"', "nmae: unknown key. Did you mean 'name'?"),
         ("[limit]\nbatch = 1", "limit: unknown key. Did you mean 'limits'?"),
@@ -51,10 +51,10 @@ def gateway(gateways):
     ],
     ids=lambda text: text[-30:],
 )
-def test_a_mistake_names_the_file_the_key_and_the_cure(gateway, text, told):
+def test_a_mistake_names_the_file_the_key_and_the_fix(gateway, text, message):
     gateway.config_path.write_text(text)
     sentence = fails(gateway, "agent", "create", "a")
-    assert sentence.startswith(f"Error: {gateway.config_path}: {told}")
+    assert sentence.startswith(f"Error: {gateway.config_path}: {message}")
     assert "hunter2" not in sentence
 
 
@@ -95,14 +95,14 @@ def test_which_file_is_read(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("variable", "value", "told"),
+    ("variable", "value", "message"),
     [
         ("GATEWAY_CONFIG", "missing.toml", "missing.toml: cannot be read"),
         ("PORT", "http", "PORT must be a number"),
     ],
 )
-def test_a_bad_variable(new_gateway, variable, value, told):
-    assert told in fails(new_gateway(start=False, env={"PORT": 0, variable: value}), "serve")
+def test_a_bad_variable(new_gateway, variable, value, message):
+    assert message in fails(new_gateway(start=False, env={"PORT": 0, variable: value}), "serve")
 
 
 @pytest.mark.parametrize(

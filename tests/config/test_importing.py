@@ -238,7 +238,7 @@ def test_an_inline_table_of_upstreams_is_extended(importer):
     assert "# ours" in importer.config.read_text()
 
 
-def test_the_file_is_swapped_whole_for_an_owner_only_one_behind_its_link(importer):
+def test_the_file_is_replaced_atomically_by_an_owner_only_one_behind_its_link(importer):
     real = importer.folder / "real.toml"
     real.write_text("# before\n")
     importer.config.parent.mkdir()

@@ -28,7 +28,7 @@ CONFIG = "[categories.shelf]\npath = 'shelf.py'\n"
 
 @pytest.fixture
 def source(new_gateway):
-    """Has rows in every table, and a category of its own."""
+    """A gateway with rows in every table, and a category of its own."""
     gateway = new_gateway(snapshots.KEEP_ALL + CONFIG, start=False)
     (gateway.folder / "shelf.py").write_text(SHELF)
     gateway.credentials = snapshots.load(snapshots.FOLDER / f"{__version__}-sqlite.sql", gateway)
@@ -73,7 +73,7 @@ def test_everything_moves_and_keeps_working(source, target):
     assert snapshots.row_counts(target)["gateway_calls"] == before
 
 
-def test_a_categorys_own_rows_and_all_numbering_go_on(source, target):
+def test_a_categorys_own_rows_and_all_sequences_continue(source, target):
     rows = [(n, [None, "null", '{"a": 1}'][n % 3], str(n)) for n in range(1, 1001)]
     with closing(sqlite3.connect(snapshots.sqlite_path(source))) as connection, connection:
         connection.executemany("INSERT INTO Shelf VALUES (?, ?, ?)", rows)

@@ -57,7 +57,7 @@ def test_the_migrations_give_the_declared_schema(new_gateway, dialect):
 
 def test_processes_may_migrate_together(new_gateway, dialect):
     gateway = new_gateway(dialect=dialect, start=False)
-    # Each waits at the starting line, with its imports done, until its stdin closes.
+    # Each finishes its imports and then waits until its stdin closes.
     script = (
         "import sys, alembic.command, gateway.cli.migrate; from gateway.cli.main import main;"
         "print(flush=True); sys.stdin.read(); main(['migrate'])"

@@ -1,4 +1,4 @@
-"""Tools that use the database, and shutdown, when PostgreSQL dies or goes silent."""
+"""Tools that use the database, and shutdown, when PostgreSQL dies or stops responding."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +13,13 @@ from tests.support.relay import Relay
 from tests.support.workshop import WORKSHOP, error_code, post_call, refusal, row_of
 
 # Calls may take far longer than the client waits, so no answer here comes from a call's timeout.
-PATIENT = UNLIMITED + "call_seconds = 600\n[categories.analytics]\npublic = true\n" + WORKSHOP
+LONG_TIMEOUT = UNLIMITED + "call_seconds = 600\n[categories.analytics]\npublic = true\n" + WORKSHOP
 WAITING = "FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
 
 @pytest.fixture(scope="module")
 def relayed(gateways):
-    gateway = gateways(PATIENT, dialect="postgresql", start=False)
+    gateway = gateways(LONG_TIMEOUT, dialect="postgresql", start=False)
     with Relay(gateway.database_url) as relay:
         gateway.env["GATEWAY_DATABASE_URL"] = relay.url
         yield gateway.start(), relay
@@ -38,7 +38,7 @@ def relay(relayed, gateway):
 
 
 def note_behind_a_lock(gateway, lock, text, meanwhile):
-    """The response to a write that waits for `lock` while something else happens."""
+    """Return the response to a write that waits for `lock` while something else happens."""
 
     async def hold(database):
         async with database.engine.connect() as connection:
@@ -76,7 +76,7 @@ def test_a_commit_in_doubt_does_not_invite_a_second_write(gateway, relay):
 
 
 @pytest.mark.parametrize("outage", [Relay.freeze, Relay.strand])
-def test_a_silent_database_gives_503_to_every_waiting_tool(gateway, relay, outage):
+def test_an_unresponsive_database_gives_503_to_every_waiting_tool(gateway, relay, outage):
     calls = [("workshop", "note", {"text": "frozen"}), ("workshop", "read_notes", {})] * 12
     calls += [("events", "list_events", {}), ("analytics", "get_usage", {})] * 6
     outage(relay)
@@ -95,7 +95,7 @@ def test_sigterm_ends_a_gateway_whose_database_is_frozen(gateway, relay):
     assert "Traceback" not in gateway.output
 
 
-async def test_callers_in_line_for_a_pool_learn_that_it_cannot_connect(postgres_url):
+async def test_callers_waiting_for_a_pool_learn_that_it_cannot_connect(postgres_url):
     async def failure():
         try:
             await database.tool_engine.connect()

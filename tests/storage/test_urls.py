@@ -19,7 +19,7 @@ def gateway(new_gateway):
 
 @pytest.fixture(scope="module")
 def login(gateways):
-    """A user with an awkward password, and the place of a database that it may use."""
+    """A user with an awkward password, and the location of a database that it may use."""
     owner = gateways(dialect="postgresql", start=False)
     user = f"user_{secrets.token_hex(4)}"
     owner.sql(f"CREATE ROLE {user} LOGIN SUPERUSER PASSWORD '{PASSWORD}'".replace(":", "\\:"))
@@ -39,7 +39,7 @@ def login(gateways):
         ("postgresql+asyncpg", "?prepared_statement_cache_size=0&keepalives=1"),
     ],
 )
-def test_urls_as_hosts_hand_them_out(gateway, login, scheme, options):
+def test_urls_as_hosting_providers_write_them(gateway, login, scheme, options):
     user, place = login
     gateway.env["DATABASE_URL"] = f"{scheme}://{user}:{quote(PASSWORD, safe='')}@{place}{options}\n"
     assert succeeds(gateway, "migrate")["database"] == f"postgresql://{user}@{place}"

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal
 
 from gateway.config.importing.clients import ClientServer, read_servers
-from gateway.config.importing.entries import Upstream, convert
-from gateway.config.importing.file import editing, replace_file, with_upstream
-from gateway.config.importing.variables import Skip
+from gateway.config.importing.entries import ImportedUpstream, convert
+from gateway.config.importing.file import lock_for_editing, replace_file, with_upstream
+from gateway.config.importing.variables import SkipServer
 from gateway.config.load import parse_toml, read_text, settings_from
 from gateway.config.models import MAX_CATEGORY_NAME_LENGTH
 from gateway.errors import OperatorError
@@ -24,6 +24,8 @@ _CONNECTION = ("url", "headers", "command", "args", "env")
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """The result of importing one server."""
+
     server: str  # as the client names it
     status: Literal["added", "disabled", "unchanged", "kept", "skipped"]
     category: str | None = None
@@ -33,16 +35,16 @@ class Outcome:
 
 def import_servers(source: Path, config: Path, built_in: Collection[str]) -> list[Outcome]:
     servers = read_servers(source)
-    file = Path(os.path.realpath(config))  # a link stays a link
-    with editing(file):
+    file = Path(os.path.realpath(config))  # keep a symbolic link intact
+    with lock_for_editing(file):
         before = read_text(file) if file.exists() else ""
         merge = _Merge(file, before, built_in)
         # A server whose name needs no change has the first claim to it.
         order = sorted(enumerate(servers), key=lambda s: _valid_name(s[1].name) != s[1].name)
-        outcomes = {place: merge.add(server) for place, server in order}
+        outcomes = {index: merge.add(server) for index, server in order}
         if merge.text != before:
             replace_file(file, merge.text)
-    return [outcomes[place] for place in sorted(outcomes)]
+    return [outcomes[index] for index in sorted(outcomes)]
 
 
 class _Merge:
@@ -61,43 +63,49 @@ class _Merge:
             upstream = convert(server)
             name = self._claim(server, upstream.table)
             if name in self._existing:
-                return _already_there(server, name, upstream, as_object(self._existing[name]))
+                return _compare_with_existing(
+                    server, name, upstream, as_object(self._existing[name])
+                )
             self._append(name, upstream)
-        except Skip as skip:
+        except SkipServer as skip:
             return Outcome(server.name, "skipped", reason=str(skip))
-        reason = ", and ".join(upstream.off_because) or None
+        reason = ", and ".join(upstream.disabled_reasons) or None
         return Outcome(
             server.name, "disabled" if reason else "added", name, reason, upstream.warnings
         )
 
     def _claim(self, server: ClientServer, table: JsonObject) -> str:
-        """Names do not depend on the upstreams already there, so a second run picks the same."""
+        """Choose a name. It ignores existing upstreams, so a second run chooses the same one."""
         names = (name for name in _names_for(server) if name not in self._reserved)
         while (name := next(names)) in self._claimed:
             if self._claimed[name] == (server.name, table):
-                raise Skip(f"it is the same as {name}")
+                raise SkipServer(f"it is the same as {name}")
         self._claimed[name] = (server.name, table)
         return name
 
-    def _append(self, name: str, upstream: Upstream) -> None:
-        # Checked alone: the rest of the file may name variables that only the server has.
+    def _append(self, name: str, upstream: ImportedUpstream) -> None:
+        # Validate it alone: the rest of the file may name variables that only the server has.
         try:
             settings_from({"upstreams": {name: upstream.table}}, self._file)
         except OperatorError as error:
-            raise Skip(str(error).removeprefix(f"{self._file}: ").rstrip(".")) from None
+            raise SkipServer(str(error).removeprefix(f"{self._file}: ").rstrip(".")) from None
         expected = tomllib.loads(self.text)
         expected.setdefault("upstreams", {})[name] = upstream.table
         try:
-            text = with_upstream(self.text, name, upstream.table, "; ".join(upstream.off_because))
-            is_faithful = tomllib.loads(text.encode().decode()) == expected
+            text = with_upstream(
+                self.text, name, upstream.table, "; ".join(upstream.disabled_reasons)
+            )
+            round_trips = tomllib.loads(text.encode().decode()) == expected
         except ValueError:
-            is_faithful = False
-        if not is_faithful:
-            raise Skip("it holds a character that cannot be written to the TOML file")
+            round_trips = False
+        if not round_trips:
+            raise SkipServer("it holds a character that cannot be written to the TOML file")
         self.text = text
 
 
-def _already_there(server: ClientServer, name: str, new: Upstream, old: JsonObject) -> Outcome:
+def _compare_with_existing(
+    server: ClientServer, name: str, new: ImportedUpstream, old: JsonObject
+) -> Outcome:
     if any(old.get(key) != new.table.get(key) for key in _CONNECTION):
         reason = f"[upstreams.{name}] is already there and differs; remove it to import this one"
         return Outcome(server.name, "kept", name, reason)

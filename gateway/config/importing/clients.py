@@ -21,11 +21,13 @@ _JSON_ESCAPE = re.compile(r"""\\(["'\\/bfnrt]|u[0-9A-Fa-f]{4})""")
 
 @dataclass(frozen=True, slots=True)
 class ClientServer:
+    """One server as a client's file declares it."""
+
     name: str
     entry: Any
     workspace: Path | None  # the project's folder, where the client would start it
     inputs: JsonObject  # what VS Code asks the user for, by id
-    switched_off: bool
+    disabled: bool
 
 
 def read_servers(file: Path) -> list[ClientServer]:
@@ -45,10 +47,10 @@ def read_servers(file: Path) -> list[ClientServer]:
 
 def _servers_in(section: JsonObject, workspace: Path | None) -> Iterator[ClientServer]:
     inputs = {str(as_object(one).get("id")): one for one in _as_list(section.get("inputs"))}
-    switched_off = _as_list(section.get("disabledMcpServers"))
+    disabled = _as_list(section.get("disabledMcpServers"))
     for key in ("mcpServers", "servers"):
         for name, entry in as_object(section.get(key)).items():
-            yield ClientServer(name, entry, workspace, inputs, name in switched_off)
+            yield ClientServer(name, entry, workspace, inputs, name in disabled)
 
 
 def _as_list(value: object) -> list[Any]:
@@ -67,7 +69,7 @@ def _workspace_of(file: Path) -> Path | None:
 
 def _parse(text: str, file: Path) -> Any:
     try:
-        # First, since it takes the half surrogate pairs that end up in Claude Code's history.
+        # Try this first: it accepts the lone surrogates that end up in Claude Code's history.
         return json.loads(text)
     except (ValueError, RecursionError):
         _refuse_lone_backslashes(text, file)
@@ -76,7 +78,7 @@ def _parse(text: str, file: Path) -> Any:
     except pyjson5.Json5DecoderException as error:
         if not _COMMENT_OR_STRING.sub("", text).lstrip().startswith("{"):
             raise OperatorError(f"{file}: not valid JSON: it should start with {{.") from None
-        # Only the place is told: the rest of the error holds the file's values.
+        # Report only the position: the rest of the error holds the file's values.
         near = re.search(r"near (\d+)", error.message or "")
         place = f" near line {_line_at(text, int(near[1]) - 1)}" if near else ""
         raise OperatorError(
@@ -85,7 +87,7 @@ def _parse(text: str, file: Path) -> Any:
 
 
 def _refuse_lone_backslashes(text: str, file: Path) -> None:
-    """JSON5 would quietly drop them from a Windows path."""
+    """Refuse unescaped backslashes, which JSON5 would silently drop from a Windows path."""
     for found in _COMMENT_OR_STRING.finditer(text):
         if found[1] and "\n" not in found[1] and "\\" in _JSON_ESCAPE.sub("", found[1]):
             line = _line_at(text, found.start())

@@ -1,4 +1,4 @@
-"""Turning one server of a client's into an `[upstreams.NAME]` table."""
+"""Converting one of a client's servers to an `[upstreams.NAME]` table."""
 
 import io
 import json
@@ -15,38 +15,40 @@ from dotenv import dotenv_values
 
 from gateway.config import environment
 from gateway.config.importing.clients import ClientServer
-from gateway.config.importing.secrets import secret_places
-from gateway.config.importing.variables import Skip, literal, required_variables, translate
+from gateway.config.importing.secrets import keys_with_secrets
+from gateway.config.importing.variables import SkipServer, literal, required_variables, translate
 from gateway.config.load import read_text
 from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
 
 _DAY = 86400
 _TYPES = ("", "stdio", "local", "http", "streamablehttp", "sse")
-# Without these the server would not let us in, or would run with more rights than it had.
+# Without these the server would refuse the gateway, or would run with more rights than it had.
 _CLIENT_ONLY = ("oauth", "auth", "headersHelper", "sandboxEnabled")
 
 
 @dataclass
-class Upstream:
+class ImportedUpstream:
+    """An upstream's table, with what the import has to report about it."""
+
     table: JsonObject = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    off_because: list[str] = field(default_factory=list)
+    disabled_reasons: list[str] = field(default_factory=list)
 
 
-def convert(server: ClientServer) -> Upstream:
-    """Raises `Skip` if the gateway cannot use it."""
+def convert(server: ClientServer) -> ImportedUpstream:
+    """Convert a server, or raise `SkipServer` if the gateway cannot use it."""
     if not isinstance(server.entry, dict):
-        raise Skip("it is not an object")
+        raise SkipServer("it is not an object")
     # Each step takes the keys that it understands, so what stays is what was not copied.
     entry = {key: value for key, value in server.entry.items() if value not in (None, "", [], {})}
-    upstream = Upstream()
+    upstream = ImportedUpstream()
     _copy_connection(entry, server, upstream)
     _copy_options(entry, server, upstream)
     _check_variables(upstream)
-    if upstream.off_because:
+    if upstream.disabled_reasons:
         upstream.table["enabled"] = False
-    if places := secret_places(upstream.table):
+    if places := keys_with_secrets(upstream.table):
         upstream.warnings.append(
             f"a secret seems to have been copied, in {', '.join(places)}. "
             "Write ${VARIABLE} there to keep it out of the file."
@@ -56,44 +58,44 @@ def convert(server: ClientServer) -> Upstream:
     return upstream
 
 
-def _copy_connection(entry: JsonObject, server: ClientServer, upstream: Upstream) -> None:
+def _copy_connection(entry: JsonObject, server: ClientServer, upstream: ImportedUpstream) -> None:
     named = entry.pop("type", None) or entry.pop("transport", "")
     kind = re.sub(r"[-_ ]", "", named.lower()) if isinstance(named, str) else None
     if kind not in _TYPES:
-        raise Skip("its type is not stdio, http or sse")
+        raise SkipServer("its type is not stdio, http or sse")
     url_key = next((key for key in ("url", "serverUrl", "httpUrl") if key in entry), None)
     if url_key and "command" in entry and not kind:
-        raise Skip("it has both a command and a url, and no type to choose one")
+        raise SkipServer("it has both a command and a url, and no type to choose one")
     if url_key and kind not in ("stdio", "local"):
         _copy_remote(entry, entry.pop(url_key), server, upstream.table)
-        # VS Code's "http" also reaches an SSE server, as no transport does here.
+        # VS Code's "http" also reaches an SSE server, as an upstream with no `transport` does.
         if kind == "sse":
             upstream.table["transport"] = "sse"
     elif "command" in entry:
         _copy_local(entry, server, upstream)
     else:
-        raise Skip("it has no command, and no url that fits its type")
+        raise SkipServer("it has no command, and no url that fits its type")
 
 
 def _copy_remote(entry: JsonObject, url: Any, server: ClientServer, table: JsonObject) -> None:
     table["url"] = translate(_text(url, "url").strip(), server)
     if not table["url"].lower().startswith(("http://", "https://", "${")):
-        raise Skip("its url does not start with http:// or https://")
+        raise SkipServer("its url does not start with http:// or https://")
     headers = _texts_by_name(entry.pop("headers", {}), "headers")
-    is_here = f"{table['url']}/".replace("//localhost:", "//127.0.0.1:").startswith(
+    is_own_url = f"{table['url']}/".replace("//localhost:", "//127.0.0.1:").startswith(
         f"{environment.own_url()}/"
     )
     # Another server may well use the same port, but it would not be sent a gateway's key.
-    if is_here and re.search(r"x-agent-key|bearer gw[a-z]_", str(headers).lower()):
-        raise Skip("it is this gateway itself")
+    if is_own_url and re.search(r"x-agent-key|bearer gw[a-z]_", str(headers).lower()):
+        raise SkipServer("it is this gateway itself")
     if headers:
         table["headers"] = {name: translate(value, server) for name, value in headers.items()}
 
 
-def _copy_local(entry: JsonObject, server: ClientServer, upstream: Upstream) -> None:
+def _copy_local(entry: JsonObject, server: ClientServer, upstream: ImportedUpstream) -> None:
     command, *arguments = _command_line(entry)
     if PurePosixPath(command).stem == "gateway" and arguments[:1] == ["stdio"]:
-        raise Skip("it is this gateway itself")
+        raise SkipServer("it is this gateway itself")
     given = _texts_by_name(entry.pop("env", {}), "env")
     env = _read_env_file(entry.pop("envFile"), server) if "envFile" in entry else {}
     env |= {name: translate(value, server) for name, value in given.items()}
@@ -105,7 +107,7 @@ def _copy_local(entry: JsonObject, server: ClientServer, upstream: Upstream) -> 
         folder = chosen if chosen.startswith(("${", "~")) else str(Path(folder, chosen))
     table = {
         "command": translate(command, server),
-        "args": [translate(argument, server, left_to_child=own) for argument in arguments],
+        "args": [translate(argument, server, expanded_by_child=own) for argument in arguments],
         "env": env,
         "cwd": folder,
     }
@@ -117,7 +119,7 @@ def _copy_local(entry: JsonObject, server: ClientServer, upstream: Upstream) -> 
 def _command_line(entry: JsonObject) -> list[str]:
     command, arguments = _text(entry.pop("command"), "command").strip(), entry.pop("args", [])
     if not isinstance(arguments, list):
-        raise Skip("its args is not a list")
+        raise SkipServer("its args is not a list")
     # Cursor lets the arguments follow the program. A path with a space in it stays whole.
     first, space, _ = command.partition(" ")
     is_line = space and (
@@ -126,7 +128,7 @@ def _command_line(entry: JsonObject) -> list[str]:
     try:
         words = shlex.split(command.replace("\\", "\\\\")) if is_line else [command]
     except ValueError:
-        raise Skip("its command has a quote that is not closed") from None
+        raise SkipServer("its command has a quote that is not closed") from None
     return [*words, *(_text(argument, "args") for argument in arguments)]
 
 
@@ -135,26 +137,26 @@ def _read_env_file(named: Any, server: ClientServer) -> dict[str, str]:
     try:
         text = read_text((server.workspace or Path()) / Path(path).expanduser())
     except (OperatorError, ValueError, RuntimeError) as error:
-        raise Skip(f"its envFile is unusable: {str(error).rstrip('.')}") from None
+        raise SkipServer(f"its envFile is unusable: {str(error).rstrip('.')}") from None
     values = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
     return {name: literal(value) for name, value in values.items() if value is not None}
 
 
-def _copy_options(entry: JsonObject, server: ClientServer, upstream: Upstream) -> None:
+def _copy_options(entry: JsonObject, server: ClientServer, upstream: ImportedUpstream) -> None:
     if isinstance(entry.get("description"), str):
         upstream.table["description"] = literal(entry.pop("description"))
     # Claude Code counts milliseconds. A smaller number is in some other client's unit.
     if re.fullmatch(r"[1-9][0-9]{3,7}(\.0)?", str(entry.get("timeout"))):
         upstream.table["timeout"] = min(math.ceil(float(entry.pop("timeout")) / 1000), _DAY)
     disabled, enabled = entry.pop("disabled", False), entry.pop("enabled", True)
-    if server.switched_off or disabled not in (False, "false") or enabled not in (True, "true"):
-        upstream.off_because.append("it is switched off in the client")
+    if server.disabled or disabled not in (False, "false") or enabled not in (True, "true"):
+        upstream.disabled_reasons.append("it is switched off in the client")
     for key in _CLIENT_ONLY:
         if entry.pop(key, False):
-            upstream.off_because.append(f"it relies on the client's {key}")
+            upstream.disabled_reasons.append(f"it relies on the client's {key}")
 
 
-def _check_variables(upstream: Upstream) -> None:
+def _check_variables(upstream: ImportedUpstream) -> None:
     texts = [
         text
         for value in upstream.table.values()
@@ -163,7 +165,7 @@ def _check_variables(upstream: Upstream) -> None:
     ]
     needed = list(dict.fromkeys(name for text in texts for name in required_variables(text)))
     if unset := [name for name in needed if name not in os.environ]:
-        upstream.off_because.append(f"the environment lacks {', '.join(unset)}")
+        upstream.disabled_reasons.append(f"the environment lacks {', '.join(unset)}")
     if present := [name for name in needed if name in os.environ]:
         upstream.warnings.append(
             f"the gateway will not start unless its environment has {', '.join(present)}."
@@ -176,15 +178,15 @@ def _listed(value: Any) -> list[Any]:
 
 def _text(value: Any, key: str) -> str:
     if value is None or isinstance(value, dict | list):
-        raise Skip(f"its {key} holds something that is not text")
+        raise SkipServer(f"its {key} holds something that is not text")
     text = value if isinstance(value, str) else json.dumps(value)
     if re.search(r"[\x00\ud800-\udfff]", text):
-        raise Skip(f"its {key} holds a character that cannot be passed on")
+        raise SkipServer(f"its {key} holds a character that cannot be passed on")
     return text
 
 
 def _texts_by_name(values: Any, key: str) -> dict[str, str]:
     if not isinstance(values, dict):
-        raise Skip(f"its {key} is not an object")
+        raise SkipServer(f"its {key} is not an object")
     # In VS Code, null unsets a variable.
     return {_text(n, key): _text(value, key) for n, value in values.items() if value is not None}

@@ -15,8 +15,8 @@ from gateway.jsontext import JsonObject
 from gateway.terminal import printable
 
 
-def with_upstream(text: str, name: str, table: JsonObject, remark: str = "") -> str:
-    """The TOML text with one more upstream. What it had stays as it was written."""
+def with_upstream(text: str, name: str, table: JsonObject, disabled_reason: str = "") -> str:
+    """Return the TOML text with one more upstream. The existing text stays as written."""
     document = tomlkit.parse(text)
     if isinstance(upstreams := document.get("upstreams"), InlineTable):
         upstreams[name] = _inline(table)
@@ -24,9 +24,9 @@ def with_upstream(text: str, name: str, table: JsonObject, remark: str = "") -> 
     section = tomlkit.table()
     for key, value in table.items():
         section[key] = _inline(value) if isinstance(value, dict) else value
-    if remark:
-        section["enabled"] = tomlkit.item(False).comment(printable(remark))
-    # Appended, since a table put among the others would part a comment from what it describes.
+    if disabled_reason:
+        section["enabled"] = tomlkit.item(False).comment(printable(disabled_reason))
+    # Append it: inserting a table could separate a comment from what it describes.
     added = tomlkit.dumps({"upstreams": {name: section}})
     if text.strip():
         added = ("\n" if text.endswith("\n") else "\n\n") + added
@@ -41,8 +41,8 @@ def _inline(values: JsonObject) -> InlineTable:
 
 
 @contextmanager
-def editing(file: Path) -> Iterator[None]:
-    """Keeps two imports from losing each other's tables."""
+def lock_for_editing(file: Path) -> Iterator[None]:
+    """Lock the file, so that concurrent imports do not lose each other's tables."""
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if sys.platform == "win32":
@@ -50,7 +50,7 @@ def editing(file: Path) -> Iterator[None]:
             return
         import fcntl
 
-        # The folder, since the file itself is about to be swapped for another.
+        # Lock the folder, since the file itself is about to be replaced.
         folder = os.open(file.parent, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
@@ -62,17 +62,17 @@ def editing(file: Path) -> Iterator[None]:
 
 
 def replace_file(file: Path, text: str) -> None:
-    """In one step, and readable by its owner only."""
+    """Replace the file atomically with one that only its owner can read."""
     descriptor, name = tempfile.mkstemp(prefix=f".{file.name}.", dir=file.parent)
-    draft = Path(name)
+    temporary = Path(name)
     try:
         with os.fdopen(descriptor, "wb") as stream:
             stream.write(text.encode())
             stream.flush()
             os.fsync(descriptor)
         # Under sudo, a file that became root's would lock the server out.
-        if file.exists() and (before := file.stat()).st_uid != draft.stat().st_uid:
-            os.chown(draft, before.st_uid, before.st_gid)
-        draft.replace(file)
+        if file.exists() and (before := file.stat()).st_uid != temporary.stat().st_uid:
+            os.chown(temporary, before.st_uid, before.st_gid)
+        temporary.replace(file)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Noticing that an imported table holds a secret in the clear."""
+"""Detecting plaintext secrets in an imported table."""
 
 import re
 from collections.abc import Iterator
@@ -23,8 +23,8 @@ _SECRET_VALUE = re.compile(
 )
 
 
-def secret_places(table: JsonObject) -> list[str]:
-    """The keys, such as `env.API_KEY`, whose values look secret."""
+def keys_with_secrets(table: JsonObject) -> list[str]:
+    """Return the keys, such as `env.API_KEY`, whose values look secret."""
     places = []
     for place, label, value in _labelled_values(table):
         written = _SCHEME.sub("", VARIABLE.sub(lambda found: found[3] or "", value)).strip()

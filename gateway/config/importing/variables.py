@@ -14,12 +14,12 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _WORKSPACE = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename", "cwd")
 
 
-class Skip(Exception):
-    """Why a server cannot be imported. It holds none of the server's values."""
+class SkipServer(Exception):
+    """A server cannot be imported. The message says why, without the server's values."""
 
 
 def literal(text: str) -> str:
-    """What loads as exactly this text."""
+    """Escape the text, so that loading it expands no variable."""
     return VARIABLE.sub(lambda found: f"${found[0]}", text)
 
 
@@ -28,31 +28,31 @@ def required_variables(text: str) -> list[str]:
     return [name for escaped, name, default in found if not escaped and default is None]
 
 
-def translate(text: str, server: ClientServer, *, left_to_child: Collection[str] = ()) -> str:
+def translate(text: str, server: ClientServer, *, expanded_by_child: Collection[str] = ()) -> str:
     def replace(found: re.Match[str]) -> str:
         inside = found[1]
-        if inside in left_to_child:
+        if inside in expanded_by_child:
             return literal(found[0])
-        if (fixed := _known_now(inside, server)) is not None:
+        if (fixed := _fixed_value(inside, server)) is not None:
             return literal(fixed)
         reference = _reference(inside, server)
         if reference and text.endswith("$", 0, found.start()):
-            raise Skip("it has a $ just before a variable, which the TOML file cannot say")
+            raise SkipServer("it has a $ just before a variable, which the TOML file cannot say")
         return reference or found[0]
 
     return _PLACEHOLDER.sub(replace, text)
 
 
-def _known_now(inside: str, server: ClientServer) -> str | None:
+def _fixed_value(inside: str, server: ClientServer) -> str | None:
     if inside in _WORKSPACE:
         if server.workspace is None:
-            raise Skip(f"it uses ${{{inside}}}, but the file is not in a project's folder")
+            raise SkipServer(f"it uses ${{{inside}}}, but the file is not in a project's folder")
         return server.workspace.name if inside.endswith("Basename") else str(server.workspace)
     return {"userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep}.get(inside)
 
 
 def _reference(inside: str, server: ClientServer) -> str | None:
-    """None for what is no variable of a client's, such as a shell's `${1}`."""
+    """Translate a client's variable. Return None for anything else, such as a shell's `${1}`."""
     kind, _, name = inside.partition(":")
     if VARIABLE.fullmatch(f"${{{inside}}}"):
         return f"${{{inside}}}"
@@ -63,12 +63,12 @@ def _reference(inside: str, server: ClientServer) -> str | None:
         has_default = isinstance(default, str) and default and "}" not in default
         return f"${{{_input_variable(server.name, name)}{f':-{default}' if has_default else ''}}}"
     if kind in ("env", "config", "command", *_WORKSPACE):
-        raise Skip(f"it uses ${{{kind}:...}}, which only the client can fill in")
+        raise SkipServer(f"it uses ${{{kind}:...}}, which only the client can fill in")
     return None
 
 
 def _input_variable(server: str, input_id: str) -> str:
-    """Named for its server, so that an input called `path` or `token` gets no one else's value."""
+    """Prefix the server's name, so that an input such as `path` reads no unrelated variable."""
     prefix, rest = (re.sub(r"[^A-Z0-9]+", "_", s.upper()).strip("_") for s in (server, input_id))
     name = f"{prefix}_{rest.removeprefix(f'{prefix}_')}"
     return name if _NAME.fullmatch(name) else f"_{name}"

@@ -47,14 +47,14 @@ class LateListNotifier:
     def subscribed(self, subscription: Subscription) -> Iterator[None]:
         client = client_key(subscription.context)
         self._subscriptions.setdefault(client, set()).add(subscription)
-        self._mailbox.open(LATE_LIST_PREFIX + client, self._receive)
+        self._mailbox.subscribe(LATE_LIST_PREFIX + client, self._receive)
         try:
             yield
         finally:
             self._subscriptions[client].remove(subscription)
             if not self._subscriptions[client]:
                 del self._subscriptions[client]
-                self._mailbox.shut(LATE_LIST_PREFIX + client, self._receive)
+                self._mailbox.unsubscribe(LATE_LIST_PREFIX + client, self._receive)
 
     def _receive(self, message: JsonObject) -> None:
         method = message[LATE_LIST_METHOD]

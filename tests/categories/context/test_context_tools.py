@@ -61,7 +61,7 @@ def test_an_empty_memory_finds_nothing(memory):
     assert outcome["content"][0]["text"] == "No passage matches."
 
 
-def test_search_is_blind_to_case_and_accents_and_matches_prefixes(memory):
+def test_search_ignores_case_and_accents_and_matches_prefixes(memory):
     memory.add(LIBRARY)
     queries = {
         "security.md": ["auth", "AUTHENTICATION", "au", "when does my token expire?"],

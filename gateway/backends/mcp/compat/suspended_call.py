@@ -88,10 +88,10 @@ class SuspendedCall(ClientChannel):
 
     def _move_to(self, address: str) -> None:
         """Each round has an address of its own, so a retry cannot be used twice."""
-        self._mailbox.shut(self._address, self._receive)
+        self._mailbox.unsubscribe(self._address, self._receive)
         self._address = address
         if address:
-            self._mailbox.open(address, self._receive)
+            self._mailbox.subscribe(address, self._receive)
 
     def _receive(self, letter: JsonObject) -> None:
         if "cancel" in letter and self._work is not None:
@@ -113,7 +113,7 @@ async def attend(
     """Serve one round. `begin` gives the parked call the address to report to."""
     letters: asyncio.Queue[JsonObject] = asyncio.Queue()
     address, parked = f"attendant:{secrets.token_hex(16)}", None
-    mailbox.open(address, letters.put_nowait)
+    mailbox.subscribe(address, letters.put_nowait)
     try:
         await begin(address)
         parked = await _picked_up(letters)
@@ -125,7 +125,7 @@ async def attend(
             background.spawn(mailbox.post(parked, {"cancel": True}), "cancellation")
         raise
     finally:
-        mailbox.shut(address, letters.put_nowait)
+        mailbox.unsubscribe(address, letters.put_nowait)
     if "error" in letter:
         raise RemoteError(letter["error"])
     if "failure" in letter:

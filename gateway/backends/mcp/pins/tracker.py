@@ -127,7 +127,7 @@ class Pins:
 
     async def _accepted_now(self) -> frozenset[str]:
         """Read once for each access version, which an accept raises."""
-        if not self._lease.holds():
+        if not self._lease.is_valid():
             await self._lease.acquire()
         stamp = self._lease.version, self._rereads
         if self._loading is None or self._loading[0] != stamp:

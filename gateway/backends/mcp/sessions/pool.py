@@ -186,7 +186,7 @@ class Pool:
         """Anonymous callers get half of the places at most, and never take an agent's."""
         for key in [key for key, line in self.lines.items() if line.link.fault is not None]:
             self._end(key)
-        most = self._section.most_sessions
+        most = self._section.session_limit
         anonymous = [key for key in self.lines if key[0].agent is None]
         if len(self.lines) < most and not (owner.agent is None and len(anonymous) * 2 >= most):
             return
