@@ -16,7 +16,7 @@ from gateway.backends.mcp.tasks import forget_expired_tasks
 from gateway.backends.runs.retention import keep_pruning_runs
 from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
-from gateway.catalog.reload import follow_file
+from gateway.catalog.reload import watch_settings_file
 from gateway.config import Settings, environment
 from gateway.limits.limiter import RateLimiter
 from gateway.monitoring.metrics import Metrics
@@ -120,7 +120,7 @@ async def open_runtime(settings: Settings, *, hooks: Sequence[Hook] = ()) -> Asy
             stopping,
         )
         jobs = {
-            "settings reload": follow_file(settings, runtime.reload),
+            "settings reload": watch_settings_file(settings, runtime.reload),
             "run retention": keep_pruning_runs(database, log),
             "mail expiry": repeat(shared.mailbox.delete_expired, 30),
             "approval expiry": repeat(controls.forget_expired, 60),

@@ -1,4 +1,4 @@
-"""Following changes to the TOML file. A file that does not load leaves the old one serving."""
+"""Reloading the TOML file when it changes. If it does not load, the old settings stay."""
 
 import asyncio
 import logging
@@ -15,13 +15,15 @@ logger = logging.getLogger("gateway.config")
 _POLL_SECONDS = 0.25
 
 
-async def follow_file(current: Settings, apply: Callable[[Settings], Awaitable[None]]) -> None:
+async def watch_settings_file(
+    current: Settings, apply: Callable[[Settings], Awaitable[None]]
+) -> None:
     file = current.file
     handled = seen = None
     while True:
         await asyncio.sleep(_POLL_SECONDS)
         earlier, seen = seen, _signature(file)
-        # Only a file that has stood still: an editor may empty it before it writes it.
+        # Wait until it has stopped changing: an editor may truncate it before it writes it.
         if seen is None or seen != earlier or seen == handled:
             continue
         try:
@@ -36,13 +38,13 @@ async def follow_file(current: Settings, apply: Callable[[Settings], Awaitable[N
             logger.error("%s The earlier settings stay in force.", error)
         except DATABASE_ERRORS:
             continue
-        except Exception:  # a plug-in's validator can raise anything, and the next edit may mend it
+        except Exception:  # a plug-in's validator can raise anything, and the next edit may fix it
             logger.exception("%s could not be applied. The earlier settings stay in force.", file)
         handled = seen
 
 
 def _signature(file: Path) -> tuple[int, int, int] | None:
-    """Its inode, time and size."""
+    """Return its inode, modification time and size."""
     try:
         stat = file.stat()
     except OSError:

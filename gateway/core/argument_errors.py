@@ -1,4 +1,4 @@
-"""Telling a model what is wrong with its arguments, so that its next try works."""
+"""Error messages for invalid arguments, which tell a model how to correct them."""
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal

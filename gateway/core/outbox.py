@@ -1,4 +1,4 @@
-"""Messages on their way to a client, in order, so that whoever produces them never waits."""
+"""A bounded queue of messages to a client."""
 
 import asyncio
 from collections import deque
@@ -8,10 +8,12 @@ from gateway import background
 from gateway.jsontext import JsonObject
 
 _MAX_BYTES = 4 * 1024 * 1024  # a client that falls further behind misses the older messages
-_SMALLEST = 400  # what any message weighs in memory
+_OVERHEAD_BYTES = 400  # of any message in memory
 
 
 class Outbox:
+    """Sends messages in order in the background, so that their producer never waits."""
+
     def __init__(self, send: Callable[[JsonObject], Awaitable[object]]) -> None:
         self._send = send
         self._unsent: deque[tuple[JsonObject, int]] = deque()
@@ -24,8 +26,8 @@ class Outbox:
             return
         while self._bytes > _MAX_BYTES:
             self._take()
-        self._unsent.append((message, size + _SMALLEST))
-        self._bytes += size + _SMALLEST
+        self._unsent.append((message, size + _OVERHEAD_BYTES))
+        self._bytes += size + _OVERHEAD_BYTES
         if self._sending is None or self._sending.done():
             self._sending = background.spawn(self._send_all(), "outbox")
 

@@ -13,6 +13,8 @@ _MAX_LENGTH = 200
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
+    """A glob over categories, and optionally one over their tools."""
+
     category: str
     tool: str | None  # None: the whole category, with its resources and prompts
 
@@ -29,7 +31,7 @@ class Pattern:
         return self.tool is None or (tool is not None and fnmatchcase(tool, self.tool))
 
     def covers(self, other: "Pattern") -> bool:
-        """Whether all that `other` matches, this matches too. It errs towards False."""
+        """Whether this matches everything that `other` does. When in doubt, it says False."""
         if not _glob_covers(self.category, other.category):
             return False
         return self.tool is None or (other.tool is not None and _glob_covers(self.tool, other.tool))
@@ -38,8 +40,8 @@ class Pattern:
 @lru_cache(maxsize=4096)
 def parse_pattern(text: str) -> Pattern:
     category, slash, tool = text.partition("/")
-    is_tool_sound = not slash or (tool and tool.isprintable() and tool == tool.strip())
-    if len(text) > _MAX_LENGTH or not _CATEGORY_GLOB.fullmatch(category) or not is_tool_sound:
+    is_tool_valid = not slash or (tool and tool.isprintable() and tool == tool.strip())
+    if len(text) > _MAX_LENGTH or not _CATEGORY_GLOB.fullmatch(category) or not is_tool_valid:
         raise OperatorError(
             f"{text[:_MAX_LENGTH]!r} is not a pattern. Write a category (analytics), "
             "some of its tools (github/list_*), or * for everything."

@@ -1,4 +1,4 @@
-"""The shape that every Python tool's result has, and its schema."""
+"""The shape of a Python tool's result and of the gateway's own failures, and its schema."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ def structured_failure(tool: str, failure: ToolFailure, locale: Locale) -> JsonO
 
 
 def output_schema(result_schema: JsonObject) -> JsonObject:
-    """It admits failures too: some clients check `structuredContent` even when `isError`."""
+    """It allows failures too: some clients validate `structuredContent` even with `isError`."""
     result_schema = dict(result_schema)
     definitions = result_schema.pop("$defs", None)
     error = {

@@ -1,4 +1,4 @@
-"""Rationing by address, in this worker's memory, for callers that have no key to count by."""
+"""Rate limits by IP address, in this worker's memory, for callers that have no key."""
 
 import ipaddress
 import time
@@ -8,33 +8,33 @@ _MAX_ADDRESSES = 50_000
 
 
 class Throttle:
-    """Each address may spend `allowance` at once, and earns it back evenly over `seconds`."""
+    """A token bucket for each address: it holds `limit` tokens, and refills over `seconds`."""
 
     def __init__(self) -> None:
-        # For each address: when its allowance is whole again, and when it may next spend.
-        self._debts: OrderedDict[str, tuple[float, float]] = OrderedDict()
+        # For each address: when its bucket is full again, and when it next has a token.
+        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
 
-    def take(self, address: str, allowance: int, seconds: float) -> float:
-        """Spend one and return 0, or return the seconds until that is possible."""
+    def take(self, address: str, limit: int, seconds: float) -> float:
+        """Take a token and return 0, or return the seconds until there is one."""
         now = time.monotonic()
-        holder = _holder(address)
-        whole_at, next_at = self._debts.get(holder, (now, now))
+        key = _bucket_key(address)
+        full_at, next_at = self._buckets.get(key, (now, now))
         if next_at > now:
             return next_at - now
-        cost = seconds / allowance
-        whole_at = max(whole_at, now) + cost
-        self._debts[holder] = whole_at, whole_at + cost - seconds
-        self._debts.move_to_end(holder)
-        if len(self._debts) > _MAX_ADDRESSES:
-            self._debts.popitem(last=False)
+        cost = seconds / limit
+        full_at = max(full_at, now) + cost
+        self._buckets[key] = full_at, full_at + cost - seconds
+        self._buckets.move_to_end(key)
+        if len(self._buckets) > _MAX_ADDRESSES:
+            self._buckets.popitem(last=False)
         return 0
 
     def is_spent(self, address: str) -> bool:
-        return self._debts.get(_holder(address), (0, 0))[1] > time.monotonic()
+        return self._buckets.get(_bucket_key(address), (0, 0))[1] > time.monotonic()
 
 
-def _holder(address: str) -> str:
-    """One IPv6 subscriber holds a whole /64."""
+def _bucket_key(address: str) -> str:
+    """An IPv6 subscriber has a whole /64, so those addresses share a bucket."""
     if ":" not in address:
         return address
     try:

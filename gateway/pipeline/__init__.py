@@ -1,4 +1,4 @@
-"""The one path that every call takes, so that no entrance can skip a check."""
+"""The one path that every call takes, so that no entry point can skip a check."""
 
 from gateway.pipeline.pipeline import Pipeline
 

@@ -1,4 +1,4 @@
-"""Grants applied to a visit and a tool: before its arguments are checked, and again after."""
+"""Applying a caller's grants to a tool, before its arguments are validated and again after."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,6 +32,7 @@ def decide_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decisi
 
 
 def decide_whole(context: RequestContext, backend: Backend) -> Decision:
+    """Decide on the whole category, which is what its resources and prompts need."""
     return decide_cached(context.principal.grants, backend.name, None, backend.public)
 
 
@@ -48,9 +49,9 @@ def permit(
     arguments: object,
     now: datetime | None = None,
 ) -> tuple[Decision, Any]:
-    """Grants, validation, then rules. Gives an allow or an approval, and the checked arguments.
+    """Apply grants, validation and rules. Return the decision and the checked arguments.
 
-    It raises a Refusal otherwise. It changes nothing, so it can be asked again after a wait.
+    A denial raises a Refusal. Nothing is changed, so this can be repeated after a wait.
     """
     decision = permit_tool(context, backend, tool)
     if arguments is not None and not isinstance(arguments, dict):
@@ -60,9 +61,8 @@ def permit(
         return decision, checked
     principal, public = context.principal, backend.public and not tool.private
     rule_input = RuleInput(tool.rule_arguments(checked), principal.agent, now or utc_now())
-    if tool.skipped_validation(
-        checked
-    ):  # the server might convert a "true" that a rule took for text
+    if tool.skipped_validation(checked):
+        # The upstream might convert a "true" that a rule compared as text.
         decision = _NOT_VALIDATED
     else:
         decision = decide(principal.grants, backend.name, tool.name, public, rule_input)

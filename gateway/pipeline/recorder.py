@@ -1,4 +1,4 @@
-"""The last step: turning a call or a refusal into its row, and waiting until that is committed."""
+"""The last step: turning a call or a refusal into a row of the log, and awaiting its commit."""
 
 import asyncio
 import time
@@ -13,6 +13,8 @@ from gateway.protocol.errors import Reason, Refusal
 
 
 class Recorder:
+    """Writes calls and refusals to the call log, and counts them for the metrics."""
+
     def __init__(self, log: CallLog) -> None:
         self._log = log
 
@@ -25,12 +27,13 @@ class Recorder:
             return
         refusal.recorded, call.outcome = True, refusal.reason.outcome
         context, reason = call.context, refusal.reason
-        # With a detail, the outage met a tool that had begun, and that deserves a row.
+        # An outage is only counted, unless it has a detail: then it interrupted a running tool.
         if (reason is Reason.UNAVAILABLE and refusal.detail is None) or (
             _is_keyless(call, refusal) and not self._log.may_store_anonymous_refusal()
         ):
             seconds = time.perf_counter() - context.arrived
-            category = self._count(call, reason.outcome, seconds) or None
+            self._count(call, reason.outcome, seconds)
+            category = call.found_category or None
             who = context.principal.agent, context.principal.key_id
             self._log.count_refusal((*who, category, reason.outcome, context.entrance))
             context.logged.call_ids.remove(call.id)
@@ -48,13 +51,13 @@ class Recorder:
         reason = call.reason
         masker = Masker()
         if settings.bodies:
-            most = settings.body_bytes
+            max_bytes = settings.body_bytes
             if context.principal.agent is None or context.for_anonymous or not trusted:
-                most = min(most, ANONYMOUS_BODY_BYTES)
+                max_bytes = min(max_bytes, ANONYMOUS_BODY_BYTES)
             is_tool = call.method == "tools/call"
             arguments = call.params.get("arguments", {}) if is_tool else call.params or None
-            arguments_body = stored_body(arguments, most, masker)
-            result_body = stored_body(result, most, masker)
+            arguments_body = stored_body(arguments, max_bytes, masker)
+            result_body = stored_body(result, max_bytes, masker)
         if reason is not None and outcome != "ok":
             reason = masker.mask_text(reason)
         seconds = time.perf_counter() - context.arrived
@@ -82,11 +85,9 @@ class Recorder:
         )
         return self._log.write(row)
 
-    def _count(self, call: Call, outcome: str, seconds: float) -> str:
-        """Add to the metrics. Returns the category, if there is such a one."""
-        category = call.found_category
-        self._log.counts.add((category, call.method, call.found_tool, outcome), seconds)
-        return category
+    def _count(self, call: Call, outcome: str, seconds: float) -> None:
+        labels = call.found_category, call.method, call.found_tool, outcome
+        self._log.counts.add(labels, seconds)
 
 
 def _is_keyless(call: Call, refusal: Refusal) -> bool:

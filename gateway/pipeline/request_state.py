@@ -1,6 +1,6 @@
-"""`requestState`: what a call needs to go on after `input_required`, held by the client meanwhile.
+"""`requestState`: what a call needs to continue after `input_required`. The client holds it.
 
-It is signed, expires, and fits only the agent, the revision and the very request that it came from.
+It is an HMAC-signed token that expires, and is valid only for the same agent, revision and request.
 It names the limits and the approval that the call has passed, and only those are skipped.
 """
 
@@ -22,10 +22,12 @@ from gateway.storage.tables import continuations
 LIFETIME_SECONDS = 600
 
 _PURPOSE = "requestState"
-_REMEMBERED = timedelta(days=1)  # far past its lifetime, since workers' clocks may differ
+_RETENTION = timedelta(days=1)  # far past its lifetime, since workers' clocks may differ
 
 
 class RequestStates:
+    """Issues and verifies `requestState` tokens, and enforces their single use."""
+
     def __init__(self, signer: Signer, database: Database) -> None:
         self._signer = signer
         self._database = database
@@ -36,34 +38,34 @@ class RequestStates:
         answer.result = answer.result | {"requestState": self._signer.sign(_PURPOSE, payload)}
 
     def resume(self, call: Call) -> str:
-        """Give the call what its earlier rounds left. Returns the continuation's id."""
+        """Restore the state of the call's earlier rounds, and return the token's id."""
         token = call.params["requestState"]
         verified = self._signer.verify(_PURPOSE, token) if isinstance(token, str) else None
         if verified is None or verified[0][0] != _binding(call):
             raise _refused("does not belong to this request")
-        (_, continuation_id, first_call_id, state, counted_under, approved), signed = verified
+        (_, state_id, first_call_id, state, counted_under, approved), signed = verified
         if time.time() > signed + LIFETIME_SECONDS:
             raise _refused("has expired")
         call.first_call_id, call.state = first_call_id, state
         call.counted_under, call.approved = tuple(counted_under), approved and tuple(approved)
-        return str(continuation_id)
+        return str(state_id)
 
-    async def spend(self, continuation_id: str) -> None:
-        """Of all who try, on any worker, one succeeds."""
+    async def spend(self, state_id: str) -> None:
+        """Mark a token as used. Only the first attempt succeeds, on any worker."""
         async with self._database.engine.begin() as connection:
-            row = upsert(connection, continuations).values(id=continuation_id, used_at=utc_now())
+            row = upsert(connection, continuations).values(id=state_id, used_at=utc_now())
             first = row.on_conflict_do_nothing().returning(continuations.c.id)
             if await connection.scalar(first) is None:
                 raise _refused("was used already")
 
     async def forget_expired(self) -> None:
-        is_old = continuations.c.used_at < utc_now() - _REMEMBERED
+        is_old = continuations.c.used_at < utc_now() - _RETENTION
         await delete_gradually(self._database, continuations.c.id, is_old)
 
 
 def _binding(call: Call) -> str:
     request = [call.category, call.method, call.target, call.params.get("arguments") or {}]
-    # An older revision has no rounds: there it would begin the call again, on the same approval.
+    # A legacy revision has no rounds, so there it would restart the call on the same approval.
     caller = [call.context.owner.agent, call.context.revision]
     return hashlib.sha256(jsontext.canonical([caller, request])).hexdigest()[:32]
 
