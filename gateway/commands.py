@@ -1,4 +1,4 @@
-"""All that a category needs to add a command, by the entry point group `gateway.commands`.
+"""The public API for adding a command through the entry point group `gateway.commands`.
 
 These names are kept out of `gateway` itself, so that a server never loads the command line.
 """
@@ -26,6 +26,6 @@ __all__ = [
 
 @asynccontextmanager
 async def transactions() -> AsyncIterator[Callable[[], AbstractAsyncContextManager[Transaction]]]:
-    """Open the database, and give a function that begins a transaction on it."""
+    """Open the database, and yield a function that begins a transaction on it."""
     async with connected() as database:
         yield database.engine.begin

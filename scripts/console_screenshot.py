@@ -1,4 +1,4 @@
-"""Writes docs/console.png from a throwaway gateway with a day of made-up traffic.
+"""Write docs/console.png from a throwaway gateway with a day of synthetic traffic.
 
 Run it from the repository's root: python -m scripts.console_screenshot
 """
@@ -32,7 +32,7 @@ UPSTREAMS = {
     "github": ["get_file", "list_issues", "merge_pull_request", "search_code"],
     "warehouse": ["list_tables", "run_query"],
 }
-# For each agent: its share of the traffic, and the tools that it calls, the commonest first.
+# For each agent: its share of the traffic, and the tools that it calls, the most frequent first.
 AGENTS = {
     "support-bot": (34, ["context/search_context", "billing/get_invoice", "billing/list_payments"]),
     "code-reviewer": (26, ["github/get_file", "github/search_code", "github/list_issues"]),
@@ -41,11 +41,17 @@ AGENTS = {
     "release-bot": (7, ["github/list_issues", "github/get_file"]),
     "treasury-watch": (5, ["blockchain/get_balance", "analytics/get_usage"]),
 }
-HELD = [
+HELD_CALLS = [
     ("release-bot", "github/merge_pull_request", {"repository": "shop/api", "number": 482}),
     ("support-bot", "billing/refund_payment", {"payment": "pay_81c2", "amount": 249.0}),
 ]
-OUTCOMES = {"ok": 950, "tool_error": 12, "not_permitted": 14, "rate_limited": 9, "timeout": 2}
+OUTCOME_WEIGHTS = {
+    "ok": 950,
+    "tool_error": 12,
+    "not_permitted": 14,
+    "rate_limited": 9,
+    "timeout": 2,
+}
 
 
 @contextmanager
@@ -66,7 +72,7 @@ def _make_requests(gateway: Gateway, upstreams: Upstreams) -> None:
         name: gateway.agent(*sorted({one.partition("/")[0] for one in tools}), name=name).key
         for name, (_, tools) in AGENTS.items()
     }
-    for agent, target, arguments in HELD:
+    for agent, target, arguments in HELD_CALLS:
         grant = Grant(parse_pattern(target), "approval")
         gateway.with_database(partial(add_grant, agent=agent, grant=grant, actor="cli"))
         gateway.call(*target.split("/"), arguments, key=keys[agent])
@@ -83,27 +89,27 @@ def _make_requests(gateway: Gateway, upstreams: Upstreams) -> None:
 async def _write_history(database: Database) -> None:
     sink = sink_for(database)
     try:
-        await sink.commit(list(_made_up_calls()))
+        await sink.commit(list(_synthetic_calls()))
     finally:
         sink.close()
     await roll_up(database)
 
 
-def _made_up_calls() -> Iterator[Row]:
-    chance, now = random.Random(1), time.time()
+def _synthetic_calls() -> Iterator[Row]:
+    rng, now = random.Random(1), time.time()
     when = now - 86400
     while when < now:
         load = 1.25 + math.sin((when - now) / 86400 * math.tau + 2.6) + 0.15 * math.sin(when / 1500)
         is_incident = 6 < (now - when) / 3600 < 7.5
-        [agent] = chance.choices(list(AGENTS), [share for share, _ in AGENTS.values()])
+        [agent] = rng.choices(list(AGENTS), [share for share, _ in AGENTS.values()])
         tools = AGENTS[agent][1]
-        [target] = chance.choices(tools, [6, 3, 1][: len(tools)])
-        shares = OUTCOMES | ({"timeout": 90} if is_incident else {})
-        [outcome] = chance.choices(list(shares), list(shares.values()))
+        [target] = rng.choices(tools, [6, 3, 1][: len(tools)])
+        shares = OUTCOME_WEIGHTS | ({"timeout": 90} if is_incident else {})
+        [outcome] = rng.choices(list(shares), list(shares.values()))
         category, name = target.split("/")
         typical_ms = (45 if category in UPSTREAMS else 6) * (1 + load / 6 + is_incident)
         yield Row(
-            id=f"{int(when * 1e6):013x}{chance.getrandbits(44):011x}",
+            id=f"{int(when * 1e6):013x}{rng.getrandbits(44):011x}",
             time=when,
             agent=agent,
             key_id=None,
@@ -112,12 +118,12 @@ def _made_up_calls() -> Iterator[Row]:
             tool=name,
             outcome=outcome,
             reason=f"grant: allow {category}",
-            duration_ms=round(typical_ms * chance.lognormvariate(0, 0.6), 3),
+            duration_ms=round(typical_ms * rng.lognormvariate(0, 0.6), 3),
             entrance="http",
             arguments=json.dumps({"query": "open invoices", "limit": 20}),
             result=json.dumps({"content": [{"type": "text", "text": "3 results"}]}),
         )
-        when += chance.expovariate(load / 4)
+        when += rng.expovariate(load / 4)
 
 
 def main() -> None:

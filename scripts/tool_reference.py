@@ -1,4 +1,4 @@
-"""Writes docs/tools.md from the built-in tools' own definitions. Run it with `make docs`."""
+"""Write docs/tools.md from the built-in tools' own definitions. Run it with `make docs`."""
 
 import asyncio
 import json
@@ -48,7 +48,7 @@ def _describe(backend: Backend, tool: Tool) -> Iterator[str]:
     yield tool.definition["description"]
     if inputs["properties"]:
         yield "\n".join(_parameter_table(inputs))
-    result = _resolved(outputs["properties"]["result"], outputs)
+    result = _resolve_ref(outputs["properties"]["result"], outputs)
     fields = ", ".join(f"`{name}`" for name in result.get("properties", ()))
     effect = "only reads" if tool.read_only else "writes"
     yield f"{access}; {effect}. Result: {fields or _type_of(result, outputs)}."
@@ -65,7 +65,7 @@ def _parameter_table(schema: JsonObject) -> Iterator[str]:
 
 
 def _type_of(part: JsonObject, root: JsonObject) -> str:
-    part = _resolved(part, root)
+    part = _resolve_ref(part, root)
     if "anyOf" in part:
         members = (member for member in part["anyOf"] if member.get("type") != "null")
         return " or ".join(dict.fromkeys(_type_of(member, root) for member in members))
@@ -77,7 +77,7 @@ def _type_of(part: JsonObject, root: JsonObject) -> str:
     return kind if isinstance(kind, str) else " or ".join(kind)
 
 
-def _resolved(part: JsonObject, root: JsonObject) -> JsonObject:
+def _resolve_ref(part: JsonObject, root: JsonObject) -> JsonObject:
     return root["$defs"][part["$ref"].rpartition("/")[2]] if "$ref" in part else part
 
 

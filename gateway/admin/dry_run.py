@@ -1,13 +1,13 @@
-"""Which logged calls a change of grants would have decided otherwise. It changes nothing."""
+"""Preview a change of grants: find the logged calls that it would have decided differently."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 
-from gateway.admin.explain import unseen_tool
+from gateway.admin.explain import placeholder_tool
 from gateway.admin.grants import current_grants
-from gateway.admin.history import NOT_FOR_GRANTS, Use, read_history
+from gateway.admin.history import OUTCOMES_UNAFFECTED_BY_GRANTS, Use, read_history
 from gateway.admin.warnings import grant_warnings
 from gateway.audit.search import CallFilter, all_calls, list_calls, why_arguments_incomplete
 from gateway.catalog import Catalog
@@ -28,32 +28,39 @@ _MAX_IDS = 100
 
 @dataclass(slots=True)
 class Difference:
+    """The calls of one tool whose decision would change in the same way."""
+
     category: str
-    tool: str | None  # None: resources and prompts
+    tool: str | None  # None for resources and prompts
     before: Effect
     after: Effect
     calls: int = 0
-    last_id: str = ""  # the newest of them
-    ids: list[str] = field(default_factory=list)  # of a tool's latest ones, newest first
+    last_id: str = ""  # the newest of these calls
+    ids: list[str] = field(default_factory=list)  # a tool's most recent calls, newest first
 
 
 @dataclass(slots=True)
 class DryRunReport:
+    """How a change of grants would have affected an agent's logged calls."""
+
     agent: str
     judged: int = 0
     differences: list[Difference] = field(default_factory=list)
-    # Calls that needed a rule, by what became of their arguments: masked, cut or absent.
+    # Counts the calls on which a rule could not be evaluated, by the state of their stored
+    # arguments: masked, cut or absent.
     unjudged: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
-    def count(self, use: Use, before: Effect, after: Effect, calls: int, ids: list[str]) -> None:
+    def add_calls(
+        self, use: Use, before: Effect, after: Effect, calls: int, ids: list[str]
+    ) -> None:
         self.judged += calls
         if before == after:
             return
-        kind = use.category, use.tool, before, after
-        same = (d for d in self.differences if (d.category, d.tool, d.before, d.after) == kind)
-        if (difference := next(same, None)) is None:
-            self.differences.append(difference := Difference(*kind))
+        key = use.category, use.tool, before, after
+        existing = (d for d in self.differences if (d.category, d.tool, d.before, d.after) == key)
+        if (difference := next(existing, None)) is None:
+            self.differences.append(difference := Difference(*key))
         difference.calls += calls
         difference.last_id = ids[0]
         difference.ids = [*ids, *difference.ids][:_MAX_IDS]
@@ -67,7 +74,7 @@ async def dry_run_add(
     No upstream is contacted, since its first list of tools would be pinned, which is a change.
     """
     warnings = await grant_warnings(catalog, grant, await current_grants(database, agent))
-    report = await _compare(catalog, database, agent, lambda held: [*held, grant], since)
+    report = await _compare(catalog, database, agent, lambda current: [*current, grant], since)
     return replace(report, warnings=warnings)
 
 
@@ -81,9 +88,9 @@ async def dry_run_remove(
     condition: str | None = None,
     since: datetime | None = None,
 ) -> DryRunReport:
-    def without(held: Sequence[Grant]) -> list[Grant]:
-        chosen = choose_grants(agent, held, pattern, effect, condition)
-        return [grant for grant in held if grant not in chosen]
+    def without(current: Sequence[Grant]) -> list[Grant]:
+        chosen = choose_grants(agent, current, pattern, effect, condition)
+        return [grant for grant in current if grant not in chosen]
 
     return await _compare(catalog, database, agent, without, since)
 
@@ -95,31 +102,33 @@ async def _compare(
     change: Callable[[Sequence[Grant]], list[Grant]],
     since: datetime | None,
 ) -> DryRunReport:
-    held, uses = await read_history(database, agent, since)
-    changed = tuple(change(held))
+    current, uses = await read_history(database, agent, since)
+    changed = tuple(change(current))
     contexts = [
-        RequestContext("dry run", None, principal=Principal(agent, grants=g))
-        for g in (held, changed)
+        RequestContext("dry run", None, principal=Principal(agent, grants=grants))
+        for grants in (current, changed)
     ]
-    touched = [grant.pattern for grant in set(held) ^ set(changed)]
+    changed_patterns = [grant.pattern for grant in set(current) ^ set(changed)]
     report = DryRunReport(agent)
     for use in uses:
         backend = catalog.backends.get(use.category)
-        if backend is None or not any(one.matches(use.category, use.tool) for one in touched):
+        if backend is None or not any(
+            one.matches(use.category, use.tool) for one in changed_patterns
+        ):
             continue
-        ask: Callable[[RequestContext], Decision] = partial(decide_whole, backend=backend)
+        decide: Callable[[RequestContext], Decision] = partial(decide_whole, backend=backend)
         tool = None
         if use.tool is not None:
             if (tool := await _find_tool(backend, use.tool)) is None:
                 continue
-            ask = partial(decide_tool, backend=backend, tool=tool)
-        before, after = map(ask, contexts)
+            decide = partial(decide_tool, backend=backend, tool=tool)
+        before, after = map(decide, contexts)
         if tool is not None and (before.provisional or after.provisional):
-            await _compare_each(report, database, use, contexts, backend, tool)
+            await _compare_call_by_call(report, database, use, contexts, backend, tool)
         else:
-            is_wanted = tool is not None and before.effect != after.effect
-            ids = await _latest_ids(database, agent, use) if is_wanted else []
-            report.count(use, before.effect, after.effect, use.calls, ids or [use.last_id])
+            needs_ids = tool is not None and before.effect != after.effect
+            ids = await _latest_ids(database, agent, use) if needs_ids else []
+            report.add_calls(use, before.effect, after.effect, use.calls, ids or [use.last_id])
     return report
 
 
@@ -127,20 +136,20 @@ async def _find_tool(backend: Backend, name: str) -> Tool | None:
     known = await backend.known_tools()
     if known is not None and name in known:
         return known[name]
-    return unseen_tool(name) if known is None or await backend.refusal_if_held(name) else None
+    return placeholder_tool(name) if known is None or await backend.refusal_if_held(name) else None
 
 
 async def _latest_ids(database: Database, agent: str, use: Use) -> list[str]:
     where = CallFilter(agent, use.category, use.tool, since=use.first_time)
     latest = await list_calls(database, where, limit=_MAX_IDS)
-    return [call["id"] for call in latest if _is_for_grants(call)]
+    return [call["id"] for call in latest if _depends_on_grants(call)]
 
 
-def _is_for_grants(call: JsonObject) -> bool:
-    return call["method"] == "tools/call" and call["outcome"] not in NOT_FOR_GRANTS
+def _depends_on_grants(call: JsonObject) -> bool:
+    return call["method"] == "tools/call" and call["outcome"] not in OUTCOMES_UNAFFECTED_BY_GRANTS
 
 
-async def _compare_each(
+async def _compare_call_by_call(
     report: DryRunReport,
     database: Database,
     use: Use,
@@ -150,15 +159,15 @@ async def _compare_each(
 ) -> None:
     where = CallFilter(report.agent, use.category, use.tool, since=use.first_time)
     async for call in all_calls(database, where):
-        if not _is_for_grants(call):
+        if not _depends_on_grants(call):
             continue
-        if loss := why_arguments_incomplete(call):
-            report.unjudged[loss] = report.unjudged.get(loss, 0) + 1
+        if cause := why_arguments_incomplete(call):
+            report.unjudged[cause] = report.unjudged.get(cause, 0) + 1
             continue
         before, after = (
-            _effect(v, backend, tool, call["arguments"], call["time"]) for v in contexts
+            _effect(context, backend, tool, call["arguments"], call["time"]) for context in contexts
         )
-        report.count(use, before, after, 1, [call["id"]])
+        report.add_calls(use, before, after, 1, [call["id"]])
 
 
 def _effect(

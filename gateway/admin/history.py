@@ -1,4 +1,4 @@
-"""What one agent has asked for, according to the log."""
+"""Summarize an agent's logged calls by tool, for reviews and dry runs."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,8 +12,7 @@ from gateway.storage import Database
 from gateway.storage.agents import require_agent
 from gateway.storage.tables import calls
 
-# No grant would have changed these.
-NOT_FOR_GRANTS = (
+OUTCOMES_UNAFFECTED_BY_GRANTS = (
     "unauthenticated",
     "too_large",
     "bad_request",
@@ -22,15 +21,18 @@ NOT_FOR_GRANTS = (
     "unknown_method",
     "unknown_tool",
 )
-_OPENED_BY_A_WHOLE_GRANT = ("resources/", "prompts/", "completion/")
+# Only a grant on a whole category allows these methods.
+_CATEGORY_METHOD_PREFIXES = ("resources/", "prompts/", "completion/")
 
 
 @dataclass(frozen=True, slots=True)
 class Use:
+    """An agent's logged calls of one tool."""
+
     category: str
-    tool: str | None  # None: its resources and prompts
+    tool: str | None  # None for the category's resources and prompts
     calls: int
-    refused: int  # of those, as not permitted
+    refused: int  # how many of the calls had the outcome not_permitted
     first_time: datetime
     last_time: datetime
     last_id: str
@@ -39,23 +41,23 @@ class Use:
 async def read_history(
     database: Database, agent: str, since: datetime | None
 ) -> tuple[tuple[Grant, ...], list[Use]]:
-    """Its grants, and its calls counted for each tool."""
+    """Return the agent's grants, and its calls grouped by tool."""
     is_tool = (calls.c.method == "tools/call") & calls.c.tool.is_not(None)
-    asked = (
+    logged = (
         select(calls.c.category, calls.c.outcome, calls.c.time, calls.c.id)
         .add_columns(case((is_tool, calls.c.tool)).label("tool"))
         .where(*CallFilter(agent=agent, since=since).conditions())
-        .where(calls.c.category.is_not(None), calls.c.outcome.not_in(NOT_FOR_GRANTS))
-        .where(or_(is_tool, *map(calls.c.method.startswith, _OPENED_BY_A_WHOLE_GRANT)))
+        .where(calls.c.category.is_not(None), calls.c.outcome.not_in(OUTCOMES_UNAFFECTED_BY_GRANTS))
+        .where(or_(is_tool, *map(calls.c.method.startswith, _CATEGORY_METHOD_PREFIXES)))
         .subquery()
     )
-    refused = func.count().filter(asked.c.outcome == "not_permitted")
-    span = func.min(asked.c.time), func.max(asked.c.time), func.max(asked.c.id)
-    names = asked.c.category, asked.c.tool
+    refused = func.count().filter(logged.c.outcome == "not_permitted")
+    span = func.min(logged.c.time), func.max(logged.c.time), func.max(logged.c.id)
+    group = logged.c.category, logged.c.tool
     async with database.engine.connect() as connection:
         await require_agent(connection, agent)
         grants = await read_grants(connection, agent)
         rows = await connection.execute(
-            select(*names, func.count(), refused, *span).group_by(*names)
+            select(*group, func.count(), refused, *span).group_by(*group)
         )
     return grants, sorted((Use(*row) for row in rows), key=lambda u: (u.category, u.tool or ""))

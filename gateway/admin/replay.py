@@ -1,4 +1,4 @@
-"""Running a logged call again, as the same agent and through the same pipeline."""
+"""Run a logged call again through the pipeline, and compare the results."""
 
 import difflib
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from gateway.jsontext import JsonObject
 from gateway.protocol.errors import Refusal, RemoteError
 from gateway.runtime import Runtime
 
-_LOSSES = {
+_INCOMPLETE_ARGUMENTS = {
     "masked": "a secret in its arguments was masked",
     "cut": "its arguments were too long to be stored whole",
     "absent": "its arguments were not stored (log.bodies)",
@@ -25,16 +25,18 @@ _LOSSES = {
 
 
 class NeedsConfirmation(OperatorError):
-    """The tool may change something. Nothing has run."""
+    """The tool may have side effects, so the replay was not run."""
 
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    id: str | None  # of the new row; None for a refusal that was only counted
+    """A replayed call's result, compared with the logged one."""
+
+    id: str | None  # the new row in the call log; None for a refusal that was only counted
     parent_id: str
     outcome: str
     outcome_before: str
-    same: bool | None  # None: a result is not stored whole, so they cannot be compared
+    same: bool | None  # None if either result is truncated or was not stored
     diff: list[str]
     result: Any  # masked and cut as in the log
 
@@ -42,15 +44,15 @@ class Replay:
 async def replay_call(
     runtime: Runtime, call_id: str, *, actor: str, confirmed: bool = False
 ) -> Replay:
-    """Raises NeedsConfirmation unless the tool is read-only or the replay is `confirmed`."""
+    """Raise NeedsConfirmation unless the tool is read-only or the replay is `confirmed`."""
     call = await get_call(runtime.database, call_id)
-    if obstacle := _obstacle(call):
-        raise Conflict(f"Call {call['id']} cannot be replayed: {obstacle}.")
+    if reason := _why_not_replayable(call):
+        raise Conflict(f"Call {call['id']} cannot be replayed: {reason}.")
     if not confirmed and not await _is_read_only(runtime, call):
-        who = call["agent"] or "a caller with no key"
+        caller = call["agent"] or "a caller with no key"
         raise NeedsConfirmation(
             f"{call['category']}/{call['tool']} is not known to be read-only, "
-            f"and would run again as {who}."
+            f"and would run again as {caller}."
         )
     context = RequestContext(
         REPLAY,
@@ -76,15 +78,15 @@ async def replay_call(
     return Replay(report.id, call["id"], report.outcome, call["outcome"], same, diff, report.result)
 
 
-def _obstacle(call: JsonObject) -> str | None:
+def _why_not_replayable(call: JsonObject) -> str | None:
     if call["method"] != "tools/call" or not call["tool"] or not call["category"]:
         return "it is not a call of a tool"
     if call["outcome"] == "unauthenticated":
-        return "its caller was not admitted"  # it may be a thief's, with a revoked key
+        return "its caller was not authenticated"  # the call may have used a stolen, revoked key
     if call["category"] == RUN and call["entrance"] not in (RUN, REPLAY):
         return "it did not come through /run"
-    loss = why_arguments_incomplete(call)
-    return loss and _LOSSES[loss]
+    cause = why_arguments_incomplete(call)
+    return cause and _INCOMPLETE_ARGUMENTS[cause]
 
 
 async def _is_read_only(runtime: Runtime, call: JsonObject) -> bool:

@@ -1,4 +1,4 @@
-"""An agent's grants beside what it called, and the narrower grants that would have served."""
+"""Compare an agent's grants with its logged calls, and propose narrower grants."""
 
 import glob
 import shlex
@@ -18,86 +18,101 @@ Target = tuple[str, str | None]  # a category with a tool, or with None for reso
 
 @dataclass(frozen=True, slots=True)
 class GrantUse:
+    """A grant, and how many logged calls it matched."""
+
     grant: str
-    calls: int  # that it matches: those let through, or for a deny those refused
+    calls: int  # the permitted calls, or for a deny the refused ones
 
 
 @dataclass(frozen=True, slots=True)
 class Review:
+    """An agent's grants and calls, with the narrower grants that would have been enough."""
+
     agent: str
     uses: list[Use]
     grants: list[GrantUse]
     proposed: list[str]
-    commands: list[str]  # that lead from the grants to the proposed ones
+    commands: list[str]  # these turn the current grants into the proposed ones
 
 
 async def review_agent(
     catalog: Catalog, database: Database, agent: str, *, since: datetime | None = None
 ) -> Review:
-    held, uses = await read_history(database, agent, since)
+    current, uses = await read_history(database, agent, since)
     used = [(use.category, use.tool) for use in uses if use.calls > use.refused]
-    proposed = narrowed(held, used, await _public(catalog, used))
-    # Additions first, and rules go last, so that stopping midway breaks no call and lifts no rule.
+    proposed = narrow_grants(current, used, await _public_targets(catalog, used))
+    # Additions come first and rules are removed last, so that an operator who stops midway has
+    # broken no call and lifted no rule.
     dropped = sorted(
-        (grant for grant in held if grant not in proposed),
+        (grant for grant in current if grant not in proposed),
         key=lambda grant: (grant.condition is not None, grant.effect != "allow"),
     )
-    commands = [_command("add", agent, grant) for grant in proposed if grant not in held]
+    commands = [_command("add", agent, grant) for grant in proposed if grant not in current]
     commands += [_command("remove", agent, grant) for grant in dropped]
-    counted = [GrantUse(str(grant), _calls_under(grant, uses)) for grant in held]
+    counted = [GrantUse(str(grant), _count_matching(grant, uses)) for grant in current]
     return Review(agent, uses, counted, list(map(str, proposed)), commands)
 
 
-def narrowed(
-    held: Sequence[Grant], used: Sequence[Target], public: Collection[Target]
+def narrow_grants(
+    current: Sequence[Grant], used: Sequence[Target], public: Collection[Target]
 ) -> list[Grant]:
-    """Grants that decide all that was used as `held` does, and nothing else more leniently."""
-    # Where tools stay open without being named, every rule and approval must stay as well.
-    whole = [
+    """Return grants that decide the used targets as before, and nothing else more leniently."""
+    # In a category that stays allowed as a whole, every rule and approval must be kept too.
+    whole_categories = [
         category
         for category, tool in used
         if tool is None
         and (category, None) not in public
-        and any(_is_plain_allow(g) and g.pattern.matches(category, None) for g in held)
+        and any(_is_unconditional_allow(g) and g.pattern.matches(category, None) for g in current)
     ]
-    open_ = sorted({*whole, *(category for category, tool in public if tool is None)})
+    open_categories = sorted(
+        {*whole_categories, *(category for category, tool in public if tool is None)}
+    )
 
     def patterns_for(grant: Grant) -> Iterator[Pattern]:
-        pattern, is_plain = grant.pattern, _is_plain_allow(grant)
+        pattern, is_unconditional = grant.pattern, _is_unconditional_allow(grant)
         if grant.effect == "deny":
             yield pattern
             return
-        if is_plain:
-            yield from (Pattern(name, None) for name in whole if pattern.matches(name, None))
+        if is_unconditional:
+            yield from (
+                Pattern(name, None) for name in whole_categories if pattern.matches(name, None)
+            )
         else:
-            yield from (Pattern(name, pattern.tool) for name in open_ if pattern.reaches(name))
+            yield from (
+                Pattern(name, pattern.tool) for name in open_categories if pattern.reaches(name)
+            )
         for category, tool in used:
-            ruled = any(_is_ruled_allow(g) and g.pattern.matches(category, tool) for g in held)
-            needs_none = ruled or category in whole or (category, tool) in public
-            is_served = needs_none if is_plain else category in open_
-            if tool is not None and not is_served and pattern.matches(category, tool):
-                yield _exactly(category, tool, pattern)
+            has_rule = any(
+                _is_conditional_allow(g) and g.pattern.matches(category, tool) for g in current
+            )
+            needs_no_grant = has_rule or category in whole_categories or (category, tool) in public
+            is_covered = needs_no_grant if is_unconditional else category in open_categories
+            if tool is not None and not is_covered and pattern.matches(category, tool):
+                yield _exact_pattern(category, tool, pattern)
 
-    each = (Grant(p, grant.effect, grant.condition) for grant in held for p in patterns_for(grant))
-    return list(dict.fromkeys(each))
+    proposed = (
+        Grant(p, grant.effect, grant.condition) for grant in current for p in patterns_for(grant)
+    )
+    return list(dict.fromkeys(proposed))
 
 
-def _is_plain_allow(grant: Grant) -> bool:
+def _is_unconditional_allow(grant: Grant) -> bool:
     return grant.effect == "allow" and grant.condition is None
 
 
-def _is_ruled_allow(grant: Grant) -> bool:
+def _is_conditional_allow(grant: Grant) -> bool:
     return grant.effect == "allow" and grant.condition is not None
 
 
-def _exactly(category: str, tool: str, otherwise: Pattern) -> Pattern:
+def _exact_pattern(category: str, tool: str, fallback: Pattern) -> Pattern:
     try:
         return parse_pattern(f"{category}/{glob.escape(tool)}")
     except OperatorError:  # an upstream's name for a tool may be any text
-        return otherwise
+        return fallback
 
 
-async def _public(catalog: Catalog, used: Sequence[Target]) -> set[Target]:
+async def _public_targets(catalog: Catalog, used: Sequence[Target]) -> set[Target]:
     public: set[Target] = set()
     for name, backend in catalog.backends.items():
         if backend.public:
@@ -108,7 +123,7 @@ async def _public(catalog: Catalog, used: Sequence[Target]) -> set[Target]:
     return public
 
 
-def _calls_under(grant: Grant, uses: Sequence[Use]) -> int:
+def _count_matching(grant: Grant, uses: Sequence[Use]) -> int:
     return sum(
         use.refused if grant.effect == "deny" else use.calls - use.refused
         for use in uses

@@ -1,4 +1,4 @@
-"""Warnings about a grant that probably does not do what its author meant."""
+"""Warnings about a grant or a limit that probably does not do what its author meant."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -13,17 +13,18 @@ from gateway.policy.rules.text import RuleText, read_rule
 
 async def grant_warnings(catalog: Catalog, grant: Grant, others: Sequence[Grant]) -> list[str]:
     """The grant's rule, if it has one, must have passed `check_rule`."""
-    about_reach = await _about_reach(catalog, grant)
-    return [*about_reach, *_about_paths(grant, others), *_about_others(grant, others)]
+    pattern_warnings = await _pattern_warnings(catalog, grant)
+    return [*pattern_warnings, *_path_warnings(grant, others), *_overlap_warnings(grant, others)]
 
 
 async def limit_warnings(catalog: Catalog, pattern: str) -> list[str]:
-    return (
-        [] if pattern == "*" else await _about_reach(catalog, Grant(parse_pattern(pattern), "deny"))
-    )
+    if pattern == "*":
+        return []
+    # A limit restricts calls as a deny does, so the same warnings apply to its pattern.
+    return await _pattern_warnings(catalog, Grant(parse_pattern(pattern), "deny"))
 
 
-async def _about_reach(catalog: Catalog, grant: Grant) -> list[str]:
+async def _pattern_warnings(catalog: Catalog, grant: Grant) -> list[str]:
     pattern = grant.pattern
     backends = [backend for name, backend in catalog.backends.items() if pattern.reaches(name)]
     if not backends:
@@ -48,26 +49,26 @@ async def _about_reach(catalog: Catalog, grant: Grant) -> list[str]:
     warnings = []
     if public and (grant.effect != "allow" or grant.condition is not None):
         warnings.append(
-            f"{pattern} restricts {_some(public)}, which anyone can call without a key."
+            f"{pattern} restricts {_names(public)}, which anyone can call without a key."
         )
     upstreams = [backend.name for backend in backends if not backend.tools_only]
     if upstreams and pattern.tool is None and (grant.condition or grant.effect == "approval"):
         warnings.append(
-            f"This closes the resources and prompts of {_some(upstreams)}, since only tools can "
-            f"meet a rule or wait for approval. To leave them be, write {pattern}/*"
+            f"This closes the resources and prompts of {_names(upstreams)}, since only tools can "
+            f"meet a rule or wait for approval. To keep them open, write {pattern}/*"
         )
     if grant.condition is not None:
         rule = read_rule(grant.condition)
-        warnings += _about_arguments(rule, matched)
+        warnings += _argument_warnings(rule, matched)
         if unseen and rule.arguments:
             warnings.append(
-                f"The tools of {_some(unseen)} have not been seen, so the rule's arguments were "
+                f"The tools of {_names(unseen)} have not been seen, so the rule's arguments were "
                 "not checked. See: gateway upstream list"
             )
     return warnings
 
 
-def _about_arguments(rule: RuleText, tools: Mapping[str, Tool]) -> Iterator[str]:
+def _argument_warnings(rule: RuleText, tools: Mapping[str, Tool]) -> Iterator[str]:
     schemas = {name: tool.rule_schema() for name, tool in tools.items()}
     declared = {
         name: as_object(s["properties"]) for name, s in schemas.items() if "properties" in s
@@ -83,33 +84,38 @@ def _about_arguments(rule: RuleText, tools: Mapping[str, Tool]) -> Iterator[str]
         if lacking and (len(lacking) == len(declared) or not is_guarded):
             hint = did_you_mean(argument, declared[lacking[0]])
             effect = "" if is_guarded else " A rule that cannot be evaluated denies."
-            yield f"'{argument}' is not an argument of {_some(lacking)}.{hint}{effect}"
+            yield f"'{argument}' is not an argument of {_names(lacking)}.{hint}{effect}"
         elif optional and not is_guarded:
             yield (
-                f"'{argument}' is optional in {_some(optional)}, and a call without it is denied. "
+                f"'{argument}' is optional in {_names(optional)}, and a call without it is denied. "
                 f"Test for it with has(args.{argument})."
             )
 
 
-def _about_paths(grant: Grant, others: Sequence[Grant]) -> Iterator[str]:
+def _path_warnings(grant: Grant, others: Sequence[Grant]) -> Iterator[str]:
     rule = read_rule(grant.condition or "")
     prefixes = [first for call in rule.calls_of("startsWith") for first in call[0][:1]]
     if any(prefix[1:].startswith("/") for prefix in prefixes):
         yield 'startsWith takes /srv/../etc for a path in /srv. Use under(args.path, "/srv").'
     allows = [o for o in others if o.effect == "allow" and o.pattern.covers(grant.pattern)]
-    is_open = bool(allows) and all(allow.condition is None for allow in allows)
-    if grant.effect != "allow" and is_open and rule.calls_of("under") and "!" not in rule.tokens:
+    is_always_allowed = bool(allows) and all(allow.condition is None for allow in allows)
+    if (
+        grant.effect != "allow"
+        and is_always_allowed
+        and rule.calls_of("under")
+        and "!" not in rule.tokens
+    ):
         yield (
             "under is false for a relative or ambiguous path, so such a path escapes this grant "
             "unless an allow with under refuses it."
         )
 
 
-def _some(names: Sequence[str]) -> str:
+def _names(names: Sequence[str]) -> str:
     return f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else names[0]
 
 
-def _about_others(grant: Grant, others: Sequence[Grant]) -> Iterator[str]:
+def _overlap_warnings(grant: Grant, others: Sequence[Grant]) -> Iterator[str]:
     for other in others:
         is_same_kind = (other.effect, other.condition) == (grant.effect, grant.condition)
         if _shadows(other, grant):
@@ -117,9 +123,13 @@ def _about_others(grant: Grant, others: Sequence[Grant]) -> Iterator[str]:
         elif not is_same_kind and _shadows(grant, other):
             yield f"'{other}' now has no effect: it is shadowed by '{grant}'."
         for wide, narrow in ((grant, other), (other, grant)):
-            always_asks = wide.effect == "approval" and wide.condition is None
-            is_ruled_allow = narrow.effect == "allow" and narrow.condition is not None
-            if always_asks and is_ruled_allow and wide.pattern.covers(narrow.pattern):
+            always_needs_approval = wide.effect == "approval" and wide.condition is None
+            is_conditional_allow = narrow.effect == "allow" and narrow.condition is not None
+            if (
+                always_needs_approval
+                and is_conditional_allow
+                and wide.pattern.covers(narrow.pattern)
+            ):
                 yield (
                     f"Under '{wide}', calls that meet '{narrow}' still need approval, and others "
                     "are refused. To ask only about those, give the approval the opposite rule."
@@ -131,6 +141,6 @@ def _shadows(wide: Grant, narrow: Grant) -> bool:
         return False
     if (wide.effect, wide.condition) in (("deny", None), (narrow.effect, narrow.condition)):
         return True
-    # An allow with no rule adds nothing to an approval, nor to a rule that must hold anyway.
+    # An allow with no rule is redundant under an approval, or under a rule that must hold anyway.
     outranks = (wide.effect, wide.condition is None) in (("approval", True), ("allow", False))
     return outranks and (narrow.effect, narrow.condition) == ("allow", None)

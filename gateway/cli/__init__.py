@@ -1,1 +1,1 @@
-"""The `gateway` command: one module for each group of commands."""
+"""The `gateway` command, with one module for each group of subcommands."""

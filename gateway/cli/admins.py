@@ -1,4 +1,4 @@
-"""gateway admin ..."""
+"""The `gateway admin` commands."""
 
 import re
 
@@ -19,7 +19,7 @@ _url_option = click.option(
 
 @click.group(cls=Group)
 def admin() -> None:
-    """Let people and scripts into the console, its API and the metrics."""
+    """Manage who may use the console, the admin API and the metrics."""
 
 
 @admin.command()
@@ -61,7 +61,7 @@ async def list_() -> None:
 @admin.command()
 @click.argument("name")
 async def revoke(name: str) -> None:
-    """End an admin's token, links and sessions at once."""
+    """Revoke an admin's token, links and sessions at once."""
     async with connected() as database:
         revoked = await admins.revoke_admin(database, name, actor=actor())
     output.show(revoked, f"The admin {name} is revoked.")

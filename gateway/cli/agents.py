@@ -1,4 +1,4 @@
-"""gateway agent ..."""
+"""The `gateway agent` commands."""
 
 from datetime import timedelta
 
@@ -18,7 +18,7 @@ from gateway.config import environment, load_settings
 
 @click.group(cls=Group)
 def agent() -> None:
-    """Create, list, review and switch off agents."""
+    """Create, list, review and disable agents."""
 
 
 @agent.command()
@@ -63,7 +63,7 @@ async def show(name: str) -> None:
     output.show(details, f"{name}: {state}, created {output.cell(details.created_at)}", "")
     if not output.wants_json():
         output.print_table(details.keys, KEY_COLUMNS, empty="No keys.")
-        output.say("")
+        output.print_lines("")
         output.print_table(details.grants, GRANT_COLUMNS, empty="No grants.")
 
 
@@ -79,30 +79,32 @@ async def review(name: str, since: timedelta | None) -> None:
         output.print_json(found)
         return
     columns = ["category", "tool", "calls", "refused", "last_time"]
-    output.print_table(found.uses, columns, empty="The log has no calls of it.")
-    output.say("")
+    output.print_table(found.uses, columns, empty="The log has no calls by this agent.")
+    output.print_lines("")
     output.print_table(found.grants, ["grant", "calls"], empty="No grants.")
     if found.commands:
-        output.say("", "Narrower grants would have served these calls:", "", *found.commands)
+        output.print_lines(
+            "", "Narrower grants would have served these calls:", "", *found.commands
+        )
     else:
-        output.say("", "There is nothing to narrow.")
+        output.print_lines("", "There is nothing to narrow.")
 
 
 @agent.command()
 @click.argument("name")
 async def disable(name: str) -> None:
     """Refuse all of an agent's keys, until it is enabled again."""
-    await _switch(name, enabled=False)
+    await _set_enabled(name, enabled=False)
 
 
 @agent.command()
 @click.argument("name")
 async def enable(name: str) -> None:
-    """Admit a disabled agent again."""
-    await _switch(name, enabled=True)
+    """Enable a disabled agent."""
+    await _set_enabled(name, enabled=True)
 
 
-async def _switch(name: str, *, enabled: bool) -> None:
+async def _set_enabled(name: str, *, enabled: bool) -> None:
     async with connected() as database:
         await agents.set_enabled(database, name, enabled, actor=actor())
     state = "enabled" if enabled else "disabled"

@@ -1,4 +1,4 @@
-"""gateway approval ..."""
+"""The `gateway approval` commands."""
 
 from dataclasses import asdict
 
@@ -10,7 +10,7 @@ from gateway.cli import output
 from gateway.cli.command import Group, actor, connected, limit_option
 
 _COLUMNS = ["id", "agent", "category", "tool"]
-_WIDEST_ARGUMENTS = 120
+_MAX_ARGUMENTS_WIDTH = 120
 
 
 @click.group(cls=Group)
@@ -19,23 +19,25 @@ def approval() -> None:
 
 
 @approval.command("list")
-@click.option("--agent", help="Only this agent's.")
-@click.option("--all", "everything", is_flag=True, help="The decided and the expired too.")
+@click.option("--agent", help="Only this agent's approvals.")
+@click.option("--all", "include_all", is_flag=True, help="Include decided and expired ones.")
 @limit_option(100)
-async def list_(agent: str | None, everything: bool, limit: int) -> None:
+async def list_(agent: str | None, include_all: bool, limit: int) -> None:
     """List the pending approvals, newest first."""
     async with connected() as database:
         found = await approvals.list_approvals(
-            database, agent=agent, pending_only=not everything, limit=limit
+            database, agent=agent, pending_only=not include_all, limit=limit
         )
     if output.wants_json():
         output.print_json(found)
-    elif everything:
+    elif include_all:
         columns = [*_COLUMNS, "created_at", "status", "decided_by"]
         output.print_table(found, columns, empty="No approvals.")
     else:
-        rows = [asdict(one) | {"arguments": _in_brief(one)} for one in found]
-        output.print_table(rows, [*_COLUMNS, "expires_at", "arguments"], empty="None is pending.")
+        rows = [asdict(one) | {"arguments": _arguments_cell(one)} for one in found]
+        output.print_table(
+            rows, [*_COLUMNS, "expires_at", "arguments"], empty="No approvals are pending."
+        )
 
 
 @approval.command()
@@ -44,8 +46,8 @@ async def show(approval_id: str) -> None:
     """Show an approval, with all of its arguments."""
     async with connected() as database:
         found = await approvals.get_approval(database, approval_id)
-    whole = asdict(found) | {"arguments_masked": False, "arguments_cut": False}
-    output.show(found, *output.record_lines(whole, ("arguments",)))
+    record = asdict(found) | {"arguments_masked": False, "arguments_cut": False}
+    output.show(found, *output.record_lines(record, ("arguments",)))
 
 
 @approval.command()
@@ -53,28 +55,30 @@ async def show(approval_id: str) -> None:
 async def approve(approval_id: str) -> None:
     """Let the call run, once."""
     async with connected() as database:
-        done = await approvals.approve(database, approval_id, actor=actor())
-    until = output.cell(done.expires_at)
-    output.show(done, f"{done.agent} may make this call of {_tool(done)} once, until {until}.")
+        decided = await approvals.approve(database, approval_id, actor=actor())
+    until = output.cell(decided.expires_at)
+    output.show(
+        decided, f"{decided.agent} may make this call of {_tool(decided)} once, until {until}."
+    )
 
 
 @approval.command()
 @click.argument("approval_id", metavar="ID")
-@click.option("--reason", help="What to tell the agent.")
+@click.option("--reason", help="The reason to send to the agent.")
 async def reject(approval_id: str, reason: str | None) -> None:
     """Refuse the call, or withdraw an approval that has not been used."""
     async with connected() as database:
-        done = await approvals.reject(database, approval_id, reason, actor=actor())
-    output.show(done, f"Rejected {done.agent}'s call of {_tool(done)}.")
+        decided = await approvals.reject(database, approval_id, reason, actor=actor())
+    output.show(decided, f"Rejected {decided.agent}'s call of {_tool(decided)}.")
 
 
-def _tool(one: Approval) -> str:
-    return f"{one.category}/{one.tool}"
+def _tool(held: Approval) -> str:
+    return f"{held.category}/{held.tool}"
 
 
-def _in_brief(one: Approval) -> str:
-    """All or nothing: with only their start in view, the agent would choose what is seen."""
-    text = output.cell(one.arguments)
-    if len(text) <= _WIDEST_ARGUMENTS:
+def _arguments_cell(held: Approval) -> str:
+    """Show all of the arguments or none, since an agent could hide something behind a prefix."""
+    text = output.cell(held.arguments)
+    if len(text) <= _MAX_ARGUMENTS_WIDTH:
         return text
-    return f"({len(text)} characters: gateway approval show {one.id})"
+    return f"({len(text)} characters: gateway approval show {held.id})"

@@ -1,4 +1,4 @@
-"""gateway calls ..."""
+"""The `gateway calls` commands."""
 
 import asyncio
 import sys
@@ -28,24 +28,24 @@ def calls() -> None:
     """Read the call log, and replay its calls."""
 
 
-def _filters(command: Callable[..., Any]) -> Callable[..., Any]:
+def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
     command = click.option("--since", type=Duration(), help="Only the last 15m, 1h, 7d...")(command)
     for name in ("outcome", "tool", "category", "agent"):
         command = click.option(f"--{name}", help=f"Only calls with this {name}.")(command)
     return command
 
 
-def _where(since: timedelta | None, **equal: Any) -> search.CallFilter:
-    return search.CallFilter(since=None if since is None else utc_now() - since, **equal)
+def _call_filter(since: timedelta | None, **fields: Any) -> search.CallFilter:
+    return search.CallFilter(since=None if since is None else utc_now() - since, **fields)
 
 
 @calls.command("list")
-@_filters
+@_filter_options
 @limit_option(50)
 async def list_(limit: int, **filters: Any) -> None:
     """List calls, newest first."""
     async with connected() as database:
-        found = await search.list_calls(database, _where(**filters), limit=limit)
+        found = await search.list_calls(database, _call_filter(**filters), limit=limit)
     shown = found if output.wants_json() else [_with_count(call) for call in found]
     output.show_table(shown, _COLUMNS, empty="No calls match.")
 
@@ -60,29 +60,29 @@ async def show(call_id: str) -> None:
 
 
 @calls.command()
-@_filters
+@_filter_options
 async def tail(**filters: Any) -> None:
     """Print calls as they arrive, until Ctrl-C. With --json, one JSON value on each line."""
     async with connected() as database:
-        arriving = await search.follow_calls(database, _where(**filters))
+        new_calls = await search.follow_calls(database, _call_filter(**filters))
         click.echo("Waiting for calls. Ctrl-C stops.", err=True)
         with suppress(asyncio.CancelledError):
-            async for call in arriving:
+            async for call in new_calls:
                 cells = (output.cell(_with_count(call)[name]) for name in _COLUMNS)
                 output.show(call, "  ".join(cells))
 
 
 @calls.command()
-@_filters
-@click.option("--format", "form", type=click.Choice(FORMATS), help="[default: jsonl]")
-async def export(form: str | None, **filters: Any) -> None:
+@_filter_options
+@click.option("--format", "format_name", type=click.Choice(FORMATS), help="[default: jsonl]")
+async def export(format_name: str | None, **filters: Any) -> None:
     """Write all matching calls to stdout, oldest first."""
-    if output.wants_json() and form not in (None, "json"):
-        raise click.UsageError(f"--json and --format {form} contradict each other.")
-    form = form or ("json" if output.wants_json() else "jsonl")
-    where = _where(**filters)
+    if output.wants_json() and format_name not in (None, "json"):
+        raise click.UsageError(f"--json and --format {format_name} contradict each other.")
+    format_name = format_name or ("json" if output.wants_json() else "jsonl")
+    call_filter = _call_filter(**filters)
     async with connected() as database:
-        async for text in export_calls(search.all_calls(database, where), form):
+        async for text in export_calls(search.all_calls(database, call_filter), format_name):
             sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
 
@@ -91,8 +91,8 @@ async def export(form: str | None, **filters: Any) -> None:
 @click.argument("call_id", metavar="ID")
 @click.option("--yes", is_flag=True, help="Do not ask, even if the tool changes something.")
 def replay(call_id: str, yes: bool) -> None:
-    """Run a call again as the same agent, under today's grants, and compare the results."""
-    # Imported late: reading the log needs none of the pipeline.
+    """Run a call again as the same agent, under its current grants, and compare the results."""
+    # These are imported late, since the other commands do not need the pipeline.
     from gateway.admin.replay import NeedsConfirmation, Replay, replay_call
     from gateway.runtime import open_runtime
 
@@ -101,19 +101,23 @@ def replay(call_id: str, yes: bool) -> None:
             return await replay_call(runtime, call_id, actor=actor(), confirmed=confirmed)
 
     try:
-        done = asyncio.run(attempt(yes))
-    except NeedsConfirmation as need:
+        result = asyncio.run(attempt(yes))
+    except NeedsConfirmation as error:
         if not sys.stdin.isatty():
-            raise OperatorError(f"{need} There is no terminal to ask at: add --yes.") from None
-        click.confirm(printable(f"{need} Run it?"), abort=True, err=True)
-        done = asyncio.run(attempt(confirmed=True))
+            raise OperatorError(
+                f"{error} There is no terminal to confirm it on: add --yes."
+            ) from None
+        click.confirm(printable(f"{error} Run it?"), abort=True, err=True)
+        result = asyncio.run(attempt(confirmed=True))
     verdict = {
         True: "The result is the same.",
         False: "The result differs.",
         None: "The results cannot be compared, as one is not stored whole.",
-    }[done.same]
-    heading = f"Replayed as {done.id}: {done.outcome}, and before {done.outcome_before}. {verdict}"
-    output.show(done, heading, *done.diff)
+    }[result.same]
+    heading = (
+        f"Replayed as {result.id}: {result.outcome}, and before {result.outcome_before}. {verdict}"
+    )
+    output.show(result, heading, *result.diff)
 
 
 def _with_count(call: JsonObject) -> JsonObject:

@@ -1,4 +1,4 @@
-"""gateway changes ..."""
+"""The `gateway changes` commands."""
 
 import click
 
@@ -13,7 +13,7 @@ def changes() -> None:
 
 
 @changes.command("list")
-@click.option("--agent", help="Only this agent's.")
+@click.option("--agent", help="Only this agent's changes.")
 @limit_option(50)
 async def list_(agent: str | None, limit: int) -> None:
     """List changes, newest first."""

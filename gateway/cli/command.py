@@ -1,4 +1,4 @@
-"""What all commands share: --json, an event loop, the database, and failing in one sentence."""
+"""What all commands share: --json, an event loop, the database and one-line errors."""
 
 import asyncio
 import getpass
@@ -22,7 +22,7 @@ from gateway.terminal import printable
 
 
 class Command(click.Command):
-    """Its function may be async."""
+    """A command that takes --json, may be async, and prints expected errors in one line."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -31,7 +31,7 @@ class Command(click.Command):
                 ["--json"],
                 is_flag=True,
                 expose_value=False,
-                callback=_remember_json,
+                callback=_store_json_flag,
                 help="Print JSON.",
             )
         )
@@ -42,23 +42,27 @@ class Command(click.Command):
             outcome = super().invoke(ctx)
             return asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome
         except BrokenPipeError:
-            # The reader, such as `head`, has all that it wants.
+            # The reader, such as `head`, has closed the pipe.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return None
         except OperatorError as error:
-            raise _failure(str(error)) from None
+            raise _click_error(str(error)) from None
         except UnicodeEncodeError:
-            raise _failure("An argument is not valid UTF-8 text.") from None
+            raise _click_error("An argument is not valid UTF-8 text.") from None
         except DATABASE_ERRORS as error:
-            place = getattr(error, "filename", None) or "The database failed"
-            raise _failure(f"{place}: {cause_of(error)}.") from None
+            subject = getattr(error, "filename", None) or "The database failed"
+            raise _click_error(f"{subject}: {cause_of(error)}.") from None
 
 
 class Group(click.Group):
+    """A group whose subcommands are `Command`s."""
+
     command_class = Command
 
 
 class Duration(click.ParamType[timedelta]):
+    """An option value such as 90s, 15m, 1h or 30d."""
+
     name = "duration"
 
     def convert(
@@ -71,8 +75,10 @@ class Duration(click.ParamType[timedelta]):
 
 
 def limit_option(default: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    kind = click.IntRange(1, 1_000_000)
-    return click.option("--limit", type=kind, default=default, show_default=True, help="At most.")
+    bounds = click.IntRange(1, 1_000_000)
+    return click.option(
+        "--limit", type=bounds, default=default, show_default=True, help="Maximum number of rows."
+    )
 
 
 @asynccontextmanager
@@ -85,16 +91,16 @@ async def connected() -> AsyncIterator[Database]:
 
 
 def actor() -> str:
-    """Who the record of changes names for a command."""
+    """Return the name under which this command's changes are recorded."""
     try:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):
         return "cli"
 
 
-def _remember_json(context: click.Context, _: click.Parameter, value: bool) -> None:
+def _store_json_flag(context: click.Context, _: click.Parameter, value: bool) -> None:
     context.meta["json"] = value or context.meta.get("json", False)
 
 
-def _failure(message: str) -> click.ClickException:
+def _click_error(message: str) -> click.ClickException:
     return click.ClickException(printable(CREDENTIAL.sub("[masked]", message)))

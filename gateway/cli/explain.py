@@ -1,8 +1,8 @@
-"""gateway explain"""
+"""The `gateway explain` command."""
 
 import click
 
-from gateway.admin import explain as explaining
+from gateway.admin.explain import MatchingGrant, explain_call, parse_arguments
 from gateway.catalog import open_catalog
 from gateway.cli import output
 from gateway.cli.command import Command, connected
@@ -28,18 +28,18 @@ async def explain(agent: str, target: str, args: str | None) -> None:
     caller = None if agent == "-" else agent
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
         nesting = catalog.settings.limits.nesting
-        arguments = None if args is None else explaining.read_arguments(args, nesting, "--args")
-        found = await explaining.explain(catalog, database, caller, target, arguments)
-    outcome = f" ({found.outcome})" if found.outcome else ""
-    lines = [f"{_VERDICTS[found.decision]}{outcome}: {found.reason}"]
-    if found.args is not None:
-        lines.append(f"  args   {output.cell(found.args)}")
-    lines += [f"  grant  {grant.grant}{_result(grant)}" for grant in found.grants]
-    lines += [f"  limit  {limit}" for limit in found.limits]
-    output.show(found, *lines, *(f"  note   {note}" for note in found.notes))
+        arguments = None if args is None else parse_arguments(args, nesting, "--args")
+        explanation = await explain_call(catalog, database, caller, target, arguments)
+    outcome = f" ({explanation.outcome})" if explanation.outcome else ""
+    lines = [f"{_VERDICTS[explanation.decision]}{outcome}: {explanation.reason}"]
+    if explanation.args is not None:
+        lines.append(f"  args   {output.cell(explanation.args)}")
+    lines += [f"  grant  {grant.grant}{_rule_result(grant)}" for grant in explanation.grants]
+    lines += [f"  limit  {limit}" for limit in explanation.limits]
+    output.show(explanation, *lines, *(f"  note   {note}" for note in explanation.notes))
 
 
-def _result(grant: explaining.MatchingGrant) -> str:
+def _rule_result(grant: MatchingGrant) -> str:
     if grant.problem:
         return f"  -> cannot be evaluated: {grant.problem}"
     return "" if grant.holds is None else f"  -> {str(grant.holds).lower()}"

@@ -1,4 +1,4 @@
-"""gateway grant ..."""
+"""The `gateway grant` commands."""
 
 from typing import get_args
 
@@ -21,7 +21,7 @@ _dry_run_option = click.option(
 
 @click.group(cls=Group)
 def grant() -> None:
-    """Say what an agent may call.
+    """Control what an agent may call.
 
     A pattern is a category (analytics), some of its tools (github/list_*), or * for everything.
     Quote a pattern that has a * in it.
@@ -47,9 +47,9 @@ async def add(agent: str, pattern: str, when: str | None, dry_run: bool, **flags
             catalog, database, agent, new, actor=actor(), may_connect=True
         )
     output.warn(result.warnings)
-    written = {"agent": agent, "pattern": pattern, "effect": new.effect, "condition": when}
+    fields = {"agent": agent, "pattern": pattern, "effect": new.effect, "condition": when}
     output.show(
-        written | {"warnings": result.warnings},
+        fields | {"warnings": result.warnings},
         f"{agent} {'now has' if result.added else 'already had'} the grant: {new}",
     )
 
@@ -106,9 +106,11 @@ def _show_dry_run(report: DryRunReport) -> None:
         f"{changed} would have been decided otherwise."
     ]
     if report.unjudged:
-        losses = ", ".join(f"{count} {loss}" for loss, count in report.unjudged.items())
+        causes = ", ".join(f"{count} {cause}" for cause, count in report.unjudged.items())
         total = sum(report.unjudged.values())
-        lines.append(f"{total} more could not be judged, for their arguments: {losses}.")
+        lines.append(
+            f"{total} more could not be judged, as their arguments are incomplete: {causes}."
+        )
     output.show(report, *lines)
     if report.differences and not output.wants_json():
         columns = ["category", "tool", "before", "after", "calls", "last_id"]

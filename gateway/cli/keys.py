@@ -1,4 +1,4 @@
-"""gateway key ..."""
+"""The `gateway key` commands."""
 
 from datetime import timedelta
 
@@ -18,7 +18,7 @@ def key() -> None:
 
 @key.command()
 @click.argument("agent")
-@click.option("--expires", type=Duration(), help="Its lifetime, such as 30d.  [default: no end]")
+@click.option("--expires", type=Duration(), help="Its lifetime, such as 30d.  [default: no expiry]")
 async def create(agent: str, expires: timedelta | None) -> None:
     """Issue another key for an agent."""
     async with connected() as database:
@@ -37,9 +37,9 @@ async def list_(agent: str | None) -> None:
 @key.command()
 @click.argument("key_id")
 @click.option("--grace", type=Duration(), default="1h", help="How long the old key lasts: 1h.")
-@click.option("--expires", type=Duration(), help="The new key's lifetime.  [default: as the old]")
+@click.option("--expires", type=Duration(), help="The new key's lifetime.  [default: unchanged]")
 async def rotate(key_id: str, grace: timedelta, expires: timedelta | None) -> None:
-    """Issue a new key, and end the old one after a grace period."""
+    """Issue a new key, and expire the old one after a grace period."""
     async with connected() as database:
         _show_issued(
             await keys.rotate_key(database, key_id, grace=grace, lifetime=expires, actor=actor())
@@ -49,13 +49,13 @@ async def rotate(key_id: str, grace: timedelta, expires: timedelta | None) -> No
 @key.command()
 @click.argument("key_id")
 async def revoke(key_id: str) -> None:
-    """End a key, given by its id or itself. Once this returns, no server admits it."""
+    """Revoke a key, given as its id or in full. Once this returns, no server accepts it."""
     async with connected() as database:
         revoked = await keys.revoke_key(database, key_id, actor=actor())
     output.show(revoked, f"{revoked.key_id} of {revoked.agent} is revoked.")
 
 
 def _show_issued(issued: keys.IssuedKey) -> None:
-    ends = f", and expires {output.cell(issued.expires_at)}" if issued.expires_at else ""
-    heading = f"The new key of {issued.agent} ({issued.key_id}) is shown only now{ends}:"
+    expiry = f", and expires {output.cell(issued.expires_at)}" if issued.expires_at else ""
+    heading = f"The new key of {issued.agent} ({issued.key_id}) is shown only now{expiry}:"
     output.show(issued, heading, "", f"  {issued.key}")

@@ -1,4 +1,4 @@
-"""gateway limit ..."""
+"""The `gateway limit` commands."""
 
 import click
 
@@ -11,20 +11,20 @@ from gateway.core.grant import PERIOD_SECONDS
 
 _COLUMNS = ["agent", "pattern", "calls", "period", "used", "resets_at"]
 
-_on = click.option(
+_on_option = click.option(
     "--on", "pattern", default="*", metavar="PATTERN", help="Which calls.  [default: all]"
 )
 
 
 @click.group(cls=Group)
 def limit() -> None:
-    """Say how often an agent may call."""
+    """Control how often an agent may call."""
 
 
 @limit.command("set")
 @click.argument("agent")
 @click.argument("rate")
-@_on
+@_on_option
 async def set_(agent: str, rate: str, pattern: str) -> None:
     """Set or change a limit. RATE is like 100/minute, by the second, minute, hour or day."""
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
@@ -35,8 +35,8 @@ async def set_(agent: str, rate: str, pattern: str) -> None:
 
 @limit.command()
 @click.argument("agent")
-@_on
-@click.option("--per", type=click.Choice(list(PERIOD_SECONDS)), help="Only that of this period.")
+@_on_option
+@click.option("--per", type=click.Choice(list(PERIOD_SECONDS)), help="Only for this period.")
 async def remove(agent: str, pattern: str, per: str | None) -> None:
     """Remove the limits that were set on a pattern."""
     async with connected() as database:

@@ -34,7 +34,7 @@ _COMMANDS = {
 
 class _LazyGroup(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Searching imported modules for garbage, as they load and at exit, is a third of a command.
+        # Garbage collection during imports and at exit would take a third of a command's time.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
         return super().__call__(*args, **kwargs)
@@ -44,7 +44,7 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            return _plugged_in(cmd_name)
+            return _load_plugin(cmd_name)
         module, _, attribute = _COMMANDS[cmd_name].partition(":")
         command: click.Command = getattr(
             importlib.import_module(f"gateway.cli.{module}"), attribute
@@ -61,21 +61,21 @@ class _LazyGroup(click.Group):
             raise click.NoSuchCommand(args[0], possibilities=known, ctx=ctx) from None
 
 
-def _plugged_in(name: str) -> click.Command | None:
-    point = next(iter(entry_points(group=ENTRY_POINT_GROUP, name=name)), None)
-    if point is None:
+def _load_plugin(name: str) -> click.Command | None:
+    entry_point = next(iter(entry_points(group=ENTRY_POINT_GROUP, name=name)), None)
+    if entry_point is None:
         return None
     try:
-        command = point.load()
+        command = entry_point.load()
         if not isinstance(command, click.Command):
             raise TypeError("it is not a click command")
-    except Exception as error:  # noqa: BLE001 - a broken plug-in must not take --help with it
-        problem = f"{type(error).__name__}: {error}".partition("\n")[0]
-        return _broken(name, f"{point.value} could not be loaded: {problem}.")
+    except Exception as error:  # noqa: BLE001 - a broken plug-in must not break --help
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        return _failing_command(name, f"{entry_point.value} could not be loaded: {cause}.")
     return command
 
 
-def _broken(name: str, message: str) -> click.Command:
+def _failing_command(name: str, message: str) -> click.Command:
     @click.command(name, help=message, context_settings={"ignore_unknown_options": True})
     @click.argument("arguments", nargs=-1, expose_value=False)
     def fail() -> None:
@@ -90,5 +90,5 @@ def _broken(name: str, message: str) -> click.Command:
 @click.version_option(__version__, message="%(version)s")
 @click.option("--json", "as_json", is_flag=True, hidden=True)
 def main(as_json: bool) -> None:
-    """One door between AI agents and their MCP tools. Every command takes --json."""
+    """A gateway between AI agents and their MCP tools. Every command takes --json."""
     click.get_current_context().meta["json"] = as_json

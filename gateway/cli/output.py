@@ -1,4 +1,4 @@
-"""Printing for people or, with --json, for programs. Users' text cannot steer the terminal."""
+"""Print text or, with --json, JSON. Control characters in users' text are escaped."""
 
 import logging
 import sys
@@ -21,16 +21,16 @@ def show(value: object, *lines: str) -> None:
     if wants_json():
         print_json(value)
     else:
-        say(*lines)
+        print_lines(*lines)
 
 
-def say(*lines: str) -> None:
+def print_lines(*lines: str) -> None:
     for line in lines:
         click.echo(printable(line))
 
 
 def note(line: str) -> None:
-    """A line for whoever is watching, kept apart from the result."""
+    """Print a line to stderr, so that it stays out of the result."""
     click.echo(printable(line), err=True)
 
 
@@ -53,7 +53,7 @@ def json_lines(value: object) -> list[str]:
 
 
 def record_lines(record: Mapping[str, Any], bodies: tuple[str, ...]) -> list[str]:
-    """A logged record's fields, then each of its bodies, marked if it was masked or cut."""
+    """Format a logged record's fields, and then its bodies, marking any masked or cut one."""
     fields = {k: v for k, v in record.items() if v is not None and not k.startswith(bodies)}
     width = max(map(len, fields)) + 1
     lines = [f"{name:<{width}}{cell(value)}" for name, value in fields.items()]
@@ -66,7 +66,7 @@ def record_lines(record: Mapping[str, Any], bodies: tuple[str, ...]) -> list[str
 
 
 def show_table(rows: Sequence[Any], columns: Sequence[str], *, empty: str) -> None:
-    """Rows are dataclasses or dicts. JSON gets every field, and people the named columns."""
+    """Print dataclasses or dicts: every field under --json, and otherwise the named columns."""
     if wants_json():
         print_json(rows)
     else:
@@ -75,9 +75,9 @@ def show_table(rows: Sequence[Any], columns: Sequence[str], *, empty: str) -> No
 
 def print_table(rows: Sequence[Any], columns: Sequence[str], *, empty: str) -> None:
     if not rows:
-        say(empty)
+        print_lines(empty)
         return
-    # Imported late: it is slow to load, and scripts never need it.
+    # rich is imported late, since it is slow to load and --json never needs it.
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -86,7 +86,7 @@ def print_table(rows: Sequence[Any], columns: Sequence[str], *, empty: str) -> N
     for row in rows:
         values = (row[name] if isinstance(row, dict) else getattr(row, name) for name in columns)
         table.add_row(*(Text(cell(value)) for value in values))
-    # Wide enough never to shorten an id that someone is about to copy.
+    # The width is so large that an id, which someone may copy, is never truncated.
     Console(file=sys.stdout, width=10_000, highlight=False).print(table)
 
 

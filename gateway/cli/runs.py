@@ -1,4 +1,4 @@
-"""gateway runs ..."""
+"""The `gateway runs` commands."""
 
 from datetime import timedelta
 
@@ -20,7 +20,7 @@ def runs() -> None:
 
 @runs.command("list")
 @click.option("--agent", help="Only runs of this runnable agent.")
-@click.option("--decision", type=click.Choice(search.DECISIONS), help="Only runs that ended so.")
+@click.option("--decision", type=click.Choice(search.DECISIONS), help="Only with this decision.")
 @click.option("--since", type=Duration(), help="Only the last 15m, 1h, 7d...")
 @limit_option(50)
 async def list_(

@@ -1,4 +1,4 @@
-"""gateway upstream ..."""
+"""The `gateway upstream` commands."""
 
 import click
 
@@ -40,7 +40,7 @@ async def diff(name: str, tool: str | None) -> None:
     output.warn(result.warnings)
     lines = [line for one in result.changes for line in (_heading(one), *one.lines(), "")]
     state = "held" if on_change == "hold" else "in use already"
-    ending = f"These changes are {state}. To accept them: gateway upstream accept {name}"
+    footer = f"These changes are {state}. To accept them: gateway upstream accept {name}"
     output.show(
         {
             "upstream": name,
@@ -48,7 +48,7 @@ async def diff(name: str, tool: str | None) -> None:
             "changes": result.changes,
             "warnings": result.warnings,
         },
-        *([*lines, ending] if lines else ["No changes."]),
+        *([*lines, footer] if lines else ["No changes."]),
     )
 
 
@@ -59,14 +59,14 @@ async def accept(name: str, tool: str | None) -> None:
     """Accept the changes that `upstream diff` showed you, or all if it was not run."""
     upstreams.require_upstream(load_settings(), name, name_file=True)
     async with connected() as database:
-        done = await upstreams.accept_differences(database, name, tool, actor=actor())
+        acceptance = await upstreams.accept_differences(database, name, tool, actor=actor())
     output.warn(
-        f"{one} has a change that you were not shown, and it was left." for one in done.unseen
+        f"{one} has a change that you were not shown, and it was left." for one in acceptance.unseen
     )
-    accepted = [{"tool": one.tool, "change": one.change} for one in done.accepted]
-    lines = [f"Accepted {one.tool} ({one.change})." for one in done.accepted]
+    accepted = [{"tool": one.tool, "change": one.change} for one in acceptance.accepted]
+    lines = [f"Accepted {one.tool} ({one.change})." for one in acceptance.accepted]
     output.show(
-        {"upstream": name, "accepted": accepted, "unseen": done.unseen},
+        {"upstream": name, "accepted": accepted, "unseen": acceptance.unseen},
         *(lines or ["No changes to accept."]),
     )
 

@@ -1,1 +1,1 @@
-"""All that takes an admin token: the pages and the API under /admin, and /metrics."""
+"""The routes that take an admin token: the pages and the API under /admin, and /metrics."""

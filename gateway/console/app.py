@@ -1,17 +1,17 @@
-"""The admin app and its two route tables. What is not in the open one is behind the guard."""
+"""The admin app and its two route tables. Every route but the open ones is behind the guard."""
 
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
 from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gateway.console import api, assets, failures, pages
-from gateway.console.credentials import Credentials
+from gateway.console import api, assets, errors, pages
+from gateway.console.credentials import AdminAuthenticator
 from gateway.console.guard import AdminGuard
 from gateway.console.metrics import metrics
 from gateway.console.sign_in import SignIn, sign_out
 
-_HEADERS = {
+_SECURITY_HEADERS = {
     "cache-control": "no-store",
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -25,7 +25,7 @@ _HEADERS = {
 
 
 def guarded_routes() -> list[BaseRoute]:
-    """A handler finds `request.state.admin` and `.runtime`, and may raise OperatorError."""
+    """Handlers can read `request.state.admin` and `.runtime`, and may raise OperatorError."""
     return [
         Route("/metrics", metrics),
         *api.routes(),
@@ -33,8 +33,8 @@ def guarded_routes() -> list[BaseRoute]:
     ]
 
 
-def open_routes(credentials: Credentials) -> list[BaseRoute]:
-    sign_in = SignIn(credentials)
+def open_routes(authenticator: AdminAuthenticator) -> list[BaseRoute]:
+    sign_in = SignIn(authenticator)
     return [
         Route("/admin/sign-in", sign_in.handle, methods=["GET", "POST"]),
         Route("/admin/sign-out", sign_out, methods=["POST"]),
@@ -43,19 +43,19 @@ def open_routes(credentials: Credentials) -> list[BaseRoute]:
 
 
 def create_admin_app() -> ASGIApp:
-    credentials = Credentials()
-    app = Starlette(routes=open_routes(credentials), exception_handlers=failures.HANDLERS)
+    authenticator = AdminAuthenticator()
+    app = Starlette(routes=open_routes(authenticator), exception_handlers=errors.HANDLERS)
     app.router.redirect_slashes = False
-    app.router.default = AdminGuard(Router(guarded_routes(), redirect_slashes=False), credentials)
-    return _with_headers(app)
+    app.router.default = AdminGuard(Router(guarded_routes(), redirect_slashes=False), authenticator)
+    return _with_security_headers(app)
 
 
-def _with_headers(app: ASGIApp) -> ASGIApp:
+def _with_security_headers(app: ASGIApp) -> ASGIApp:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         async def add_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                for name, value in _HEADERS.items():
+                for name, value in _SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)
 

@@ -1,4 +1,4 @@
-"""The stylesheet, the script and the icon. Their addresses change with their contents."""
+"""The stylesheet, the script and the icon. Their URLs carry a hash of their contents."""
 
 import hashlib
 from functools import cache
@@ -8,19 +8,23 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_MEDIA_TYPES = {
+    "console.css": "text/css",
+    "console.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 
 
 async def serve(request: Request) -> Response:
     name = request.path_params["name"]
-    if name not in _TYPES:
+    if name not in _MEDIA_TYPES:
         raise HTTPException(404)
     headers = {"cache-control": "public, max-age=86400"}
-    return Response(_read(name), headers=headers, media_type=_TYPES[name])
+    return Response(_read(name), headers=headers, media_type=_MEDIA_TYPES[name])
 
 
 @cache
-def address(name: str) -> str:
+def asset_url(name: str) -> str:
     return f"/admin/static/{name}?v={hashlib.sha256(_read(name)).hexdigest()[:10]}"
 
 

@@ -13,6 +13,8 @@ _MAX_LABELS = 5
 
 @dataclass(frozen=True, slots=True)
 class Bar:
+    """One rectangle of a stacked bar chart."""
+
     series: str
     x: float
     y: float
@@ -22,6 +24,8 @@ class Bar:
 
 @dataclass(frozen=True, slots=True)
 class Chart:
+    """Series of values, scaled to a plot."""
+
     labels: Sequence[str]  # one for each column
     series: Series
     top: float  # the value at the upper edge
@@ -38,12 +42,12 @@ class Chart:
         return 100 / len(self.labels)
 
     def grid(self) -> list[tuple[float, str]]:
-        shares = [line / _GRID_LINES for line in range(_GRID_LINES + 1)]
-        return [(100 - 100 * share, _short(self.top * share)) for share in shares]
+        fractions = [line / _GRID_LINES for line in range(_GRID_LINES + 1)]
+        return [(100 - 100 * fraction, _abbreviate(self.top * fraction)) for fraction in fractions]
 
     def axis(self) -> list[tuple[float, str]]:
-        every = math.ceil(len(self.labels) / _MAX_LABELS)
-        return [(self._x(n), self.labels[n]) for n in range(every // 2, len(self.labels), every)]
+        step = math.ceil(len(self.labels) / _MAX_LABELS)
+        return [(self._x(n), self.labels[n]) for n in range(step // 2, len(self.labels), step)]
 
     def bars(self) -> list[Bar]:
         bars, width = [], self.column_width * 0.7
@@ -57,7 +61,7 @@ class Chart:
         return bars
 
     def path(self, name: str) -> str:
-        """A line that breaks where there is no value. A value that stands alone is a dot."""
+        """Return an SVG path that breaks at missing values. An isolated value is a dot."""
         points = [
             None if value is None else f"{self._x(column)} {self._y(value)}"
             for column, value in enumerate(self.series[name])
@@ -77,7 +81,7 @@ def _round_up(value: float) -> float:
     return next(n * power for n in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 15) if n * power >= value)
 
 
-def _short(value: float) -> str:
+def _abbreviate(value: float) -> str:
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if value >= size:
             return f"{value / size:g}{suffix}"

@@ -1,7 +1,7 @@
-"""Whose token, link or session this is, with failures rationed by address.
+"""Find the admin behind a token, a sign-in link or a session, and rate-limit failures by address.
 
-An address that has failed too often is slowed down, not shut out: its tries wait for one shared
-reading of all digests. So a flood costs few queries, and a good token still gets in beside it.
+An address that has failed too often is slowed down rather than blocked: its attempts wait for one
+shared query of all digests. A flood then costs few queries, and a valid token still works.
 """
 
 import asyncio
@@ -18,8 +18,8 @@ from gateway.core.throttle import Throttle
 from gateway.storage import Database
 from gateway.web.callers import address_of
 
-_FAILURES_PER_MINUTE = 20
-_SLOWED_SECONDS = 0.5
+_MAX_FAILURES_PER_MINUTE = 20
+_DELAY_SECONDS = 0.5
 _TIMEOUT_SECONDS = 5
 _LOOKUPS = {
     tokens.ADMIN_TOKEN_PREFIX: admins.admin_of_token,
@@ -28,19 +28,19 @@ _LOOKUPS = {
 }
 
 
-class Credentials:
+class AdminAuthenticator:
+    """Authenticates admins' secrets."""
+
     def __init__(self) -> None:
         self._failures = Throttle()
-        self._next_reading: asyncio.Task[set[str]] | None = None
+        self._next_query: asyncio.Task[set[str]] | None = None
 
-    async def identify(self, request: Request, secret: str, prefix: str) -> Admin | None:
-        """Raises 429 in place of returning None, once the address has failed too often."""
-        address = address_in(request)
+    async def authenticate(self, request: Request, secret: str, prefix: str) -> Admin | None:
+        """Return None for an invalid secret, or raise 429 if the address has failed too often."""
+        address = request_address(request)
         if digest := tokens.digest_of(secret, prefix):
-            database, scraper_tokens = (
-                request.state.runtime.database,
-                request.state.runtime.scraper_tokens,
-            )
+            database = request.state.runtime.database
+            scraper_tokens = request.state.runtime.scraper_tokens
             is_scrape = request.scope["path"] == "/metrics" and prefix == tokens.ADMIN_TOKEN_PREFIX
             if (
                 not self._failures.is_spent(address)
@@ -55,21 +55,23 @@ class Credentials:
                 lookup = background.share(find(digest), "admin lookup")
                 if admin := await background.join(lookup, _TIMEOUT_SECONDS):
                     return admin
-        if wait := self._failures.take(address, _FAILURES_PER_MINUTE, 60):
-            message = "Too many failed tries from this address. A valid token still works."
+        if wait := self._failures.take(address, _MAX_FAILURES_PER_MINUTE, 60):
+            message = "Too many failed attempts from this address. A valid token still works."
             raise HTTPException(429, message, {"Retry-After": str(math.ceil(wait))})
         return None
 
     async def _is_known(self, database: Database, digest: str) -> bool:
-        if self._next_reading is None:
-            self._next_reading = background.share(self._read_soon(database), "admin digests")
-        return digest in await background.join(self._next_reading, _TIMEOUT_SECONDS)
+        if self._next_query is None:
+            self._next_query = background.share(
+                self._read_digests_after_delay(database), "admin digests"
+            )
+        return digest in await background.join(self._next_query, _TIMEOUT_SECONDS)
 
-    async def _read_soon(self, database: Database) -> set[str]:
-        await asyncio.sleep(_SLOWED_SECONDS)
-        self._next_reading = None  # whoever comes now may hold something newer than this reading
+    async def _read_digests_after_delay(self, database: Database) -> set[str]:
+        await asyncio.sleep(_DELAY_SECONDS)
+        self._next_query = None  # a later request may carry a secret that this query misses
         return await admin_sessions.known_digests(database)
 
 
-def address_in(request: Request) -> str:
+def request_address(request: Request) -> str:
     return address_of(request.scope, request.state.runtime.settings.http.trusted_proxies)

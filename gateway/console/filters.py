@@ -1,4 +1,4 @@
-"""How values are written into pages. No character of anyone's text stays invisible."""
+"""Jinja filters. Every invisible character in users' text is made visible."""
 
 import re
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from gateway.clock import utc_now
 from gateway.terminal import visible
 
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(:?)|([^\s,\[\]{}]+)')
-_LONGEST_INDENTED = 64 * 1024  # indenting can make a text a hundred times longer
+_MAX_INDENTED_LENGTH = 64 * 1024  # indenting can make a text a hundred times longer
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 _TONES = {
     **dict.fromkeys(("ok", "active", "up", "acted", "approved", "used", "allow", "new"), "good"),
@@ -24,7 +24,7 @@ _TONES = {
 
 
 def finalize(value: object) -> object:
-    """Applied to all that a template prints. The `e` filter exempts a form's values."""
+    """Process every value that a template prints. The `e` filter exempts a form's values."""
     if value is None:
         return ""
     return value if isinstance(value, Markup) else visible(str(value))
@@ -35,7 +35,7 @@ def marked(text: str) -> Markup:
 
 
 def pretty(value: object) -> Markup:
-    """JSON with each string in an element of its own, which keeps its direction to itself."""
+    """Format JSON with each string in a <bdi>, so that its direction affects no other text."""
 
     def wrap(token: re.Match[str]) -> str:
         string, colon, other = token.groups()
@@ -43,7 +43,7 @@ def pretty(value: object) -> Markup:
         return f'<bdi dir="ltr" class="{kind}">{marked(string or other)}</bdi>{colon or ""}'
 
     text = jsontext.encode_text(value)
-    if len(text) > _LONGEST_INDENTED:
+    if len(text) > _MAX_INDENTED_LENGTH:
         return marked(text)
     return Markup(_JSON_TOKEN.sub(wrap, msgspec.json.format(text)))
 
@@ -62,16 +62,22 @@ def duration(milliseconds: float | None) -> str:
 
 
 def relative(moment: datetime) -> Markup:
-    ahead = (moment - utc_now()).total_seconds()
-    amounts = (f"{abs(ahead) // size:.0f} {unit}" for unit, size in _UNITS if abs(ahead) >= size)
+    seconds_ahead = (moment - utc_now()).total_seconds()
+    amounts = (
+        f"{abs(seconds_ahead) // size:.0f} {unit}"
+        for unit, size in _UNITS
+        if abs(seconds_ahead) >= size
+    )
     amount = next(amounts, None)
-    words = "just now" if amount is None else f"in {amount}" if ahead > 0 else f"{amount} ago"
+    label = (
+        "just now" if amount is None else f"in {amount}" if seconds_ahead > 0 else f"{amount} ago"
+    )
     element = Markup('<time datetime="{}" title="{}">{}</time>')
-    return element.format(moment.isoformat(timespec="seconds"), stamp(moment), words)
+    return element.format(moment.isoformat(timespec="seconds"), timestamp(moment), label)
 
 
-def stamp(moment: datetime, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
-    return moment.astimezone(UTC).strftime(form)
+def timestamp(moment: datetime, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    return moment.astimezone(UTC).strftime(pattern)
 
 
 FILTERS = {
@@ -82,8 +88,8 @@ FILTERS = {
     "number": "{:,}".format,
     "pretty": pretty,
     "relative": relative,
-    "segment": lambda name: quote(name, safe=":@", errors="replace"),
+    "url_segment": lambda name: quote(name, safe=":@", errors="replace"),
     "share": lambda part, whole: f"{part / whole if whole else 0:.1%}",
-    "stamp": stamp,
+    "timestamp": timestamp,
     "tone": lambda word: _TONES.get(word, "plain"),
 }

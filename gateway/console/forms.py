@@ -1,4 +1,4 @@
-"""Reading what a browser has posted."""
+"""Read the forms that browsers post."""
 
 from urllib.parse import parse_qsl
 
@@ -13,9 +13,9 @@ Form = ImmutableMultiDict[str, str]
 _MAX_FIELDS = 1000
 
 
-async def read_body(request: Request, most: int) -> bytes:
-    """Within the same bounds of size and time as an agent's."""
-    return await Exchange(request.scope, request.receive, _unsent).read_body(most)
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    """Read the body under the same size and time limits as an agent's request."""
+    return await Exchange(request.scope, request.receive, _never_send).read_body(max_bytes)
 
 
 def parse_form(body: bytes) -> Form:
@@ -27,9 +27,9 @@ def parse_form(body: bytes) -> Form:
 
 
 async def read_form(request: Request) -> Form:
-    """For handlers behind the guard, which has bounded the body. Blank fields are left out."""
+    """Read a form behind the guard, which has bounded its size. Blank fields are omitted."""
     return parse_form(await request.body())
 
 
-async def _unsent(message: Message) -> None:
+async def _never_send(message: Message) -> None:
     raise AssertionError("this exchange only reads")

@@ -1,4 +1,4 @@
-"""In front of every admin route: who is this, and may they change anything?"""
+"""Authenticate and authorize every request to a guarded admin route."""
 
 import hashlib
 import hmac
@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.auth import tokens
-from gateway.console.credentials import Credentials
+from gateway.console.credentials import AdminAuthenticator
 from gateway.console.forms import parse_form, read_body
 from gateway.web.callers import bearer_token
 
@@ -16,9 +16,11 @@ SESSION_COOKIE = "gateway_session"
 
 
 class AdminGuard:
-    def __init__(self, app: ASGIApp, credentials: Credentials) -> None:
+    """ASGI middleware that requires an admin, and for a change write access and a CSRF token."""
+
+    def __init__(self, app: ASGIApp, authenticator: AdminAuthenticator) -> None:
         self._app = app
-        self._credentials = credentials
+        self._authenticator = authenticator
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -29,11 +31,13 @@ class AdminGuard:
             session = None
         admin = None
         if session:
-            admin = await self._credentials.identify(request, session, tokens.SESSION_PREFIX)
+            admin = await self._authenticator.authenticate(request, session, tokens.SESSION_PREFIX)
         elif token:
-            admin = await self._credentials.identify(request, token, tokens.ADMIN_TOKEN_PREFIX)
+            admin = await self._authenticator.authenticate(
+                request, token, tokens.ADMIN_TOKEN_PREFIX
+            )
         if admin is None:
-            raise _unknown(token)
+            raise _unauthorized(token)
         request.state.admin = admin
         request.state.csrf = csrf_token(session) if session else ""
         if request.method not in ("GET", "HEAD"):
@@ -42,7 +46,7 @@ class AdminGuard:
             body = await read_body(request, request.state.runtime.settings.limits.body_bytes)
             if session:
                 check_csrf(request, body, session)
-            receive = _replaying(body, receive)
+            receive = _receive_with_body(body, receive)
         await self._app(scope, receive, send)
 
 
@@ -56,9 +60,9 @@ def check_csrf(request: Request, body: bytes, session: str) -> None:
         raise HTTPException(403, "This form is not from your session. Reload the page and retry.")
 
 
-def _unknown(token: str | None) -> HTTPException:
+def _unauthorized(token: str | None) -> HTTPException:
     if token and token.startswith(tokens.AGENT_KEY_PREFIX):
-        message = "An agent's key opens nothing here. Send an admin token."
+        message = "An agent's key is not valid here. Send an admin token."
     elif token:
         message = "The admin token is unknown or revoked."
     else:
@@ -67,10 +71,10 @@ def _unknown(token: str | None) -> HTTPException:
     return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    waiting: list[Message] = [{"type": "http.request", "body": body}]
+def _receive_with_body(body: bytes, receive: Receive) -> Receive:
+    pending: list[Message] = [{"type": "http.request", "body": body}]
 
     async def replay() -> Message:
-        return waiting.pop() if waiting else await receive()
+        return pending.pop() if pending else await receive()
 
     return replay

@@ -1,4 +1,4 @@
-"""GET /metrics"""
+"""The GET /metrics route."""
 
 import asyncio
 
@@ -10,11 +10,11 @@ from gateway.monitoring.metrics import MetricsUnavailable
 
 
 async def metrics(request: Request) -> Response:
-    from gateway.monitoring import exposition  # late: most gateways are never scraped
+    from gateway.monitoring import exposition  # imported late: most gateways have no scraper
 
     try:
         snapshots = await request.state.runtime.metrics.collect()
-    except MetricsUnavailable as failure:
-        raise HTTPException(503, str(failure)) from None
+    except MetricsUnavailable as error:
+        raise HTTPException(503, str(error)) from None
     text = await asyncio.to_thread(exposition.expose, snapshots)
     return Response(text, media_type=exposition.CONTENT_TYPE)

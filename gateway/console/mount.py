@@ -1,4 +1,4 @@
-"""Where the admin app joins the gateway's route table. It is loaded by its first request."""
+"""The routes that lead to the admin app, which is imported on its first request."""
 
 from functools import cached_property
 
@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 
 class _AnyPath(PathConvertor):
-    regex = "(?s:.*)"  # Starlette's own stops at a line break
+    regex = "(?s:.*)"  # Starlette's pattern stops at a line break
 
 
 def admin_routes() -> list[BaseRoute]:

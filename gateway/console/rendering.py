@@ -1,4 +1,4 @@
-"""Filling templates. Jinja is loaded by the first page, so scripts and scrapers never load it."""
+"""Render templates. Jinja is imported on first use, so API clients and scrapers never load it."""
 
 from functools import cache
 from typing import TYPE_CHECKING
@@ -39,6 +39,6 @@ def _environment() -> "Environment":
         auto_reload=False,
         finalize=filters.finalize,
     )
-    environment.globals["asset"] = assets.address
+    environment.globals["asset"] = assets.asset_url
     environment.filters.update(filters.FILTERS)
     return environment

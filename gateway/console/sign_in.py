@@ -1,4 +1,4 @@
-"""Trading a token or a link for a session cookie, and ending that session."""
+"""Exchange a token or a sign-in link for a session cookie, and end that session."""
 
 import re
 
@@ -7,35 +7,37 @@ from starlette.responses import RedirectResponse, Response
 
 from gateway.auth import admin_sessions, tokens
 from gateway.auth.admins import has_admins
-from gateway.console.credentials import Credentials, address_in
+from gateway.console.credentials import AdminAuthenticator, request_address
 from gateway.console.forms import parse_form, read_body
 from gateway.console.guard import SESSION_COOKIE, check_csrf
 from gateway.console.rendering import render
 from gateway.web.callers import public_url
 
-_FORM_BYTES = 16 * 1024
-_OWN_PAGE = re.compile(r"/admin(?:[/?][!-~]*)?")
+_MAX_FORM_BYTES = 16 * 1024
+_CONSOLE_PATH = re.compile(r"/admin(?:[/?][!-~]*)?")
 
 
 class SignIn:
-    def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
+    """The sign-in page and its form."""
+
+    def __init__(self, authenticator: AdminAuthenticator) -> None:
+        self._authenticator = authenticator
 
     async def handle(self, request: Request) -> Response:
         if request.method != "POST":
             return await sign_in_page(request)
-        form = parse_form(await read_body(request, _FORM_BYTES))
+        form = parse_form(await read_body(request, _MAX_FORM_BYTES))
         secret = form.get("token", "").strip().rpartition("#")[2]  # a whole link may be pasted
         is_link = secret.startswith(tokens.SIGN_IN_LINK_PREFIX)
         prefix = tokens.SIGN_IN_LINK_PREFIX if is_link else tokens.ADMIN_TOKEN_PREFIX
-        admin = await self._credentials.identify(request, secret, prefix)
+        admin = await self._authenticator.authenticate(request, secret, prefix)
         destination = form.get("next", "")
         if admin is None:
-            return await sign_in_page(request, 401, destination, _why_not(secret))
+            return await sign_in_page(request, 401, destination, _failure_message(secret))
         database = request.state.runtime.database
-        session = await admin_sessions.open_session(database, admin, address_in(request))
+        session = await admin_sessions.open_session(database, admin, request_address(request))
         response = RedirectResponse(
-            destination if _OWN_PAGE.fullmatch(destination) else "/admin", 303
+            destination if _CONSOLE_PATH.fullmatch(destination) else "/admin", 303
         )
         _set_cookie(request, response, session, admin_sessions.SESSION_LIFETIME.total_seconds())
         return response
@@ -45,7 +47,7 @@ async def sign_out(request: Request) -> Response:
     response = RedirectResponse("/admin/sign-in", 303)
     session = request.cookies.get(SESSION_COOKIE, "")
     if digest := tokens.digest_of(session, tokens.SESSION_PREFIX):
-        check_csrf(request, await read_body(request, _FORM_BYTES), session)
+        check_csrf(request, await read_body(request, _MAX_FORM_BYTES), session)
         database = request.state.runtime.database
         if await admin_sessions.admin_of_session(database, digest):
             await admin_sessions.end_session(database, digest)
@@ -54,11 +56,11 @@ async def sign_out(request: Request) -> Response:
 
 
 async def sign_in_page(
-    request: Request, status: int = 200, destination: str = "", problem: str = ""
+    request: Request, status: int = 200, destination: str = "", error: str = ""
 ) -> Response:
-    anyone = await has_admins(request.state.runtime.database)
+    admins_exist = await has_admins(request.state.runtime.database)
     return render(
-        request, "sign_in.html", status, has_admins=anyone, next=destination, problem=problem
+        request, "sign_in.html", status, has_admins=admins_exist, next=destination, error=error
     )
 
 
@@ -74,7 +76,7 @@ def _set_cookie(request: Request, response: Response, session: str, seconds: flo
     )
 
 
-def _why_not(secret: str) -> str:
+def _failure_message(secret: str) -> str:
     if secret.startswith(tokens.SIGN_IN_LINK_PREFIX):
         return "This link was used or has expired. For a new one, run: gateway admin link NAME"
     if secret.startswith(tokens.AGENT_KEY_PREFIX):

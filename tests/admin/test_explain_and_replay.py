@@ -15,10 +15,10 @@ from tests.support.scripted import tool
 from tests.support.upstreams import Upstreams
 from tests.support.workshop import ONLY_WORKSHOP, echo, post_call, row_of, rows
 
-MEMBERS = {"path": {"type": "string"}, "mode": {"default": "r"}, "limit": {"type": "integer"}}
+PROPERTIES = {"path": {"type": "string"}, "mode": {"default": "r"}, "limit": {"type": "integer"}}
 READ = tool(
     "read",
-    inputSchema={"type": "object", "properties": MEMBERS, "required": ["path"]},
+    inputSchema={"type": "object", "properties": PROPERTIES, "required": ["path"]},
     annotations={"readOnlyHint": True},
 )
 
@@ -56,9 +56,9 @@ def test_explain_names_the_rule_and_runs_nothing(gateway):
     assert (notes(gateway, "unsaid"), rows(gateway, agent=agent)) == (0, [])
 
 
-def test_explain_names_every_other_obstacle(gateway):
+def test_explain_reports_every_other_cause_of_a_refusal(gateway):
     agent = gateway.agent("vault").name
-    for who, target, args, outcome, words in [
+    for caller, target, args, outcome, expected in [
         (agent, "vault/echo", "{}", "invalid_arguments", "'text'"),
         (agent, "vault/ecko", None, "unknown_tool", "Did you mean 'echo'"),
         (agent, "valut/echo", None, "unknown_category", "Did you mean 'vault'"),
@@ -66,9 +66,9 @@ def test_explain_names_every_other_obstacle(gateway):
         ("-", "vault/echo", None, "unauthenticated", "key is required"),
         ("-", "workshop/greet", None, "not_permitted", "is private"),
     ]:
-        found = explain(gateway, who, target, args)
+        found = explain(gateway, caller, target, args)
         assert (found["decision"], found["outcome"]) == ("deny", outcome)
-        assert words in found["reason"]
+        assert expected in found["reason"]
     assert "writes a minute" in explain(gateway, "-", "workshop/note")["limits"][1]
     succeeds(gateway, "agent", "disable", agent)
     assert explain(gateway, agent, "vault/echo")["reason"] == "The agent is disabled."
@@ -87,9 +87,9 @@ def test_explain_starts_no_upstream(gateway, upstreams):
 
 
 def test_a_rule_is_checked_against_an_upstream_that_nobody_has_listed(gateway):
-    words = "grant", "add", gateway.agent().name, "fresh/read", "--when", "args.paht == ''"
-    assert "have not been seen" in succeeds(gateway, *words, "--dry-run")["warnings"][0]
-    assert "Did you mean 'path'" in succeeds(gateway, *words)["warnings"][0]
+    command_line = "grant", "add", gateway.agent().name, "fresh/read", "--when", "args.paht == ''"
+    assert "have not been seen" in succeeds(gateway, *command_line, "--dry-run")["warnings"][0]
+    assert "Did you mean 'path'" in succeeds(gateway, *command_line)["warnings"][0]
 
 
 def test_explain_reports_a_limit_and_charges_none(gateway):
@@ -167,14 +167,14 @@ def test_replay_links_the_rows_and_shows_the_difference(gateway):
         assert row["actor"].startswith("cli")
 
 
-def test_replay_asks_before_it_writes(gateway):
+def test_replay_of_a_writing_tool_needs_confirmation(gateway):
     first = row_of(gateway, post_call(gateway, "workshop", "note", {"text": "twice"}))
     assert "add --yes" in fails(gateway, "calls", "replay", first["id"])
     for answer, status, total in ((b"\n", 1, 1), (b"y\n", 0, 2)):
         keyboard, terminal = pty.openpty()
         os.write(keyboard, answer)
-        words = [*gateway.command, "calls", "replay", first["id"]]
-        done = subprocess.run(words, env=gateway.env, stdin=terminal, capture_output=True)
+        command_line = [*gateway.command, "calls", "replay", first["id"]]
+        done = subprocess.run(command_line, env=gateway.env, stdin=terminal, capture_output=True)
         os.close(keyboard)
         os.close(terminal)
         assert b"would run again as a caller with no key" in done.stderr
@@ -191,18 +191,18 @@ def test_replay_of_a_run(gateway):
     assert notes(gateway, "rerun") == 2
 
 
-def test_what_cannot_be_replayed(gateway):
+def test_calls_that_cannot_be_replayed_are_refused_with_the_reason(gateway):
     agent, revoked = gateway.agent("*"), gateway.agent("vault")
     succeeds(gateway, "key", "revoke", revoked.key_id)
     key = agent.key
-    for why, response in {
+    for reason, response in {
         "masked": post_call(gateway, "vault", "mirror", {"value": {"token": "t"}}, key=key),
         "too long": post_call(gateway, "vault", "echo", {"text": "x" * 70_000}, key=key),
         "not a call of a tool": gateway.rpc("vault", "resources/list", key=key),
-        "not admitted": echo(gateway, "vault", key=revoked.key),
+        "not authenticated": echo(gateway, "vault", key=revoked.key),
         "through /run": post_call(gateway, "run", "handyman", key=key),
     }.items():
         call_id = response.headers["x-call-id"]
-        assert why in fails(gateway, "calls", "replay", call_id, "--yes")
+        assert reason in fails(gateway, "calls", "replay", call_id, "--yes")
         assert rows(gateway, parent_id=call_id) == []
     assert "no call" in fails(gateway, "calls", "replay", "nothing")

@@ -1,4 +1,4 @@
-"""Judging grants by the calls in the log."""
+"""`agent review` and `--dry-run`, which evaluate grants against the logged calls."""
 
 import shlex
 from itertools import product
@@ -6,7 +6,7 @@ from itertools import product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.admin.review import narrowed
+from gateway.admin.review import narrow_grants
 from gateway.clock import utc_now
 from gateway.policy.decision import decide
 from gateway.policy.rules import RuleInput
@@ -16,7 +16,7 @@ from tests.support.workshop import echo, post_call, row_of
 
 TARGETS = list(product(["open", "shut"], ["read", "write", "r[e]*", None]))
 PUBLIC = [("open", None), ("open", "read")]
-LENIENCE = ["deny", "approval", "allow"]
+LENIENCY = ["deny", "approval", "allow"]
 
 
 @settings(max_examples=400)
@@ -26,13 +26,15 @@ LENIENCE = ["deny", "approval", "allow"]
     ),
     st.lists(st.sampled_from(TARGETS), unique=True),
 )
-def test_narrower_grants_serve_what_was_used_and_open_nothing(texts, used):
-    held = list(dict.fromkeys(map(grant, texts)))
-    proposed = narrowed(held, used, PUBLIC)
+def test_narrower_grants_allow_what_was_used_and_nothing_new(texts, used):
+    current = list(dict.fromkeys(map(grant, texts)))
+    proposed = narrow_grants(current, used, PUBLIC)
     for target, n in product(TARGETS, range(3)):
         rule_input = RuleInput({"n": n}, "bot", utc_now())
-        before, after = (decide(g, *target, target in PUBLIC, rule_input) for g in (held, proposed))
-        assert LENIENCE.index(after.effect) <= LENIENCE.index(before.effect), target
+        before, after = (
+            decide(g, *target, target in PUBLIC, rule_input) for g in (current, proposed)
+        )
+        assert LENIENCY.index(after.effect) <= LENIENCY.index(before.effect), target
         assert after.effect == before.effect or target not in used, target
 
 
@@ -74,8 +76,8 @@ def test_dry_runs(each_workshop):
     )
     echo(gateway, "cellar", key=agent.key)
 
-    def dry_run(verb, *words):
-        report = succeeds(gateway, "grant", verb, agent.name, *words, "--dry-run")
+    def dry_run(verb, *args):
+        report = succeeds(gateway, "grant", verb, agent.name, *args, "--dry-run")
         return [tuple(one.values()) for one in report["differences"]], report["unjudged"]
 
     assert dry_run("add", "vault/echo", "--when", "args.text == 'a'") == (
@@ -91,8 +93,8 @@ def test_dry_runs(each_workshop):
     later = f"now > timestamp('{utc_now().isoformat()}')"
     assert dry_run("add", "vault", "--deny", "--when", later)[0] == []
 
-    words = "grant", "add", agent.name, "vault", "--when", "args.text == 'b'", "--dry-run"
-    shown = command(gateway, *words).stdout
+    args = "grant", "add", agent.name, "vault", "--when", "args.text == 'b'", "--dry-run"
+    shown = command(gateway, *args).stdout
     assert "Of 3 logged calls that match, 1 would have been decided otherwise" in shown
     assert "3 more could not be judged" in shown
     assert "no such grant" in fails(gateway, "grant", "remove", agent.name, "cellar", "--dry-run")

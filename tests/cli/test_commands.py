@@ -15,15 +15,15 @@ from tests.support.commands import command, fails, succeeds
 from tests.support.workshop import echo, message, post_call
 
 
-def leaves(group=main):
+def leaf_commands(group=main):
     context = click.Context(group)
     for name in group.list_commands(context):
         found = group.get_command(context, name)
-        yield from leaves(found) if isinstance(found, click.Group) else [found]
+        yield from leaf_commands(found) if isinstance(found, click.Group) else [found]
 
 
 def test_every_command_has_help_and_takes_json():
-    for leaf in leaves():
+    for leaf in leaf_commands():
         assert leaf.help, leaf.name
         assert any("--json" in parameter.opts for parameter in leaf.params), leaf.name
 
@@ -36,9 +36,9 @@ def test_lists_work_on_a_fresh_database_with_no_server(new_gateway, group):
 
 
 def test_agent_create_prints_what_is_ready_to_paste(workshop):
-    elsewhere = workshop.replica(start=False)
-    elsewhere.env["PORT"] = workshop.url.rpartition(":")[2]
-    printed = command(elsewhere, "agent", "create", "paster", "--allow", "vault").stdout
+    replica = workshop.replica(start=False)
+    replica.env["PORT"] = workshop.url.rpartition(":")[2]
+    printed = command(replica, "agent", "create", "paster", "--allow", "vault").stdout
     curl, url, _, header, _, body = shlex.split(printed[printed.index("curl") :].splitlines()[0])
     name, key = header.split(": ")
     assert curl == "curl"
@@ -54,10 +54,10 @@ def test_agent_create_prints_what_is_ready_to_paste(workshop):
 
 
 def test_an_agent_with_several_categories_gets_one_server_to_paste(workshop):
-    elsewhere = workshop.replica(start=False)
-    elsewhere.env["PORT"] = workshop.url.rpartition(":")[2]
+    replica = workshop.replica(start=False)
+    replica.env["PORT"] = workshop.url.rpartition(":")[2]
     grants = ("--allow", "vault/echo", "--allow", "analytics")
-    printed = command(elsewhere, "agent", "create", "several", *grants).stdout
+    printed = command(replica, "agent", "create", "several", *grants).stdout
     [server] = json.loads(printed[printed.index("{\n") :])["mcpServers"].values()
     assert server["url"] == f"{workshop.url}/mcp"
     listed = workshop.rpc("", "tools/list", headers=server["headers"]).json()["result"]["tools"]
@@ -72,7 +72,7 @@ def idle(gateways):
 
 
 @pytest.mark.parametrize(
-    ("line", "told"),
+    ("line", "expected"),
     [
         ("agent create reporter", "already exists"),
         ("agent create 'two words'", "cannot be a name"),
@@ -89,19 +89,19 @@ def idle(gateways):
         ("calls list --outcome okay", "Did you mean 'ok'?"),
     ],
 )
-def test_a_failure_is_one_line_and_changes_nothing(idle, line, told):
-    assert told in fails(idle, *shlex.split(line), "--json")
+def test_a_failure_is_one_line_and_changes_nothing(idle, line, expected):
+    assert expected in fails(idle, *shlex.split(line), "--json")
     assert len(succeeds(idle, "changes", "list")) == 3
 
 
 @pytest.mark.parametrize(
-    ("line", "told"),
+    ("line", "expected"),
     [("calls list --since yesterday", "Write it like 90s"), ("agnet list", "'agent'")],
 )
-def test_a_usage_error_says_what_to_type(idle, line, told):
+def test_a_usage_error_says_what_to_type(idle, line, expected):
     done = command(idle, *line.split())
     assert done.exit_code == 2
-    assert told in done.stderr
+    assert expected in done.stderr
 
 
 def test_calls_are_listed_newest_first_and_filtered(workshop):
@@ -125,28 +125,28 @@ def test_calls_are_listed_newest_first_and_filtered(workshop):
     assert succeeds(workshop, "calls", "show", ids[0])["tool"] == "greet"
 
 
-def test_a_callers_text_cannot_steer_a_terminal_or_a_spreadsheet(workshop):
+def test_a_callers_text_is_escaped_for_terminals_and_spreadsheets(workshop):
     agent = workshop.agent("vault")
     names = ["=1+1", " @x", "\x1b[2J\x9b\n[bold]"]
     for name in names:
         response = post_call(workshop, "vault", name, {"text": name}, key=agent.key)
-    mine = "--agent", agent.name
+    agent_filter = "--agent", agent.name
     for args in (
-        ["list", *mine],
-        ["list", *mine, "--json"],
+        ["list", *agent_filter],
+        ["list", *agent_filter, "--json"],
         ["show", response.headers["x-call-id"]],
-        ["export", *mine],
+        ["export", *agent_filter],
     ):
         printed = command(workshop, "calls", *args).stdout
         assert "[bold]" in printed
         assert printed.replace("\n", "").isprintable()
-    assert [call["tool"] for call in succeeds(workshop, "calls", "export", *mine)] == names
-    table = command(workshop, "calls", "export", *mine, "--format", "csv").stdout
+    assert [call["tool"] for call in succeeds(workshop, "calls", "export", *agent_filter)] == names
+    table = command(workshop, "calls", "export", *agent_filter, "--format", "csv").stdout
     cells = [row["tool"] for row in csv.DictReader(io.StringIO(table))]
     assert cells == ["'=1+1", "' @x", "\\x1b[2J\\x9b\\n[bold]"]
 
 
-def test_export_gives_each_call_once_across_pages(workshop):
+def test_export_writes_each_call_once_across_pages(workshop):
     agent = workshop.agent()
     for start in (0, 70, 140):
         batch = [message("echo", {"text": str(n)}, id=n) for n in range(start, start + 70)]

@@ -8,7 +8,7 @@ from tests.support import MODERN, UNLIMITED, eventually, free_port
 from tests.support.scripted import tool
 from tests.support.upstreams import Upstreams, error_code, is_running, report
 
-SECRET = "hunter2"  # a part of each of them
+SECRET = "hunter2"  # every secret below contains this
 HEADERS = {"Authorization": "Bearer ${TOKEN}", "X-Key": "header-hunter2"}
 ARGS = ["--key", "argument-hunter2", "--token=option-hunter2", "pg://me:password-hunter2@db/x"]
 ENV = {"KEY": "env-hunter2", "PEM": "first-hunter2\nsecond-hunter2", "AUTH": "Basic ${TOKEN}"}
@@ -29,14 +29,14 @@ def upstreams(tmp_path_factory):
         upstreams.add("dying", script={"die_on": ["initialize"]}, args=ARGS, env=ENV)
         echoed = '{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":"bad header-hunter2"}}'
         upstreams.add("refusing", "json", {"status": 401, "body": echoed}, headers=HEADERS)
-        nowhere = with_secrets(f"http://127.0.0.1:{free_port()}/path-hunter2")
-        upstreams.add("moved", "json", {"redirect": [307, nowhere]})
+        unreachable_url = with_secrets(f"http://127.0.0.1:{free_port()}/path-hunter2")
+        upstreams.add("moved", "json", {"redirect": [307, unreachable_url]})
         own = with_secrets(upstreams.http["modern"].url)
         upstreams.tables |= {
-            "unreachable": {"url": nowhere},
+            "unreachable": {"url": unreachable_url},
             "no-tls": {"url": own.replace("http:", "https:"), "timeout": 1},
             "doubled": {"url": own, "headers": HEADERS},
-            "odd-host": {"url": nowhere.replace("@", "\\@")},
+            "odd-host": {"url": unreachable_url.replace("@", "\\@")},
             "missing": {"command": "./program-hunter2", "args": ARGS},
         }
         yield upstreams
@@ -52,7 +52,7 @@ def key(gateway):
     return gateway.agent("*").key
 
 
-def test_no_error_or_log_holds_a_secret(gateway, key):
+def test_no_error_or_log_contains_a_secret(gateway, key):
     for name in FAILING:
         result = gateway.call(name, "act", key=key)
         assert error_code(result) in ("tool_unavailable", "timeout"), name
@@ -61,15 +61,17 @@ def test_no_error_or_log_holds_a_secret(gateway, key):
     assert "Traceback" not in gateway.output
 
 
-def test_what_a_child_was_given_is_masked_in_its_output(gateway, key):
-    said = " ".join([*ARGS, *ENV.values(), "option-hunter2 password-hunter2 variable-hunter2 end"])
-    report(gateway, "child", {"stderr": said, "stdout": said + "\n"}, key=key)
+def test_a_childs_arguments_and_environment_are_masked_in_its_output(gateway, key):
+    printed = " ".join(
+        [*ARGS, *ENV.values(), "option-hunter2 password-hunter2 variable-hunter2 end"]
+    )
+    report(gateway, "child", {"stderr": printed, "stdout": printed + "\n"}, key=key)
     eventually(lambda: gateway.output.count("[masked] end") == 2)
     assert "child stderr: --key [masked]" in gateway.output
     assert SECRET not in gateway.output
 
 
-def test_each_upstreams_state_revision_tools_and_last_error(gateway, upstreams, key):
+def test_the_list_shows_each_upstreams_state_revision_tools_and_last_error(gateway, upstreams, key):
     serving = {entry["pid"] for entry in upstreams.journal("child", "start")}
     gateway.call("child", "act", {"exit": 5}, key=key)
     stored = "SELECT 1 FROM gateway_upstreams WHERE name = 'child' AND last_error IS NOT NULL"
@@ -91,7 +93,7 @@ def test_each_upstreams_state_revision_tools_and_last_error(gateway, upstreams, 
     assert upstreams.journal("off", "start") == []
 
 
-def test_the_table_needs_no_server_and_holds_no_secret(new_gateway, upstreams):
+def test_the_table_needs_no_server_and_contains_no_secret(new_gateway, upstreams):
     gateway = new_gateway(upstreams.config, env={"TOKEN": "variable-hunter2"}, start=False)
     done = gateway.run("upstream", "list")
     assert (done.returncode, done.stderr) == (0, "")

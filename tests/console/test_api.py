@@ -1,4 +1,4 @@
-"""The admin API at work. `Api` checks every answer against the OpenAPI document."""
+"""The admin API. `Api` validates every response against the OpenAPI document."""
 
 import csv
 import io
@@ -18,8 +18,8 @@ from tests.support.upstreams import Upstreams
 from tests.support.workshop import WORKSHOP, echo, post_call
 
 MANUAL = ROOT / "docs/admin-api.md"
-ODD_TEXTS = ["a\0b", "%'\"\\<é😀\n!", "9" * 18, "9" * 5000]
-ODD_JSON = [*ODD_TEXTS, "", 2**63, ["\0"]]
+UNUSUAL_TEXTS = ["a\0b", "%'\"\\<é😀\n!", "9" * 18, "9" * 5000]
+UNUSUAL_JSON = [*UNUSUAL_TEXTS, "", 2**63, ["\0"]]
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +62,10 @@ def changed_tool(api, upstream, description):
     return eventually(change)[0]
 
 
-def test_an_agent_from_its_first_key_to_its_last(api, gateway):
-    made = api.create_agent(agent="ada", allow=["vault/echo", "vualt"])
-    assert made["warnings"] == ["vualt matches no category. Did you mean 'vault'?"]
-    assert "result" in echo(gateway, "vault", key=made["key"]).json()
+def test_an_agents_lifecycle(api, gateway):
+    created = api.create_agent(agent="ada", allow=["vault/echo", "vualt"])
+    assert created["warnings"] == ["vualt matches no category. Did you mean 'vault'?"]
+    assert "result" in echo(gateway, "vault", key=created["key"]).json()
     assert api.refusal("create_agent", agent="ada")[0] == 409
 
     rule = {"agent": "ada", "pattern": "vault", "effect": "deny", "condition": "args.text == 'hi'"}
@@ -77,18 +77,18 @@ def test_an_agent_from_its_first_key_to_its_last(api, gateway):
     )
     assert len(api.show_agent(agent="ada")["grants"]) == 2
     assert api.add_grant(**rule)["added"]
-    assert "error" in echo(gateway, "vault", key=made["key"]).json()
-    question = {"agent": "ada", "target": "vault/echo"}
-    assert api.explain_call(**question, args='{"text": "hi"}')["decision"] == "deny"
-    assert api.explain_call(**question, args='{"text": "ho"}')["decision"] == "allow"
+    assert "error" in echo(gateway, "vault", key=created["key"]).json()
+    params = {"agent": "ada", "target": "vault/echo"}
+    assert api.explain_call(**params, args='{"text": "hi"}')["decision"] == "deny"
+    assert api.explain_call(**params, args='{"text": "ho"}')["decision"] == "allow"
     assert "gateway grant remove ada vualt --allow" in api.review_agent(agent="ada")["commands"]
     assert api.remove_grants(**rule)["removed"][0]["condition"] == rule["condition"]
     assert api.refusal("remove_grants", **rule)[0] == 404
 
-    successor = api.rotate_key(key_id=made["key_id"], grace="0")
-    assert echo(gateway, "vault", key=made["key"]).status_code == 401
+    successor = api.rotate_key(key_id=created["key_id"], grace="0")
+    assert echo(gateway, "vault", key=created["key"]).status_code == 401
     assert echo(gateway, "vault", key=successor["key"]).status_code == 200
-    assert api.refusal("rotate_key", key_id=made["key_id"])[0] == 409
+    assert api.refusal("rotate_key", key_id=created["key_id"])[0] == 409
     api.revoke_key(key_id=successor["key_id"])
     assert echo(gateway, "vault", key=successor["key"]).status_code == 401
 
@@ -121,7 +121,7 @@ def test_a_replay_that_may_change_something_must_be_confirmed(api, gateway):
     assert api.show_call(id=replay["id"])["actor"] == api.actor
 
 
-def test_an_export_holds_every_call_exactly(api, gateway):
+def test_an_export_contains_every_call_exactly(api, gateway):
     agent = gateway.agent("vault")
     value = {"big": 10**30, "text": "=\0\n" + "x" * 9000}
     sent = [
@@ -164,7 +164,7 @@ def test_reading_starts_no_upstream_and_shows_no_definition(gateway):
     assert gateway.upstreams.journal("asleep", "start") == []
 
 
-def test_pages_hold_each_item_once(api, gateway):
+def test_pagination_returns_each_item_once(api, gateway):
     agent = gateway.agent("run", "vault", "cellar")
     for _ in range(3):
         run(gateway, agent, "ceo_agent")
@@ -187,7 +187,7 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
     call = {"id": echo(gateway, "vault", key=agent.key).headers["x-call-id"]}
     first, second = ({"id": held_call(gateway)[1]} for _ in range(2))
     digest = changed_tool(api, "shop", "New.")["digest"]
-    sound = {name: {} for name in api.operations if name.startswith("list_")} | {
+    valid = {name: {} for name in api.operations if name.startswith("list_")} | {
         "create_agent": {"agent": "newcomer"},
         "show_agent": own,
         "review_agent": own,
@@ -213,24 +213,26 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
         "diff_upstream": {"upstream": "shop"},
         "accept_upstream": {"upstream": "shop", "digests": [digest]},
     }
-    assert sound.keys() == api.operations.keys()
-    last = {"remove_limits": sound.pop("remove_limits")}
+    assert valid.keys() == api.operations.keys()
+    last = {"remove_limits": valid.pop("remove_limits")}
     with ThreadPoolExecutor(8) as threads:
-        for cases in (sound, last):
+        for cases in (valid, last):
             list(threads.map(lambda case: getattr(api, case[0])(**case[1]), cases.items()))
-        odd = [
+        unusual = [
             (name, fields | {field: value})
-            for name, fields in (sound | last).items()
+            for name, fields in (valid | last).items()
             for field in api.fields_of(name)
-            for value in (ODD_JSON if is_in_body(*api.operations[name][:2], field) else ODD_TEXTS)
+            for value in (
+                UNUSUAL_JSON if is_in_body(*api.operations[name][:2], field) else UNUSUAL_TEXTS
+            )
         ]
-        answers = list(threads.map(lambda case: api.send(*case), odd))
-    assert max(len(answer.text) for answer in answers if answer.is_error) < 1000
+        responses = list(threads.map(lambda case: api.send(*case), unusual))
+    assert max(len(response.text) for response in responses if response.is_error) < 1000
     assert "Traceback" not in gateway.output
 
 
 @pytest.mark.parametrize(
-    ("request_line", "body", "status", "words"),
+    ("request_line", "body", "status", "expected"),
     [
         ("POST /agents", "{", 422, "cannot be read as JSON"),
         ("POST /agents", "[]", 422, "must be a JSON object"),
@@ -257,13 +259,15 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
         ("POST /upstreams", '{"command": "true"}', 405, "Method Not Allowed"),
     ],
 )
-def test_bad_requests_are_told_why(api, request_line, body, status, words):
+def test_a_bad_request_gets_an_error_that_names_the_cause(
+    api, request_line, body, status, expected
+):
     method, path = request_line.split()
     response = api.gateway.http.request(
         method, f"/admin/api{path}", content=body, headers=api.headers
     )
     assert response.status_code == status
-    assert words in response.json()["error"]["message"]
+    assert expected in response.json()["error"]["message"]
 
 
 def test_the_manual_names_every_operation_and_field(api):

@@ -1,4 +1,4 @@
-"""An operator's day, in Chromium."""
+"""The console, driven in Chromium."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -31,16 +31,16 @@ def browser():
 
 @pytest.fixture
 def page(browser, gateway):
-    """It fails the test if a script throws, the CSP blocks anything, or another site is asked."""
+    """Fail the test on a script error, a CSP violation or a request to another site."""
     page = browser.new_page(base_url=gateway.url, permissions=["clipboard-read", "clipboard-write"])
-    troubles = []
-    page.on("pageerror", troubles.append)
-    page.on("console", lambda m: "Content Security Policy" in m.text and troubles.append(m.text))
-    page.on("request", lambda r: r.url.startswith(gateway.url) or troubles.append(r.url))
+    errors = []
+    page.on("pageerror", errors.append)
+    page.on("console", lambda m: "Content Security Policy" in m.text and errors.append(m.text))
+    page.on("request", lambda r: r.url.startswith(gateway.url) or errors.append(r.url))
     page.on("dialog", lambda dialog: dialog.accept())
     yield page
     page.close()
-    assert troubles == []
+    assert errors == []
 
 
 def press(page, name):
@@ -139,9 +139,9 @@ def test_markup_shows_as_text(gateway, page):
     shows_text(".heading p")
 
 
-def test_a_call_is_rejected_on_a_phone_with_nothing_hidden(gateway, page):
-    agent, asking = gateway.agent(), Grant(parse_pattern("vault/mirror"), "approval")
-    gateway.with_database(lambda db: add_grant(db, agent.name, asking, actor="test"))
+def test_a_call_is_rejected_on_a_phone_with_all_arguments_visible(gateway, page):
+    agent, approval_grant = gateway.agent(), Grant(parse_pattern("vault/mirror"), "approval")
+    gateway.with_database(lambda db: add_grant(db, agent.name, approval_grant, actor="test"))
     value = {"to": "a\u202eb\u200b\x1b\x85\U000e0041", "long": "x" * 500, "html": MARKUP}
     page.set_viewport_size({"width": 360, "height": 700})
     with ThreadPoolExecutor() as pool:

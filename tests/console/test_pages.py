@@ -1,4 +1,4 @@
-"""The pages over plain HTTP: what they show and change, and how they take bad input."""
+"""The pages over plain HTTP: what they show and change, and how they handle bad input."""
 
 import html
 import re
@@ -44,35 +44,35 @@ def text_of(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", "", response.text)).split())
 
 
-def all_pages(browser, address):
-    while address:
-        response = browser.get(address)
+def all_pages(browser, url):
+    while url:
+        response = browser.get(url)
         yield response.text
         more = re.search(r'href="([^"]*)" rel="next"', response.text)
-        address = more and urljoin(address, html.unescape(more[1]))
+        url = more and urljoin(url, html.unescape(more[1]))
 
 
-def test_every_link_leads_to_a_safe_page_that_offers_a_reader_no_change(gateway):
+def test_every_linked_page_is_escaped_and_shows_a_read_only_admin_no_form(gateway):
     agent = gateway.agent("*")
     post_call(gateway, "remote", MARKUP, {MARKUP: MARKUP}, key=agent.key)
     post_call(gateway, "workshop", "echo", {"text": "x" * 70_000}, key=agent.key)
     gateway.http.post("/mcp/nowhere", content="{")
     gateway.http.post("/run", json=body_for("ceo_agent"), headers={"x-agent-key": agent.key})
-    waiting, seen = {"/admin"}, set()
+    to_visit, seen = {"/admin"}, set()
     with signed_in(gateway, new_admin(gateway, read_only=True).token) as reader:
-        while waiting:
-            seen.add(address := waiting.pop())
-            response = reader.get(address)
-            assert response.status_code == 200, address
+        while to_visit:
+            seen.add(url := to_visit.pop())
+            response = reader.get(url)
+            assert response.status_code == 200, url
             assert "script-src 'self';" in response.headers["content-security-policy"]
-            if "/static/" not in address:
+            if "/static/" not in url:
                 assert response.headers["cache-control"] == "no-store"
-                assert "<img id" not in response.text, address
-                assert response.text.count('method="post"') == 1, address  # to sign out
+                assert "<img id" not in response.text, url
+                assert response.text.count('method="post"') == 1, url  # to sign out
                 links = re.findall(r'(?:href|src)="([^"#]+)"', response.text)
-                waiting |= {urljoin(address, html.unescape(link)) for link in links} - seen
+                to_visit |= {urljoin(url, html.unescape(link)) for link in links} - seen
     for kind in ("/calls/", "/runs/", "/review", "/matrix", "/playground", "/upstreams/"):
-        assert any(kind in address for address in seen), kind
+        assert any(kind in url for url in seen), kind
 
 
 def test_the_overview_counts_what_the_log_holds(gateway, browser):
@@ -150,23 +150,25 @@ def test_pages_of_agents_calls_and_runs_miss_and_repeat_nothing(gateway, browser
     assert second["run_id"] not in older
 
 
-def test_keys_grants_and_limits_change_in_the_admins_name(gateway, browser, admin):
+def test_changes_to_keys_grants_and_limits_are_recorded_with_the_admin(gateway, browser, admin):
     agent = gateway.agent("cellar")
-    at = f"/admin/agents/{agent.name}"
-    rotated = submit(browser, f"{at}/rotate-key", key_id=agent.key_id)
+    base = f"/admin/agents/{agent.name}"
+    rotated = submit(browser, f"{base}/rotate-key", key_id=agent.key_id)
     key = re.search(r"gwk_\w+", rotated.text)[0]
-    submit(browser, f"{at}/add-grant", pattern="vault/echo", effect="allow", when="args.text != ''")
-    submit(browser, f"{at}/set-limit", calls="1", period="day", on="vault")
+    submit(
+        browser, f"{base}/add-grant", pattern="vault/echo", effect="allow", when="args.text != ''"
+    )
+    submit(browser, f"{base}/set-limit", calls="1", period="day", on="vault")
     assert [echo(gateway, "vault", key=key).status_code for _ in "12"] == [200, 429]
-    submit(browser, f"{at}/remove-limit", limit_on="vault", limit_period="day")
+    submit(browser, f"{base}/remove-limit", limit_on="vault", limit_period="day")
     assert re.search(r"1 of \d+ · rules", browser.get(f"/admin/matrix?name={agent.name}").text)
 
-    [unused] = re.findall(r'name="grant_id" value="(\d+)"', browser.get(f"{at}/review").text)
+    [unused] = re.findall(r'name="grant_id" value="(\d+)"', browser.get(f"{base}/review").text)
     assert "Removed the grant: allow cellar" in text_of(
-        submit(browser, f"{at}/remove-grant", grant_id=unused)
+        submit(browser, f"{base}/remove-grant", grant_id=unused)
     )
-    assert "Removed the grant" not in browser.get(at).text
-    submit(browser, f"{at}/switch", enabled="no")
+    assert "Removed the grant" not in browser.get(base).text
+    submit(browser, f"{base}/switch", enabled="no")
     assert echo(gateway, "vault", key=key).status_code == 401
     changes = gateway.sql(
         "SELECT action FROM gateway_changes WHERE actor = :actor AND agent = :agent ORDER BY id",
@@ -180,40 +182,40 @@ def test_keys_grants_and_limits_change_in_the_admins_name(gateway, browser, admi
 
 def test_a_mistake_is_named_and_what_was_typed_is_kept(gateway, browser):
     agent, other = gateway.agent(), gateway.agent()
-    at = f"/admin/agents/{agent.name}"
+    base = f"/admin/agents/{agent.name}"
     mistakes = [
         ("/admin/new-agent", {"name": "no spaces"}, "cannot be a name"),
-        (f"{at}/add-grant", {"pattern": "a b"}, "is not a pattern"),
-        (f"{at}/set-limit", {"calls": "-1"}, "is not a limit"),
+        (f"{base}/add-grant", {"pattern": "a b"}, "is not a pattern"),
+        (f"{base}/set-limit", {"calls": "-1"}, "is not a limit"),
         ("/admin/catalogue/vault/playground?tool=echo", {"arguments": "{x"}, "not JSON"),
         ("/admin/catalogue/vault/playground?tool=echo", {"agent": "nobody"}, "no agent named"),
     ]
-    for path, fields, words in mistakes:
+    for path, fields, expected in mistakes:
         response = submit(browser, path, 400, **fields)
-        assert words in text_of(response)
+        assert expected in text_of(response)
         assert re.search(f'[">]{re.escape(*fields.values())}["<]', response.text)
-    assert "no such key" in submit(browser, f"{at}/revoke-key", 400, key_id=other.key_id).text
+    assert "no such key" in submit(browser, f"{base}/revoke-key", 400, key_id=other.key_id).text
 
 
-@pytest.mark.parametrize("odd", ["%00", "%ff", "-1", "9" * 30, "%E2%80%AE", "%D9%A3"])
-def test_odd_addresses_are_never_a_server_error(browser, odd):
+@pytest.mark.parametrize("value", ["%00", "%ff", "-1", "9" * 30, "%E2%80%AE", "%D9%A3"])
+def test_unusual_urls_never_cause_a_server_error(browser, value):
     names = "agent category tool outcome since parent_id before after name period decision"
     lists = ["", "/calls", "/runs", "/changes", "/agents", "/matrix", "/approvals"]
-    asked = [f"{path}?{'&'.join(f'{n}={odd}' for n in names.split())}" for path in lists]
-    asked += [f"{path}?before={odd}" for path in lists]
+    paths = [f"{path}?{'&'.join(f'{n}={value}' for n in names.split())}" for path in lists]
+    paths += [f"{path}?before={value}" for path in lists]
     kinds = "calls", "runs", "agents", "approvals", "upstreams", "catalogue", "static"
-    asked += [f"/{kind}/{odd}" for kind in kinds] + [f"/agents/{odd}/review"]
-    assert [path for path in asked if browser.get(f"/admin{path}").status_code >= 500] == []
+    paths += [f"/{kind}/{value}" for kind in kinds] + [f"/agents/{value}/review"]
+    assert [path for path in paths if browser.get(f"/admin{path}").status_code >= 500] == []
 
 
 def test_the_playground_obeys_the_agents_grants_and_is_marked_in_the_log(gateway, browser, admin):
     agent = gateway.agent("vault/greet", "vault/note")
-    asking = {"pattern": "vault/note", "effect": "approval"}
-    submit(browser, f"/admin/agents/{agent.name}/add-grant", **asking)
+    approval_grant = {"pattern": "vault/note", "effect": "approval"}
+    submit(browser, f"/admin/agents/{agent.name}/add-grant", **approval_grant)
 
     def play(name, arguments="{}"):
-        at = f"/admin/catalogue/vault/playground?tool={name}"
-        return text_of(submit(browser, at, agent=agent.name, arguments=arguments))
+        base = f"/admin/catalogue/vault/playground?tool={name}"
+        return text_of(submit(browser, base, agent=agent.name, arguments=arguments))
 
     assert f"Welcome, {agent.name}" in play("greet")
     assert "not permitted" in play("read_notes")
@@ -222,7 +224,7 @@ def test_the_playground_obeys_the_agents_grants_and_is_marked_in_the_log(gateway
     assert marks == {("playground", f"admin:{admin.admin}")}
 
 
-def test_a_replay_asks_before_it_writes_and_shows_the_difference(gateway, browser):
+def test_a_replay_confirms_before_writing_and_shows_the_difference(gateway, browser):
     reading = post_call(gateway, "workshop", "read_notes").headers["x-call-id"]
     writing = post_call(gateway, "workshop", "note", {"text": "milk"}).headers["x-call-id"]
     assert "Run it again" in submit(browser, f"/admin/calls/{writing}/replay").text

@@ -1,4 +1,4 @@
-"""Every admin route, whoever adds it, is asked by those who must not get in."""
+"""Every admin route, including any added later, refuses unauthorized requests."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 from starlette.routing import Mount
 
 from gateway.console.app import guarded_routes, open_routes
-from gateway.console.credentials import Credentials
+from gateway.console.credentials import AdminAuthenticator
 from gateway.web.app import routes as agent_routes
 from tests.support.admins import PAGE, bearer, new_admin, signed_in
 
@@ -32,7 +32,7 @@ def gateway(gateways):
 
 
 def statuses(client, requests, headers):
-    """Each comes from an address of its own, so that none is answered by the throttle."""
+    """Send each request from its own address, so that none is rate-limited."""
     return {
         (method, path): client.request(
             method, path, headers=headers | {"x-forwarded-for": f"10.0.{n // 256}.{n % 256}"}
@@ -42,7 +42,7 @@ def statuses(client, requests, headers):
 
 
 def test_only_signing_in_and_out_and_the_assets_are_open():
-    assert [route.path for route in open_routes(Credentials())] == [
+    assert [route.path for route in open_routes(AdminAuthenticator())] == [
         "/admin/sign-in",
         "/admin/sign-out",
         "/admin/static/{name}",
@@ -74,20 +74,24 @@ def test_every_change_by_cookie_needs_that_sessions_csrf_token(gateway):
 
 
 def test_an_admin_gets_past_the_guard_and_empty_input_breaks_nothing(gateway):
-    answers = statuses(gateway.http, ALL, bearer(new_admin(gateway).token))
-    assert not {ask: got for ask, got in answers.items() if got in (401, 403) or got >= 500}
+    results = statuses(gateway.http, ALL, bearer(new_admin(gateway).token))
+    assert not {
+        request: status
+        for request, status in results.items()
+        if status in (401, 403) or status >= 500
+    }
 
 
 @pytest.mark.parametrize("origin", ["https://app.example.com", "http://127.0.0.1:1", "null"])
 def test_no_route_is_shared_with_another_origin(gateway, origin):
     headers = bearer(new_admin(gateway).token) | {"origin": origin}
-    everything = [*ALL, *walk(open_routes(Credentials()))]
+    everything = [*ALL, *walk(open_routes(AdminAuthenticator()))]
     assert statuses(gateway.http, everything, headers) == dict.fromkeys(everything, 403)
-    asking = {"origin": origin, "access-control-request-method": "POST"}
+    preflight = {"origin": origin, "access-control-request-method": "POST"}
     for path, is_shared in [("/admin/api/agents", False), ("/metrics/", False), ("/mcp", True)]:
-        answer = gateway.http.options(path, headers=asking)
-        assert ("access-control-allow-origin" in answer.headers) == is_shared
+        response = gateway.http.options(path, headers=preflight)
+        assert ("access-control-allow-origin" in response.headers) == is_shared
 
 
-def test_an_admin_token_is_no_agent_key(gateway):
+def test_an_admin_token_is_not_an_agent_key(gateway):
     assert gateway.rpc("office", "tools/list", key=new_admin(gateway).token).status_code == 401

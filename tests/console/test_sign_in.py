@@ -26,7 +26,7 @@ def link_for(gateway, admin):
 
 
 def post_sign_in(gateway, secret, headers=None, **fields):
-    """With no cookie jar."""
+    """Post the form without a cookie jar."""
     data = {"token": secret, **fields}
     return httpx2.post(f"{gateway.url}/admin/sign-in", data=data, headers=headers, trust_env=False)
 
@@ -41,9 +41,9 @@ def test_with_no_admin_the_console_names_the_command(gateway):
 
 def test_the_commands_create_list_and_revoke(gateways, dialect):
     idle = gateways(dialect=dialect, start=False)
-    made = succeeds(idle, "admin", "create", "audit", "--read-only", "--url", "https://gw.test/")
-    assert made["token"].startswith("gwa_")
-    assert made["link"].startswith("https://gw.test/admin/sign-in#gwl_")
+    created = succeeds(idle, "admin", "create", "audit", "--read-only", "--url", "https://gw.test/")
+    assert created["token"].startswith("gwa_")
+    assert created["link"].startswith("https://gw.test/admin/sign-in#gwl_")
     assert "already exists" in fails(idle, "admin", "create", "audit")
     assert "Did you mean 'audit'" in fails(idle, "admin", "revoke", "audi")
     succeeds(idle, "admin", "revoke", "audit")
@@ -52,19 +52,19 @@ def test_the_commands_create_list_and_revoke(gateways, dialect):
     assert (listed["admin"], listed["read_only"], bool(listed["revoked_at"])) == ("audit", 1, 1)
     tables = [idle.sql(f"SELECT * FROM gateway_{n}") for n in ("admins", "admin_passes", "changes")]
     assert [row["action"] for row in tables[2]] == ["admin.create", "admin.link", "admin.revoke"]
-    assert made["token"][4:30] not in str(tables)
-    assert made["link"][-40:] not in str(tables)
+    assert created["token"][4:30] not in str(tables)
+    assert created["link"][-40:] not in str(tables)
 
 
 def test_a_link_survives_a_preview_and_then_works_once(gateway):
     link = link_for(gateway, new_admin(gateway))
     assert gateway.http.get(link).status_code == gateway.http.head(link).status_code == 200
     with ThreadPoolExecutor(4) as pool:
-        answers = pool.map(lambda _: post_sign_in(gateway, link).status_code, range(4))
-    assert sorted(answers) == [303, 401, 401, 401]
+        statuses = pool.map(lambda _: post_sign_in(gateway, link).status_code, range(4))
+    assert sorted(statuses) == [303, 401, 401, 401]
 
 
-def test_a_link_is_no_token_and_no_session(gateway):
+def test_a_link_cannot_be_used_as_a_token_or_a_session(gateway):
     secret = link_for(gateway, new_admin(gateway)).partition("#")[2]
     for sent in (secret, "gwa_" + secret[4:], "gws_" + secret[4:]):
         for headers in (bearer(sent), {"cookie": f"gateway_session={sent}"}):
@@ -86,7 +86,7 @@ def test_links_and_sessions_expire(gateway):
     assert "used or has expired" in post_sign_in(gateway, link).text
 
 
-def test_revoking_ends_all_at_once_and_a_namesake_revives_nothing(gateway):
+def test_revocation_is_immediate_and_reusing_the_name_restores_nothing(gateway):
     admin = new_admin(gateway)
     link = link_for(gateway, admin)
     with signed_in(gateway, admin.token) as browser:
@@ -115,10 +115,15 @@ def test_the_cookie_is_secure_behind_tls(gateway):
         assert ("secure" in flags) == bool(headers)
 
 
-def test_sign_in_leads_only_to_the_console(gateway):
+def test_sign_in_redirects_only_within_the_console(gateway):
     token = new_admin(gateway).token
-    for elsewhere in ("//evil.test", "https://evil.test/admin", "/admin@evil.test", "/admin/\r\nx"):
-        assert post_sign_in(gateway, token, next=elsewhere).headers["location"] == "/admin"
+    for destination in (
+        "//evil.test",
+        "https://evil.test/admin",
+        "/admin@evil.test",
+        "/admin/\r\nx",
+    ):
+        assert post_sign_in(gateway, token, next=destination).headers["location"] == "/admin"
     wanted = "/admin/calls?agent=a"
     assert f'name="next" value="{wanted}"' in gateway.http.get(wanted, headers=PAGE).text
     assert post_sign_in(gateway, token, next=wanted).headers["location"] == wanted
@@ -129,11 +134,11 @@ def test_a_flood_is_throttled_and_locks_nobody_out(gateway):
         headers = {"x-forwarded-for": address}
         data = {"token": tokens.new_token("gwa_")}
         with ThreadPoolExecutor(count) as pool:
-            tries = [
+            attempts = [
                 pool.submit(gateway.http.post, "/admin/sign-in", data=data, headers=headers)
                 for _ in range(count)
             ]
-        return {one.result().status_code for one in tries}
+        return {one.result().status_code for one in attempts}
 
     assert flood("10.0.0.1", 30) == {401, 429}
     assert flood("10.0.0.2", 1) == {401}

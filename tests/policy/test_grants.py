@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from gateway.admin.explain import explain
+from gateway.admin.explain import explain_call
 from gateway.backends.spec import SharedState
 from gateway.catalog import Catalog
 from gateway.config.load import read_settings
@@ -157,7 +157,7 @@ def explained(gateway, agent, category):
         catalog = Catalog(read_settings(gateway.config_path), SharedState(database))
         return [
             [
-                await explain(catalog, database, agent and agent.name, f"{category}/{tool}", given)
+                await explain_call(catalog, database, agent and agent.name, f"{category}/{tool}", given)
                 for given in (None, arguments)
             ]
             for tool, arguments in CALLS

@@ -1,4 +1,4 @@
-"""The JSON API under /admin/api. One table makes both its routes and its OpenAPI document."""
+"""The JSON API under /admin/api. One table defines both its routes and its OpenAPI document."""
 
 from functools import cache
 
@@ -7,9 +7,9 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from gateway import jsontext
-from gateway.console.api import agents, approvals, calls, grants, limits, oversight, upstreams
+from gateway.console.api import agents, approvals, audit, calls, grants, limits, upstreams
 from gateway.console.api.endpoint import Endpoint
-from gateway.console.api.openapi import PREFIX, describe
+from gateway.console.api.openapi import PREFIX, openapi_document
 from gateway.console.api.operation import Operation
 
 OPERATIONS = [
@@ -18,7 +18,7 @@ OPERATIONS = [
     Operation("GET", "/agents/{agent}", agents.show_agent),
     Operation("POST", "/agents/{agent}/disable", agents.disable_agent),
     Operation("POST", "/agents/{agent}/enable", agents.enable_agent),
-    Operation("GET", "/agents/{agent}/review", oversight.review_agent),
+    Operation("GET", "/agents/{agent}/review", audit.review_agent),
     Operation("GET", "/keys", agents.list_keys),
     Operation("POST", "/keys", agents.create_key, 201),
     Operation("POST", "/keys/{key_id}/rotate", agents.rotate_key, 201),
@@ -38,11 +38,11 @@ OPERATIONS = [
     Operation("GET", "/calls", calls.list_calls),
     Operation("GET", "/calls/export", calls.export_calls),
     Operation("GET", "/calls/{id}", calls.show_call),
-    Operation("POST", "/calls/{id}/replay", oversight.replay_call),
+    Operation("POST", "/calls/{id}/replay", audit.replay_call),
     Operation("GET", "/runs", calls.list_runs),
     Operation("GET", "/runs/{id}", calls.show_run),
-    Operation("GET", "/explain", oversight.explain_call),
-    Operation("GET", "/changes", oversight.list_changes),
+    Operation("GET", "/explain", audit.explain_call),
+    Operation("GET", "/changes", audit.list_changes),
     Operation("GET", "/upstreams", upstreams.list_upstreams),
     Operation("GET", "/upstreams/{upstream}/diff", upstreams.diff_upstream),
     Operation("POST", "/upstreams/{upstream}/accept", upstreams.accept_upstream),
@@ -65,4 +65,4 @@ async def _openapi(request: Request) -> Response:
 
 @cache
 def _document() -> bytes:
-    return jsontext.encode(describe(OPERATIONS))
+    return jsontext.encode(openapi_document(OPERATIONS))

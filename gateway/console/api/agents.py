@@ -1,4 +1,4 @@
-"""Agents and their keys."""
+"""API operations on agents and their keys."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -9,39 +9,49 @@ from gateway.admin import agents, keys
 from gateway.admin.agents import AgentDetails, StoredAgent
 from gateway.admin.keys import IssuedKey, StoredKey
 from gateway.clock import parse_duration
-from gateway.console.api.operation import Context, Cursor, Duration, Given, Page, Paged, Word
+from gateway.console.api.operation import (
+    ApiContext,
+    Cursor,
+    Duration,
+    Page,
+    PageParams,
+    Params,
+    ShortText,
+)
 
 
-class AgentsWanted(Paged):
+class ListAgentsParams(PageParams):
     cursor: Cursor | None = None
 
 
-class KeysWanted(AgentsWanted):
-    agent: Word | None = None
+class ListKeysParams(ListAgentsParams):
+    agent: ShortText | None = None
 
 
-class OneAgent(Given):
-    agent: Word
+class AgentParams(Params):
+    agent: ShortText
 
 
-class NewAgent(OneAgent):
-    allow: Annotated[tuple[Word, ...], Meta(max_length=100, description="Patterns.")] = ()
+class CreateAgentParams(AgentParams):
+    allow: Annotated[tuple[ShortText, ...], Meta(max_length=100, description="Patterns.")] = ()
 
 
-class NewKey(OneAgent):
+class CreateKeyParams(AgentParams):
     expires: Duration | None = None
 
 
-class OneKey(Given):
-    key_id: Word
+class KeyParams(Params):
+    key_id: ShortText
 
 
-class Rotation(OneKey):
+class RotateKeyParams(KeyParams):
     grace: Duration = "1h"
     expires: Duration | None = None
 
 
 class CreatedAgent(Struct):
+    """A new agent and its first key."""
+
     agent: str
     key_id: str
     key: str
@@ -49,68 +59,72 @@ class CreatedAgent(Struct):
 
 
 class SwitchedAgent(Struct):
+    """Whether an agent is now enabled."""
+
     agent: str
     enabled: bool
 
 
-async def list_agents(context: Context, given: AgentsWanted) -> Page[StoredAgent]:
+async def list_agents(context: ApiContext, params: ListAgentsParams) -> Page[StoredAgent]:
     """List the agents by name."""
-    found = await agents.list_agents(context.database, after=given.cursor, limit=given.with_spare)
-    return given.page(found, lambda one: one.agent)
+    found = await agents.list_agents(
+        context.database, after=params.cursor, limit=params.fetch_limit
+    )
+    return params.page(found, lambda one: one.agent)
 
 
-async def create_agent(context: Context, given: NewAgent) -> CreatedAgent:
-    """Create an agent. Its first key is shown only in this answer."""
+async def create_agent(context: ApiContext, params: CreateAgentParams) -> CreatedAgent:
+    """Create an agent. Its first key is shown only in this response."""
     result = await agents.create_agent(
-        context.catalog, context.database, given.agent, given.allow, actor=context.actor
+        context.catalog, context.database, params.agent, params.allow, actor=context.actor
     )
     issued = result.issued
     return CreatedAgent(issued.agent, issued.key_id, issued.key, result.warnings)
 
 
-async def show_agent(context: Context, given: OneAgent) -> AgentDetails:
+async def show_agent(context: ApiContext, params: AgentParams) -> AgentDetails:
     """Show an agent with its keys and grants."""
-    return await agents.show_agent(context.database, given.agent)
+    return await agents.show_agent(context.database, params.agent)
 
 
-async def disable_agent(context: Context, given: OneAgent) -> SwitchedAgent:
+async def disable_agent(context: ApiContext, params: AgentParams) -> SwitchedAgent:
     """Refuse all of an agent's keys, until it is enabled again."""
-    await agents.set_enabled(context.database, given.agent, False, actor=context.actor)
-    return SwitchedAgent(given.agent, enabled=False)
+    await agents.set_enabled(context.database, params.agent, False, actor=context.actor)
+    return SwitchedAgent(params.agent, enabled=False)
 
 
-async def enable_agent(context: Context, given: OneAgent) -> SwitchedAgent:
-    """Admit a disabled agent again."""
-    await agents.set_enabled(context.database, given.agent, True, actor=context.actor)
-    return SwitchedAgent(given.agent, enabled=True)
+async def enable_agent(context: ApiContext, params: AgentParams) -> SwitchedAgent:
+    """Enable a disabled agent."""
+    await agents.set_enabled(context.database, params.agent, True, actor=context.actor)
+    return SwitchedAgent(params.agent, enabled=True)
 
 
-async def list_keys(context: Context, given: KeysWanted) -> Page[StoredKey]:
+async def list_keys(context: ApiContext, params: ListKeysParams) -> Page[StoredKey]:
     """List keys by their ids. The keys themselves are not stored."""
     found = await keys.list_keys(
-        context.database, given.agent, after=given.cursor, limit=given.with_spare
+        context.database, params.agent, after=params.cursor, limit=params.fetch_limit
     )
-    return given.page(found, lambda one: one.key_id)
+    return params.page(found, lambda one: one.key_id)
 
 
-async def create_key(context: Context, given: NewKey) -> IssuedKey:
+async def create_key(context: ApiContext, params: CreateKeyParams) -> IssuedKey:
     """Issue another key for an agent."""
     return await keys.create_key(
-        context.database, given.agent, lifetime=_lifetime(given.expires), actor=context.actor
+        context.database, params.agent, lifetime=_lifetime(params.expires), actor=context.actor
     )
 
 
-async def rotate_key(context: Context, given: Rotation) -> IssuedKey:
-    """Issue a new key, and end the old one after a grace period."""
-    grace, lifetime = parse_duration(given.grace), _lifetime(given.expires)
+async def rotate_key(context: ApiContext, params: RotateKeyParams) -> IssuedKey:
+    """Issue a new key, and expire the old one after a grace period."""
+    grace, lifetime = parse_duration(params.grace), _lifetime(params.expires)
     return await keys.rotate_key(
-        context.database, given.key_id, grace=grace, lifetime=lifetime, actor=context.actor
+        context.database, params.key_id, grace=grace, lifetime=lifetime, actor=context.actor
     )
 
 
-async def revoke_key(context: Context, given: OneKey) -> StoredKey:
-    """End a key. Once this answers, no server admits it."""
-    return await keys.revoke_key(context.database, given.key_id, actor=context.actor)
+async def revoke_key(context: ApiContext, params: KeyParams) -> StoredKey:
+    """Revoke a key. Once this responds, no server accepts it."""
+    return await keys.revoke_key(context.database, params.key_id, actor=context.actor)
 
 
 def _lifetime(expires: str | None) -> timedelta | None:

@@ -1,4 +1,4 @@
-"""Calls that wait for a person."""
+"""API operations on held calls."""
 
 from typing import Annotated
 
@@ -6,41 +6,41 @@ from msgspec import Meta
 
 from gateway.admin import approvals
 from gateway.admin.approvals import Approval
-from gateway.console.api.operation import Context, Cursor, OneById, Page, Paged, Word
+from gateway.console.api.operation import ApiContext, Cursor, IdParams, Page, PageParams, ShortText
 
 
-class ApprovalsWanted(Paged):
-    agent: Word | None = None
-    all: Annotated[bool, Meta(description="The decided and the expired too.")] = False
+class ListApprovalsParams(PageParams):
+    agent: ShortText | None = None
+    all: Annotated[bool, Meta(description="Include decided and expired ones.")] = False
     cursor: Cursor | None = None
 
 
-class Rejection(OneById):
-    reason: Annotated[str, Meta(description="What to tell the agent.")] | None = None
+class RejectParams(IdParams):
+    reason: Annotated[str, Meta(description="The reason to send to the agent.")] | None = None
 
 
-async def list_approvals(context: Context, given: ApprovalsWanted) -> Page[Approval]:
+async def list_approvals(context: ApiContext, params: ListApprovalsParams) -> Page[Approval]:
     """List the pending approvals, newest first."""
     found = await approvals.list_approvals(
         context.database,
-        agent=given.agent,
-        pending_only=not given.all,
-        before=given.cursor,
-        limit=given.with_spare,
+        agent=params.agent,
+        pending_only=not params.all,
+        before=params.cursor,
+        limit=params.fetch_limit,
     )
-    return given.page(found, lambda one: one.id)
+    return params.page(found, lambda one: one.id)
 
 
-async def show_approval(context: Context, given: OneById) -> Approval:
+async def show_approval(context: ApiContext, params: IdParams) -> Approval:
     """Show an approval. Its arguments are kept while it is pending."""
-    return await approvals.get_approval(context.database, given.id)
+    return await approvals.get_approval(context.database, params.id)
 
 
-async def approve_call(context: Context, given: OneById) -> Approval:
+async def approve_call(context: ApiContext, params: IdParams) -> Approval:
     """Let the call run, once."""
-    return await approvals.approve(context.database, given.id, actor=context.actor)
+    return await approvals.approve(context.database, params.id, actor=context.actor)
 
 
-async def reject_call(context: Context, given: Rejection) -> Approval:
+async def reject_call(context: ApiContext, params: RejectParams) -> Approval:
     """Refuse the call, or withdraw an approval that has not been used."""
-    return await approvals.reject(context.database, given.id, given.reason, actor=context.actor)
+    return await approvals.reject(context.database, params.id, params.reason, actor=context.actor)

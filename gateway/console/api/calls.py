@@ -1,4 +1,4 @@
-"""The call log, and runs."""
+"""API operations on the call log and runs."""
 
 from datetime import datetime
 from typing import Any, Literal, TypedDict, cast
@@ -6,15 +6,15 @@ from typing import Any, Literal, TypedDict, cast
 from gateway.audit import export, search
 from gateway.backends.runs import search as runs
 from gateway.console.api.operation import (
-    Context,
+    ApiContext,
     Cursor,
     Download,
     Duration,
-    Given,
-    OneById,
+    IdParams,
     Page,
-    Paged,
-    Word,
+    PageParams,
+    Params,
+    ShortText,
     ago,
 )
 
@@ -23,34 +23,36 @@ MEDIA_TYPES = {"jsonl": "application/x-ndjson", "json": "application/json", "csv
 Decision = Literal["acted", "skipped", "failed", "running"]
 
 
-class CallsWanted(Paged):
-    agent: Word | None = None
-    category: Word | None = None
-    tool: Word | None = None
-    outcome: Word | None = None
-    parent_id: Word | None = None
+class ListCallsParams(PageParams):
+    agent: ShortText | None = None
+    category: ShortText | None = None
+    tool: ShortText | None = None
+    outcome: ShortText | None = None
+    parent_id: ShortText | None = None
     since: Duration | None = None
     cursor: Cursor | None = None
 
 
-class ExportWanted(Given):
-    agent: Word | None = None
-    category: Word | None = None
-    tool: Word | None = None
-    outcome: Word | None = None
-    parent_id: Word | None = None
+class ExportCallsParams(Params):
+    agent: ShortText | None = None
+    category: ShortText | None = None
+    tool: ShortText | None = None
+    outcome: ShortText | None = None
+    parent_id: ShortText | None = None
     since: Duration | None = None
     format: Literal["jsonl", "json", "csv"] = "jsonl"
 
 
-class RunsWanted(Paged):
-    agent: Word | None = None
+class ListRunsParams(PageParams):
+    agent: ShortText | None = None
     decision: Decision | None = None
     since: Duration | None = None
     cursor: Cursor | None = None
 
 
 class CallInBrief(TypedDict):
+    """The main fields of a logged call."""
+
     id: str
     time: datetime
     agent: str | None
@@ -61,6 +63,8 @@ class CallInBrief(TypedDict):
 
 
 class LoggedCall(CallInBrief):
+    """A logged call, with its arguments and result."""
+
     key_id: str | None
     method: str | None
     reason: str | None
@@ -80,6 +84,8 @@ class LoggedCall(CallInBrief):
 
 
 class Run(TypedDict):
+    """One run of a runnable agent."""
+
     id: str
     time: datetime
     agent: str
@@ -99,47 +105,56 @@ class Run(TypedDict):
 
 
 class RunWithCalls(Run):
+    """A run and the tool calls that it made."""
+
     calls: list[CallInBrief]
 
 
-async def list_calls(context: Context, given: CallsWanted) -> Page[LoggedCall]:
+async def list_calls(context: ApiContext, params: ListCallsParams) -> Page[LoggedCall]:
     """List calls, newest first."""
     found = await search.list_calls(
-        context.database, _where(given), limit=given.with_spare, before=given.cursor
+        context.database, _call_filter(params), limit=params.fetch_limit, before=params.cursor
     )
-    return given.page(cast(list[LoggedCall], found), lambda one: one["id"])
+    return params.page(cast(list[LoggedCall], found), lambda one: one["id"])
 
 
-async def export_calls(context: Context, given: ExportWanted) -> Download:
+async def export_calls(context: ApiContext, params: ExportCallsParams) -> Download:
     """Stream all matching calls, oldest first."""
-    texts = export.export_calls(search.all_calls(context.database, _where(given)), given.format)
-    return Download(f"calls.{given.format}", MEDIA_TYPES[given.format], texts)
+    chunks = export.export_calls(
+        search.all_calls(context.database, _call_filter(params)), params.format
+    )
+    return Download(f"calls.{params.format}", MEDIA_TYPES[params.format], chunks)
 
 
-async def show_call(context: Context, given: OneById) -> LoggedCall:
+async def show_call(context: ApiContext, params: IdParams) -> LoggedCall:
     """Show one call with its arguments and result."""
-    return cast(LoggedCall, await search.get_call(context.database, given.id))
+    return cast(LoggedCall, await search.get_call(context.database, params.id))
 
 
-async def list_runs(context: Context, given: RunsWanted) -> Page[Run]:
+async def list_runs(context: ApiContext, params: ListRunsParams) -> Page[Run]:
     """List runs, newest first."""
     found = await runs.list_runs(
         context.database,
-        limit=given.with_spare,
-        agent=given.agent,
-        decision=given.decision,
-        since=ago(given.since),
-        before=given.cursor,
+        limit=params.fetch_limit,
+        agent=params.agent,
+        decision=params.decision,
+        since=ago(params.since),
+        before=params.cursor,
     )
-    return given.page(cast(list[Run], found), lambda one: one["id"])
+    return params.page(cast(list[Run], found), lambda one: one["id"])
 
 
-async def show_run(context: Context, given: OneById) -> RunWithCalls:
+async def show_run(context: ApiContext, params: IdParams) -> RunWithCalls:
     """Show one run with its payload, its result and its tool calls."""
-    return cast(RunWithCalls, await runs.get_run(context.database, given.id))
+    return cast(RunWithCalls, await runs.get_run(context.database, params.id))
 
 
-def _where(given: CallsWanted | ExportWanted) -> search.CallFilter:
+def _call_filter(params: ListCallsParams | ExportCallsParams) -> search.CallFilter:
     return search.CallFilter(
-        given.agent, given.category, given.tool, given.outcome, given.parent_id, ago(given.since)
+        params.agent,
+        params.category,
+        params.tool,
+        params.outcome,
+        params.parent_id,
+        ago(params.since),
     )

@@ -1,4 +1,4 @@
-"""Serving one operation: reading and checking its fields, and writing its answer."""
+"""Serve one operation: read and validate its parameters, and write its response."""
 
 from collections.abc import AsyncIterator
 
@@ -9,43 +9,45 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from gateway import jsontext
-from gateway.console.api.operation import Context, Download, Given, Operation
+from gateway.console.api.operation import ApiContext, Download, Operation, Params
 from gateway.errors import Conflict, NotFound, OperatorError, did_you_mean
 from gateway.jsontext import JsonObject
 
 _MAX_BODY_BYTES = 256 * 1024
-_NESTING = 8
+_MAX_NESTING = 8
 _CHUNK_CHARACTERS = 64 * 1024
 
 
 class Endpoint:
+    """The Starlette endpoint of one operation."""
+
     def __init__(self, operation: Operation) -> None:
         self._operation = operation
 
     async def handle(self, request: Request) -> Response:
-        context = Context(request.state.runtime, request.state.admin.actor)
+        context = ApiContext(request.state.runtime, request.state.admin.actor)
         try:
-            answer = await self._operation.handler(context, await self._read(request))
+            result = await self._operation.handler(context, await self._read_params(request))
         except (NotFound, Conflict):
             raise
         except OperatorError as error:
             raise HTTPException(422, str(error)) from None
-        if isinstance(answer, Download):
-            chunks = _in_chunks(answer.texts)
-            # Read before the status is sent, so that an early failure still has its own.
-            return _Streamed(answer, await anext(chunks), chunks, request)
+        if isinstance(result, Download):
+            chunks = _in_chunks(result.texts)
+            # The first chunk is read now, so that an early error still gets its own status.
+            return _DownloadResponse(result, await anext(chunks), chunks, request)
         status = self._operation.status
-        return Response(jsontext.encode(answer), status, media_type="application/json")
+        return Response(jsontext.encode(result), status, media_type="application/json")
 
-    async def _read(self, request: Request) -> Given:
-        """Nothing is ignored: a misplaced `dry_run` or `effect` must not go unnoticed."""
-        kind, is_post = self._operation.takes, request.method == "POST"
+    async def _read_params(self, request: Request) -> Params:
+        """Reject any unknown or misplaced field, since ignoring `dry_run` or `effect` is unsafe."""
+        params_type, is_post = self._operation.params_type, request.method == "POST"
         body = await request.body() if request.method in ("POST", "DELETE") else b""
         if request.query_params if is_post else body:
             place = "a JSON body" if is_post else "the query string"
             raise OperatorError(f"A {request.method} takes its fields only in {place}.")
         fields = _fields_in_body(body) if is_post else _fields_in_query(request)
-        known = [name for name in kind.__struct_fields__ if name not in request.path_params]
+        known = [name for name in params_type.__struct_fields__ if name not in request.path_params]
         for name in fields:
             if name not in known:
                 hint = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'none'}."
@@ -55,10 +57,10 @@ class Endpoint:
             if isinstance(value, str) and "\0" in value:
                 raise OperatorError(f"{name}: it must not hold a NUL character.")
         try:
-            return msgspec.convert(fields, kind, strict=is_post)
+            return msgspec.convert(fields, params_type, strict=is_post)
         except msgspec.ValidationError as error:
-            problem, _, place = str(error).rpartition(" - at `$.")
-            message = f"{place.rstrip('`')}: {problem[:200]}" if problem else place
+            problem, _, location = str(error).rpartition(" - at `$.")
+            message = f"{location.rstrip('`')}: {problem[:200]}" if problem else location
             raise OperatorError(f"{message}.") from None
 
 
@@ -66,9 +68,9 @@ def _fields_in_body(body: bytes) -> JsonObject:
     if len(body) > _MAX_BODY_BYTES:
         raise HTTPException(413, f"The body is larger than {_MAX_BODY_BYTES} bytes.")
     try:
-        fields = jsontext.decode(body or b"{}", _NESTING)
-    except jsontext.NotJson as problem:
-        raise OperatorError(f"The body cannot be read as JSON: {problem}.") from None
+        fields = jsontext.decode(body or b"{}", _MAX_NESTING)
+    except jsontext.NotJson as error:
+        raise OperatorError(f"The body cannot be read as JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise OperatorError("The body must be a JSON object.")
     return fields
@@ -93,8 +95,8 @@ async def _in_chunks(texts: AsyncIterator[str]) -> AsyncIterator[str]:
     yield chunk
 
 
-class _Streamed(StreamingResponse):
-    """It stops between two chunks when the reader leaves, where Starlette would cancel a query."""
+class _DownloadResponse(StreamingResponse):
+    """Stops between chunks when the client disconnects, where Starlette would cancel a query."""
 
     def __init__(
         self, download: Download, first: str, rest: AsyncIterator[str], request: Request

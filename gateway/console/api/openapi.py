@@ -1,4 +1,4 @@
-"""The OpenAPI document, read off the operations' types."""
+"""Generate the OpenAPI document from the operations' type annotations."""
 
 import inspect
 import re
@@ -14,38 +14,45 @@ from gateway.version import __version__
 
 PREFIX = "/admin/api"
 
-_FAILURES = {
+_ERROR_RESPONSES = {
     "401": "The admin token is missing, unknown or revoked.",
     "403": "The admin is read-only.",
-    "404": "What was named does not exist.",
-    "409": "Its present state does not allow this.",
+    "404": "The named resource does not exist.",
+    "409": "The resource's current state does not allow this.",
     "422": "A field is missing, unknown or wrong.",
     "default": "Any other failure.",
 }
 
 
 class Problem(msgspec.Struct):
+    """An error's code and message."""
+
     code: str
     message: str
 
 
 class Failure(msgspec.Struct):
+    """The body of every error response."""
+
     error: Problem
 
 
-def describe(operations: Sequence[Operation]) -> JsonObject:
-    answers = [list[LoggedCall] if one.gives is Download else one.gives for one in operations]
-    (failure, *answer_schemas), schemas = msgspec.json.schema_components(
-        [Failure, *answers], ref_template="#/components/schemas/{name}"
+def openapi_document(operations: Sequence[Operation]) -> JsonObject:
+    results = [
+        list[LoggedCall] if one.response_type is Download else one.response_type
+        for one in operations
+    ]
+    (failure, *result_schemas), schemas = msgspec.json.schema_components(
+        [Failure, *results], ref_template="#/components/schemas/{name}"
     )
     paths: dict[str, JsonObject] = {}
-    for operation, answer in zip(operations, answer_schemas, strict=True):
+    for operation, result in zip(operations, result_schemas, strict=True):
         paths.setdefault(operation.path, {})[operation.method.lower()] = {
             "operationId": operation.handler.__name__,
             "summary": inspect.getdoc(operation.handler),
             "tags": [operation.path.split("/")[1]],
             **_request(operation),
-            "responses": _responses(operation, answer, failure),
+            "responses": _responses(operation, result, failure),
         }
     return {
         "openapi": "3.1.0",
@@ -61,8 +68,8 @@ def describe(operations: Sequence[Operation]) -> JsonObject:
 
 
 def _request(operation: Operation) -> JsonObject:
-    given = msgspec.json.schema(operation.takes)["$defs"][operation.takes.__name__]
-    fields, required = given["properties"], given["required"]
+    params = msgspec.json.schema(operation.params_type)["$defs"][operation.params_type.__name__]
+    fields, required = params["properties"], params["required"]
     in_path = re.findall(r"\{(\w+)\}", operation.path)
     parameters = [
         {
@@ -86,19 +93,19 @@ def _request(operation: Operation) -> JsonObject:
     return {"parameters": parameters, "requestBody": request_body}
 
 
-def _responses(operation: Operation, answer: JsonObject, failure: JsonObject) -> JsonObject:
-    content = _as_json(answer)
-    if operation.gives is Download:
+def _responses(operation: Operation, result: JsonObject, failure: JsonObject) -> JsonObject:
+    content = _as_json(result)
+    if operation.response_type is Download:
         content = {kind: {"schema": {"type": "string"}} for kind in MEDIA_TYPES.values()} | content
     return {str(operation.status): {"description": "Done.", "content": content}} | {
         status: {"description": meaning, "content": _as_json(failure)}
-        for status, meaning in _FAILURES.items()
+        for status, meaning in _ERROR_RESPONSES.items()
         if operation.method != "GET" or status not in ("403", "409")
     }
 
 
 def _without_null(schema: JsonObject) -> Any:
-    """A query has no null: a parameter is left out instead."""
+    """Drop the null type, since a query parameter is omitted rather than null."""
     return next(one for one in schema.get("anyOf", [schema]) if one != {"type": "null"})
 
 

@@ -1,4 +1,4 @@
-"""What an operation is made of. Its handler's annotations say what it takes and gives."""
+"""The types that define an operation. Its handler's annotations give its request and response."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -15,15 +15,17 @@ from gateway.storage import Database
 
 T = TypeVar("T")
 
-Word = Annotated[str, Meta(min_length=1, max_length=200)]
+ShortText = Annotated[str, Meta(min_length=1, max_length=200)]
 Duration = Annotated[str, Meta(max_length=20, description="Such as 90s, 15m, 1h, 30d or 2w.")]
-_NEXT = "The `next_cursor` of the page before."
-Cursor = Annotated[str, Meta(min_length=1, max_length=200, description=_NEXT)]
-NumberCursor = Annotated[str, Meta(pattern="^[0-9]{1,18}$", description=_NEXT)]
+_CURSOR_HELP = "The `next_cursor` of the previous page."
+Cursor = Annotated[str, Meta(min_length=1, max_length=200, description=_CURSOR_HELP)]
+NumericCursor = Annotated[str, Meta(pattern="^[0-9]{1,18}$", description=_CURSOR_HELP)]
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class ApiContext:
+    """The runtime, and the admin who makes the request."""
+
     runtime: Runtime
     actor: str
 
@@ -36,25 +38,31 @@ class Context:
         return self.runtime.catalog
 
 
-class Given(Struct, forbid_unknown_fields=True):
-    """A request's fields: those in its path, and the rest from a POST's body or else the query."""
+class Params(Struct, forbid_unknown_fields=True):
+    """A request's parameters, from its path and from its query or, for a POST, its body."""
 
 
-class OneById(Given):
-    id: Word
+class IdParams(Params):
+    """The parameters of an operation on one record."""
+
+    id: ShortText
 
 
 class Page(Struct, Generic[T]):
+    """One page of a list."""
+
     items: list[T]
     next_cursor: str | None
 
 
-class Paged(Given):
+class PageParams(Params):
+    """The parameters of a paginated list."""
+
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
 
     @property
-    def with_spare(self) -> int:
-        """How many to read: one more than the limit shows whether another page follows."""
+    def fetch_limit(self) -> int:
+        """The number of rows to fetch. One extra row shows whether another page follows."""
         return self.limit + 1
 
     def page(self, found: list[T], cursor_of: Callable[[T], object]) -> Page[T]:
@@ -62,9 +70,11 @@ class Paged(Given):
         return Page(items, str(cursor_of(items[-1])) if len(found) > self.limit else None)
 
 
-class PagedByNumber(Paged):
-    agent: Word | None = None
-    cursor: NumberCursor | None = None
+class NumericPageParams(PageParams):
+    """The parameters of a list that is paginated by integer id and filtered by agent."""
+
+    agent: ShortText | None = None
+    cursor: NumericCursor | None = None
 
     @property
     def last_id(self) -> int | None:
@@ -73,7 +83,7 @@ class PagedByNumber(Paged):
 
 @dataclass(frozen=True, slots=True)
 class Download:
-    """An answer that is too long to be held in memory."""
+    """A response that is streamed, since it may not fit in memory."""
 
     file_name: str
     media_type: str
@@ -82,18 +92,20 @@ class Download:
 
 @dataclass(frozen=True)
 class Operation:
+    """One method and path of the API, with its handler."""
+
     method: str
     path: str
-    handler: Callable[[Context, Any], Awaitable[object]]
+    handler: Callable[[ApiContext, Any], Awaitable[object]]
     status: int = 200
 
     @cached_property
-    def takes(self) -> type[Given]:
-        given: type[Given] = get_type_hints(self.handler)["given"]
-        return given
+    def params_type(self) -> type[Params]:
+        annotation: type[Params] = get_type_hints(self.handler)["params"]
+        return annotation
 
     @cached_property
-    def gives(self) -> Any:
+    def response_type(self) -> Any:
         return get_type_hints(self.handler)["return"]
 
 

@@ -1,4 +1,4 @@
-"""The console's pages. Each calls the functions that the command line calls."""
+"""The console's HTML pages. They call the same use cases as the command line."""
 
 from starlette.routing import BaseRoute
 
@@ -7,7 +7,7 @@ from gateway.console.pages import (
     agents,
     approvals,
     calls,
-    catalogue,
+    catalog,
     overview,
     records,
     upstreams,
@@ -15,5 +15,5 @@ from gateway.console.pages import (
 
 
 def routes() -> list[BaseRoute]:
-    modules = overview, calls, records, agents, agent, approvals, upstreams, catalogue
+    modules = overview, calls, records, agents, agent, approvals, upstreams, catalog
     return [route for module in modules for route in module.ROUTES]

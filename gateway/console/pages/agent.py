@@ -1,4 +1,4 @@
-"""One agent: its keys, grants and limits, and the review of what it has used."""
+"""One agent's pages: its keys, grants and limits, and the review of its grants."""
 
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -20,11 +20,11 @@ from gateway.web.callers import public_url
 _RECENT_CALLS = 8
 
 
-async def agent(page: Page, problem: Exception | None = None) -> Response:
+async def agent(page: Page, error: Exception | None = None) -> Response:
     name = page.path["name"]
-    return await page.show(
+    return await page.render(
         "agent.html",
-        problem=problem,
+        error=error,
         agent=await show_agent(page.database, name),
         limits=await limits.list_limits(page.database, name),
         calls=await list_calls(page.database, CallFilter(agent=name), limit=_RECENT_CALLS),
@@ -37,42 +37,42 @@ async def review(page: Page) -> Response:
     name, period = page.path["name"], page.query.get("period", "30d")
     since = utc_now() - parse_duration(period)
     found = await review_agent(page.catalog, page.database, name, since=since)
-    held = {str(one.as_grant()): one for one in await grants.list_grants(page.database, name)}
-    return await page.show("review.html", review=found, held=held, period=period)
+    stored = {str(one.as_grant()): one for one in await grants.list_grants(page.database, name)}
+    return await page.render("review.html", review=found, stored_grants=stored, period=period)
 
 
 async def show_key(
-    page: Page, issued: keys.IssuedKey, held: Sequence[Grant], warnings: Sequence[str] = ()
+    page: Page, issued: keys.IssuedKey, agent_grants: Sequence[Grant], warnings: Sequence[str] = ()
 ) -> Response:
-    """The answer to the POST itself, so that the key is in no address and no cookie."""
-    snippets = key_snippets(page.catalog, held, issued.key, public_url(page.request))
-    return await page.show("key.html", issued=issued, warnings=warnings, snippets=snippets)
+    """Show the key in the POST's own response, so that it is never in a URL or a cookie."""
+    snippets = key_snippets(page.catalog, agent_grants, issued.key, public_url(page.request))
+    return await page.render("key.html", issued=issued, warnings=warnings, snippets=snippets)
 
 
-async def _switch(page: Page) -> Response:
+async def _set_enabled(page: Page) -> Response:
     name, enabled = page.path["name"], page.field("enabled") == "yes"
     await set_enabled(page.database, name, enabled, actor=page.actor)
-    return _done(page, f"{name} is {'enabled' if enabled else 'disabled'}.")
+    return _redirect_back(page, f"{name} is {'enabled' if enabled else 'disabled'}.")
 
 
 async def _create_key(page: Page) -> Response:
     lifetime = parse_duration(page.field("expires")) if page.field("expires") else None
-    held, name = await _current_grants(page), page.path["name"]
+    current, name = await _current_grants(page), page.path["name"]
     issued = await keys.create_key(page.database, name, lifetime=lifetime, actor=page.actor)
-    return await show_key(page, issued, held)
+    return await show_key(page, issued, current)
 
 
 async def _rotate_key(page: Page) -> Response:
-    grace, held = page.field("grace", "1h"), await _current_grants(page)
+    grace, current = page.field("grace", "1h"), await _current_grants(page)
     issued = await keys.rotate_key(
         page.database, await _posted_key_id(page), grace=parse_duration(grace), actor=page.actor
     )
-    return await show_key(page, issued, held, [f"The old key stops working within {grace}."])
+    return await show_key(page, issued, current, [f"The old key stops working within {grace}."])
 
 
 async def _revoke_key(page: Page) -> Response:
     revoked = await keys.revoke_key(page.database, await _posted_key_id(page), actor=page.actor)
-    return _done(page, f"{revoked.key_id} is revoked.")
+    return _redirect_back(page, f"{revoked.key_id} is revoked.")
 
 
 async def _add_grant(page: Page) -> Response:
@@ -83,7 +83,7 @@ async def _add_grant(page: Page) -> Response:
         page.catalog, page.database, page.path["name"], new, actor=page.actor
     )
     notice = f"{'Added' if result.added else 'It already had'} the grant: {new}"
-    return _done(page, notice, result.warnings)
+    return _redirect_back(page, notice, result.warnings)
 
 
 async def _remove_grant(page: Page) -> Response:
@@ -91,7 +91,7 @@ async def _remove_grant(page: Page) -> Response:
     removed = await grants.remove_grant_by_id(
         page.database, page.path["name"], page.field("grant_id"), actor=page.actor
     )
-    return _done(page, f"Removed the grant: {removed}")
+    return _redirect_back(page, f"Removed the grant: {removed}")
 
 
 async def _set_limit(page: Page) -> Response:
@@ -99,13 +99,15 @@ async def _set_limit(page: Page) -> Response:
     result = await limits.set_limit(
         page.catalog, page.database, page.path["name"], rate, pattern, actor=page.actor
     )
-    return _done(page, f"Set the limit: {result.limit}", result.warnings)
+    return _redirect_back(page, f"Set the limit: {result.limit}", result.warnings)
 
 
 async def _remove_limit(page: Page) -> Response:
-    which = page.field("limit_on"), page.field("limit_period")
-    removed = await limits.remove_limits(page.database, page.path["name"], *which, actor=page.actor)
-    return _done(page, f"Removed the limit: {removed[0]}")
+    selection = page.field("limit_on"), page.field("limit_period")
+    removed = await limits.remove_limits(
+        page.database, page.path["name"], *selection, actor=page.actor
+    )
+    return _redirect_back(page, f"Removed the limit: {removed[0]}")
 
 
 async def _current_grants(page: Page) -> list[Grant]:
@@ -118,12 +120,12 @@ async def _posted_key_id(page: Page) -> str:
     return key_id
 
 
-def _done(page: Page, notice: str, warnings: Sequence[str] = ()) -> Response:
+def _redirect_back(page: Page, notice: str, warnings: Sequence[str] = ()) -> Response:
     tab = "/review" if page.field("from") == "review" else ""
-    return page.done(f"/admin/agents/{quote(page.path['name'])}{tab}", notice, warnings)
+    return page.redirect(f"/admin/agents/{quote(page.path['name'])}{tab}", notice, warnings)
 
 
-def _change(path: str, handler: Handler) -> Route:
+def _form_route(path: str, handler: Handler) -> Route:
     async def attempt(page: Page) -> Response:
         try:
             return await handler(page)
@@ -136,12 +138,12 @@ def _change(path: str, handler: Handler) -> Route:
 ROUTES = [
     get("/agents/{name}", agent),
     get("/agents/{name}/review", review),
-    _change("switch", _switch),
-    _change("create-key", _create_key),
-    _change("rotate-key", _rotate_key),
-    _change("revoke-key", _revoke_key),
-    _change("add-grant", _add_grant),
-    _change("remove-grant", _remove_grant),
-    _change("set-limit", _set_limit),
-    _change("remove-limit", _remove_limit),
+    _form_route("switch", _set_enabled),
+    _form_route("create-key", _create_key),
+    _form_route("rotate-key", _rotate_key),
+    _form_route("revoke-key", _revoke_key),
+    _form_route("add-grant", _add_grant),
+    _form_route("remove-grant", _remove_grant),
+    _form_route("set-limit", _set_limit),
+    _form_route("remove-limit", _remove_limit),
 ]

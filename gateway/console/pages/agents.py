@@ -1,4 +1,4 @@
-"""All agents: their list, their matrix against the categories, and making a new one."""
+"""The pages about all agents: the list, the access matrix and the form for a new agent."""
 
 from operator import attrgetter
 
@@ -15,8 +15,8 @@ from gateway.errors import OperatorError
 
 async def agents(page: Page) -> Response:
     found, grants = await _page_of_agents(page)
-    paged = page.paged(found, "after", attrgetter("agent"))
-    return await page.show("agents.html", grants=grants, **paged)
+    pagination = page.paginate(found, "after", attrgetter("agent"))
+    return await page.render("agents.html", grants=grants, **pagination)
 
 
 async def matrix(page: Page) -> Response:
@@ -24,12 +24,12 @@ async def matrix(page: Page) -> Response:
     categories = list(page.catalog.backends)
     access = await access_matrix(page.catalog, grants)
     cells = {agent: [_badge(one) for one in row] for agent, row in access.items()}
-    paged = page.paged(found, "after", attrgetter("agent"))
-    return await page.show("matrix.html", categories=categories, cells=cells, **paged)
+    pagination = page.paginate(found, "after", attrgetter("agent"))
+    return await page.render("matrix.html", categories=categories, cells=cells, **pagination)
 
 
 async def new_agent(page: Page) -> Response:
-    return await page.show("new_agent.html", backends=page.catalog.categories)
+    return await page.render("new_agent.html", backends=page.catalog.categories)
 
 
 async def create(page: Page) -> Response:
@@ -39,7 +39,7 @@ async def create(page: Page) -> Response:
             page.catalog, page.database, page.field("name"), patterns, actor=page.actor
         )
     except OperatorError as error:
-        return await page.show("new_agent.html", problem=error, backends=page.catalog.categories)
+        return await page.render("new_agent.html", error=error, backends=page.catalog.categories)
     return await show_key(page, result.issued, result.grants, result.warnings)
 
 

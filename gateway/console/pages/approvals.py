@@ -1,4 +1,4 @@
-"""Held calls. One is decided only on its own page, below all of its arguments."""
+"""The pages of held calls. A call is decided only on its own page, which shows all arguments."""
 
 from operator import attrgetter
 
@@ -10,7 +10,7 @@ from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.errors import OperatorError
 
 
-async def listing(page: Page) -> Response:
+async def approval_list(page: Page) -> Response:
     pending_only = "all" not in page.query
     found = await approvals.list_approvals(
         page.database,
@@ -18,41 +18,43 @@ async def listing(page: Page) -> Response:
         before=page.query.get("before"),
         limit=PAGE_SIZE + 1,
     )
-    return await page.show(
+    return await page.render(
         "approvals.html",
         pending_only=pending_only,
         changed=await changed_tools(page.settings, page.database) if pending_only else {},
-        **page.paged(found, "before", attrgetter("id")),
+        **page.paginate(found, "before", attrgetter("id")),
     )
 
 
-async def approval(page: Page, problem: Exception | None = None) -> Response:
+async def approval(page: Page, error: Exception | None = None) -> Response:
     found = await approvals.get_approval(page.database, page.path["id"])
     description = await approvals.tool_description(page.catalog, found)
-    return await page.show("approval.html", problem=problem, one=found, description=description)
+    return await page.render("approval.html", error=error, one=found, description=description)
 
 
 async def approve(page: Page) -> Response:
     try:
-        done = await approvals.approve(page.database, page.path["id"], actor=page.actor)
+        decided = await approvals.approve(page.database, page.path["id"], actor=page.actor)
     except OperatorError as error:
         return await approval(page, error)
-    notice = f"Approved. {done.agent} may make this call of {done.category}/{done.tool} once."
-    return page.done("/admin/approvals", notice)
+    notice = (
+        f"Approved. {decided.agent} may make this call of {decided.category}/{decided.tool} once."
+    )
+    return page.redirect("/admin/approvals", notice)
 
 
 async def reject(page: Page) -> Response:
     reason = page.field("reason")
     try:
-        done = await approvals.reject(page.database, page.path["id"], reason, actor=page.actor)
+        decided = await approvals.reject(page.database, page.path["id"], reason, actor=page.actor)
     except OperatorError as error:
         return await approval(page, error)
-    notice = f"Rejected {done.agent}'s call of {done.category}/{done.tool}."
-    return page.done("/admin/approvals", notice)
+    notice = f"Rejected {decided.agent}'s call of {decided.category}/{decided.tool}."
+    return page.redirect("/admin/approvals", notice)
 
 
 ROUTES = [
-    get("/approvals", listing),
+    get("/approvals", approval_list),
     get("/approvals/{id}", approval),
     post("/approvals/{id}/approve", approve),
     post("/approvals/{id}/reject", reject),

@@ -1,4 +1,4 @@
-"""The call log: a live list, one call, and its replay."""
+"""The pages of the call log: a live list, one call, and its replay."""
 
 from operator import itemgetter
 
@@ -15,41 +15,45 @@ from gateway.errors import OperatorError
 
 async def calls(page: Page) -> Response:
     query = page.query
-    names = {name: query.get(name) for name in ("agent", "category", "tool", "outcome")}
+    filters = {name: query.get(name) for name in ("agent", "category", "tool", "outcome")}
     since = utc_now() - parse_duration(query["since"]) if "since" in query else None
-    where = CallFilter(**names, parent_id=query.get("parent_id"), since=since)
-    found = await list_calls(page.database, where, limit=PAGE_SIZE + 1, before=query.get("before"))
-    return await page.show(
+    call_filter = CallFilter(**filters, parent_id=query.get("parent_id"), since=since)
+    found = await list_calls(
+        page.database, call_filter, limit=PAGE_SIZE + 1, before=query.get("before")
+    )
+    return await page.render(
         "calls.html",
         outcomes=OUTCOMES,
         categories=list(page.catalog.backends),
-        **page.paged(found, "before", itemgetter("id")),
+        **page.paginate(found, "before", itemgetter("id")),
     )
 
 
 async def call(page: Page) -> Response:
-    return await _show(page)
+    return await _render_call(page)
 
 
 async def replay(page: Page) -> Response:
     confirmed = page.field("confirmed") == "yes"
     try:
-        done = await replay_call(
+        result = await replay_call(
             page.runtime, page.path["id"], actor=page.actor, confirmed=confirmed
         )
-    except NeedsConfirmation as need:
-        return await _show(page, question=str(need))
+    except NeedsConfirmation as reason:
+        return await _render_call(page, confirmation=str(reason))
     except OperatorError as error:
-        return await _show(page, error)
-    return await _show(page, replay=done)
+        return await _render_call(page, error)
+    return await _render_call(page, replay=result)
 
 
-async def _show(page: Page, problem: Exception | None = None, **values: object) -> Response:
+async def _render_call(page: Page, error: Exception | None = None, **values: object) -> Response:
     found = await get_call(page.database, page.path["id"])
-    led_to = await list_calls(page.database, CallFilter(parent_id=found["id"]), limit=PAGE_SIZE)
+    child_calls = await list_calls(
+        page.database, CallFilter(parent_id=found["id"]), limit=PAGE_SIZE
+    )
     run_id = await run_of_call(page.database, found)
-    return await page.show(
-        "call.html", problem=problem, call=found, led_to=led_to, run_id=run_id, **values
+    return await page.render(
+        "call.html", error=error, call=found, child_calls=child_calls, run_id=run_id, **values
     )
 
 

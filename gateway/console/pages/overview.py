@@ -1,4 +1,4 @@
-"""The first page: traffic over a period, the upstreams' health, and what awaits a decision."""
+"""The overview page: traffic over a period, the upstreams' health, and pending decisions."""
 
 from functools import lru_cache
 
@@ -15,27 +15,27 @@ from gateway.console.pages.page import Page, get
 from gateway.errors import OperatorError
 
 _PERIODS = {"1h": "1 hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
-_TOP = 6
-_MAX_WAITING = 3
+_MAX_RANKED = 6
+_MAX_APPROVALS = 3
 
-_usage = lru_cache(maxsize=1)(Usage)  # kept, since it bounds how many read at once
+_usage = lru_cache(maxsize=1)(Usage)  # one shared instance, since it bounds concurrent reads
 
 
 async def overview(page: Page) -> Response:
     period = page.query.get("period", "24h")
     usage = _usage(page.database, page.settings.log.retention_days)
     try:
-        figures = await usage.overview(period, limit=_TOP)
+        figures = await usage.overview(period, limit=_MAX_RANKED)
     except ToolError as error:
         raise OperatorError(str(error)) from None
-    return await page.show(
+    return await page.render(
         "overview.html",
         period=period,
         periods=_PERIODS,
         figures=figures,
         charts=_charts(figures),
         has_agents=bool(await list_agents(page.database, limit=1)),
-        approvals=await list_approvals(page.database, limit=_MAX_WAITING),
+        approvals=await list_approvals(page.database, limit=_MAX_APPROVALS),
         changed=await changed_tools(page.settings, page.database),
         upstreams=await enabled_statuses(page.settings, page.database),
     )
@@ -46,10 +46,10 @@ def _charts(figures: Overview) -> dict[str, Chart]:
     labels = [
         point.start.strftime("%d %b" if figures.step == "day" else "%H:%M") for point in points
     ]
-    problems = {"errors": [p.errors for p in points], "refusals": [p.refusals for p in points]}
+    errors = {"errors": [p.errors for p in points], "refusals": [p.refusals for p in points]}
     calls = {
         "ok": [p.ok for p in points],
-        **problems,
+        **errors,
         "other": [p.calls - p.ok - p.errors - p.refusals for p in points],
     }
     percentiles = {
@@ -58,7 +58,7 @@ def _charts(figures: Overview) -> dict[str, Chart]:
     }
     return {
         "calls": Chart.of(labels, calls, stacked=True),
-        "problems": Chart.of(labels, problems, stacked=True),
+        "errors": Chart.of(labels, errors, stacked=True),
         "latency": Chart.of(labels, percentiles, stacked=False),
     }
 

@@ -1,4 +1,4 @@
-"""What a page's handler is given, and the two ways it answers: a page, or a notice elsewhere."""
+"""The object that a page's handler receives, and with which it renders a page or redirects."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
@@ -20,11 +20,13 @@ T = TypeVar("T")
 PAGE_SIZE = 50
 
 _NOTICE_COOKIE = "gateway_notice"
-_MAX_WARNINGS = 3  # with their length, what fits in a cookie
+_MAX_WARNINGS = 3  # more notices of the maximum length would not fit in a cookie
 _MAX_NOTICE_LENGTH = 240
 
 
 class Page:
+    """One request for a console page."""
+
     def __init__(self, request: Request, form: Form) -> None:
         self.request = request
         self.form = form
@@ -39,20 +41,20 @@ class Page:
     def field(self, name: str, default: str = "") -> str:
         return self.form.get(name, "").strip() or default
 
-    async def show(
-        self, template: str, /, *, problem: Exception | None = None, **values: object
+    async def render(
+        self, template: str, /, *, error: Exception | None = None, **values: object
     ) -> Response:
-        """With a `problem`, the form that was sent is shown again as it was typed."""
+        """Render a template. With an `error`, the posted form is shown again as it was typed."""
         cookie = self.request.cookies.get(_NOTICE_COOKIE)
         is_refresh = "x-live" in self.request.headers
         notices = cookie and not is_refresh and self.runtime.signer.verify("notice", cookie)
         response = render(
             self.request,
             template,
-            400 if problem else 200,
-            problem=problem and CREDENTIAL.sub("[masked]", str(problem)),
+            400 if error else 200,
+            error=error and CREDENTIAL.sub("[masked]", str(error)),
             notices=notices[0] if notices else [],
-            waiting=await count_pending(self.database),
+            pending_count=await count_pending(self.database),
             form=self.form,
             query=self.query,
             **values,
@@ -61,20 +63,25 @@ class Page:
             response.delete_cookie(_NOTICE_COOKIE, path="/admin")
         return response
 
-    def done(self, address: str, notice: str, warnings: Sequence[str] = ()) -> Response:
+    def redirect(self, url: str, notice: str, warnings: Sequence[str] = ()) -> Response:
+        """Redirect after a change. The next page shows the notice and the warnings."""
         notices = [text[:_MAX_NOTICE_LENGTH] for text in (notice, *warnings[:_MAX_WARNINGS])]
         signed = self.runtime.signer.sign("notice", notices)
-        response = RedirectResponse(address, 303)
+        response = RedirectResponse(url, 303)
         response.set_cookie(_NOTICE_COOKIE, signed, max_age=30, path="/admin", httponly=True)
         return response
 
-    def paged(self, rows: list[T], cursor: str, position: Callable[[T], object]) -> dict[str, Any]:
-        """For the `pager` macro, from rows that were read with a limit of PAGE_SIZE + 1."""
+    def paginate(
+        self, rows: list[T], cursor: str, position: Callable[[T], object]
+    ) -> dict[str, Any]:
+        """Return the `pager` macro's values, given rows fetched with a limit of PAGE_SIZE + 1."""
         shown = rows[:PAGE_SIZE]
-        kept = {name: value for name, value in self.query.items() if name != cursor}
-        more = len(rows) > PAGE_SIZE and f"?{urlencode(kept | {cursor: position(shown[-1])})}"
-        first = cursor in self.query and f"?{urlencode(kept)}"
-        return {"rows": shown, "next_page": more, "first_page": first}
+        other_params = {name: value for name, value in self.query.items() if name != cursor}
+        next_page = (
+            len(rows) > PAGE_SIZE and f"?{urlencode(other_params | {cursor: position(shown[-1])})}"
+        )
+        first_page = cursor in self.query and f"?{urlencode(other_params)}"
+        return {"rows": shown, "next_page": next_page, "first_page": first_page}
 
 
 Handler = Callable[[Page], Awaitable[Response]]

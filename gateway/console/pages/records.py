@@ -1,4 +1,4 @@
-"""The two other records: runs with their calls, and who changed what."""
+"""The pages of runs and of recorded changes."""
 
 from operator import attrgetter, itemgetter
 
@@ -23,12 +23,12 @@ async def runs(page: Page) -> Response:
         decision=decision,
         before=page.query.get("before"),
     )
-    paged = page.paged(found, "before", itemgetter("id"))
-    return await page.show("runs.html", decisions=DECISIONS, **paged)
+    pagination = page.paginate(found, "before", itemgetter("id"))
+    return await page.render("runs.html", decisions=DECISIONS, **pagination)
 
 
 async def run(page: Page) -> Response:
-    return await page.show("run.html", run=await get_run(page.database, page.path["id"]))
+    return await page.render("run.html", run=await get_run(page.database, page.path["id"]))
 
 
 async def changes(page: Page) -> Response:
@@ -41,7 +41,7 @@ async def changes(page: Page) -> Response:
         before=int(before) if before else None,
         limit=PAGE_SIZE + 1,
     )
-    return await page.show("changes.html", **page.paged(found, "before", attrgetter("id")))
+    return await page.render("changes.html", **page.paginate(found, "before", attrgetter("id")))
 
 
 ROUTES = [get("/runs", runs), get("/runs/{id}", run), get("/changes", changes)]

@@ -1,4 +1,4 @@
-"""Upstreams: their health, and the changes to their tools that await acceptance."""
+"""The pages that check an upstream and accept changes to its tools."""
 
 from starlette.responses import Response
 
@@ -7,43 +7,43 @@ from gateway.console.pages.page import Page, get, post
 from gateway.errors import Conflict, NotFound
 
 
-async def changes(page: Page, problem: Exception | None = None) -> Response:
-    name = _named(page)
+async def changes(page: Page, error: Exception | None = None) -> Response:
+    name = _upstream_name(page)
     review = await upstreams.read_differences(page.database, name)
     after = page.query.get("after", "")
     ordered = sorted(review.differences, key=lambda one: one.tool + one.digest)
-    rest = [one for one in ordered if one.tool + one.digest > after]
-    return await page.show(
+    remaining = [one for one in ordered if one.tool + one.digest > after]
+    return await page.render(
         "tool_changes.html",
-        problem=problem,
+        error=error,
         name=name,
         left_out=review.left_out,
         is_held=page.settings.upstreams[name].on_change == "hold",
-        **page.paged(rest, "after", lambda one: one.tool + one.digest),
+        **page.paginate(remaining, "after", lambda one: one.tool + one.digest),
     )
 
 
 async def accept(page: Page) -> Response:
-    """By digest, so that nothing is accepted but what the page showed."""
-    name, digests = _named(page), page.form.getlist("digest")
+    """Accept by digest, so that only the changes that the page showed are accepted."""
+    name, digests = _upstream_name(page), page.form.getlist("digest")
     try:
-        done = await upstreams.accept_differences(
+        acceptance = await upstreams.accept_differences(
             page.database, name, actor=page.actor, digests=digests
         )
     except Conflict:
         return await changes(page, Conflict("Nothing was accepted: the tool has changed again."))
-    tools = ", ".join(one.tool for one in done.accepted) or "nothing"
-    return page.done(f"/admin/upstreams/{name}", f"Accepted {tools}.")
+    tools = ", ".join(one.tool for one in acceptance.accepted) or "nothing"
+    return page.redirect(f"/admin/upstreams/{name}", f"Accepted {tools}.")
 
 
 async def check(page: Page) -> Response:
-    name = _named(page)
+    name = _upstream_name(page)
     error = await upstreams.refresh_tools(page.catalog, name)
     warnings = [f"{name} {error}"] if error else []
-    return page.done(f"/admin/catalogue/{name}", f"Asked {name} for its tools.", warnings)
+    return page.redirect(f"/admin/catalogue/{name}", f"Asked {name} for its tools.", warnings)
 
 
-def _named(page: Page) -> str:
+def _upstream_name(page: Page) -> str:
     if (name := page.path["name"]) not in upstreams.enabled_upstreams(page.settings):
         raise NotFound(f"There is no upstream named {name[:80]!r}.")
     return name

@@ -1,27 +1,28 @@
 "use strict";
 
-// A sign-in link carries its secret in the fragment. Only pressing the button uses it up.
-function takeLink() {
+// A sign-in link carries its secret in the fragment. It is redeemed only on submit.
+function readSignInLink() {
   const form = document.getElementById("sign-in");
   if (!form || !location.hash.startsWith("#gwl_")) return;
   form.elements.token.value = location.hash.slice(1);
   history.replaceState(null, "", location.pathname);
-  for (const part of document.querySelectorAll("[data-with-link]")) part.hidden = false;
-  for (const part of document.querySelectorAll("[data-without-link]")) part.hidden = true;
+  for (const element of document.querySelectorAll("[data-with-link]")) element.hidden = false;
+  for (const element of document.querySelectorAll("[data-without-link]")) element.hidden = true;
   form.querySelector("button").focus();
 }
-takeLink();
-addEventListener("hashchange", takeLink);
+readSignInLink();
+addEventListener("hashchange", readSignInLink);
 
-const address = document.querySelector("[data-address]")?.dataset.address;
-if (address !== undefined) history.replaceState(null, "", address || location.href);
+// After a POST, a reload must fetch the page rather than post again.
+const pageUrl = document.querySelector("[data-url]")?.dataset.url;
+if (pageUrl !== undefined) history.replaceState(null, "", pageUrl || location.href);
 
 document.querySelector("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 
 addEventListener("submit", (event) => {
   const form = event.target;
-  const question = form.dataset.confirm;
-  if (form.ariaBusy || (question && !confirm(question))) event.preventDefault();
+  const message = form.dataset.confirm;
+  if (form.ariaBusy || (message && !confirm(message))) event.preventDefault();
   else if (form.method === "post") form.ariaBusy = "true";
 });
 addEventListener("pageshow", () => {
@@ -35,14 +36,14 @@ for (const button of document.querySelectorAll("[data-copy]")) {
       await navigator.clipboard.writeText(source.textContent);
       button.textContent = "Copied";
     } catch {
-      getSelection().selectAllChildren(source); // a page without TLS has no clipboard
+      getSelection().selectAllChildren(source); // the clipboard API needs TLS
       button.textContent = "Selected";
     }
     setTimeout(() => (button.textContent = "Copy"), 2000);
   });
 }
 
-// A live part is replaced by the same part of the page fetched again, unless it is being used.
+// Fetch the page again and replace each live element, unless it has the focus or a selection.
 const REFRESH_MS = 2000;
 const liveSwitch = document.getElementById("live");
 liveSwitch?.addEventListener("click", () => {
@@ -54,23 +55,23 @@ async function refresh() {
   if (response.status === 401) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  for (const part of document.querySelectorAll("[data-live], [data-follows]")) {
-    const next = fresh.getElementById(part.id);
+  for (const element of document.querySelectorAll("[data-live], [data-follows]")) {
+    const next = fresh.getElementById(element.id);
     const selection = getSelection();
-    const isSelected = !selection.isCollapsed && selection.containsNode(part, true);
-    const isInUse = isSelected || part.contains(document.activeElement);
-    if (!next || isInUse || next.isEqualNode(part)) continue;
-    const scrolled = part.querySelector(".scroll")?.scrollLeft;
-    part.replaceWith(next);
+    const isSelected = !selection.isCollapsed && selection.containsNode(element, true);
+    const isInUse = isSelected || element.contains(document.activeElement);
+    if (!next || isInUse || next.isEqualNode(element)) continue;
+    const scrolled = element.querySelector(".scroll")?.scrollLeft;
+    element.replaceWith(next);
     next.querySelector(".scroll")?.scrollTo(scrolled ?? 0, 0);
   }
 }
 
-async function keepRefreshing() {
+async function refreshLoop() {
   if (!document.hidden && liveSwitch?.ariaPressed !== "false") {
-    const words = await refresh().then(() => "Live", () => "Reconnecting");
-    if (liveSwitch) liveSwitch.textContent = words;
+    const status = await refresh().then(() => "Live", () => "Reconnecting");
+    if (liveSwitch) liveSwitch.textContent = status;
   }
-  setTimeout(keepRefreshing, REFRESH_MS);
+  setTimeout(refreshLoop, REFRESH_MS);
 }
-if (document.querySelector("[data-live]")) setTimeout(keepRefreshing, REFRESH_MS);
+if (document.querySelector("[data-live]")) setTimeout(refreshLoop, REFRESH_MS);

@@ -1,4 +1,4 @@
-"""Expected failures become answers here: a page for a browser, and JSON for anything else."""
+"""Turn expected exceptions into responses: a page for a browser, and JSON for other clients."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -19,8 +19,8 @@ from gateway.web.exchange import ClientGone
 _CODES = {413: "too_large", 422: "invalid_request"}  # Python 3.13 renamed these two statuses
 
 
-async def _answer(request: Request, failure: Exception) -> Response:
-    status, message, headers = _describe(failure)
+async def _handle(request: Request, exception: Exception) -> Response:
+    status, message, headers = _describe(exception)
     message = CREDENTIAL.sub("[masked]", message)
     title = HTTPStatus(status).phrase
     if not _wants_page(request):
@@ -28,27 +28,29 @@ async def _answer(request: Request, failure: Exception) -> Response:
         return JSONResponse({"error": error}, status, headers)
     response = None
     if status == 401:
-        here = f"{request.url.path}?{request.url.query}".rstrip("?")
+        current_url = f"{request.url.path}?{request.url.query}".rstrip("?")
         try:
-            response = await sign_in_page(request, 401, here if request.method == "GET" else "")
-        except DATABASE_ERRORS as error:
-            return await _answer(request, error)
-    response = response or render(request, "failure.html", status, title=title, message=message)
+            response = await sign_in_page(
+                request, 401, current_url if request.method == "GET" else ""
+            )
+        except DATABASE_ERRORS as database_error:
+            return await _handle(request, database_error)
+    response = response or render(request, "error.html", status, title=title, message=message)
     response.headers.update(headers)
     return response
 
 
-def _describe(failure: Exception) -> tuple[int, str, Mapping[str, str]]:
-    match failure:
+def _describe(exception: Exception) -> tuple[int, str, Mapping[str, str]]:
+    match exception:
         case HTTPException():
-            return failure.status_code, failure.detail, failure.headers or {}
+            return exception.status_code, exception.detail, exception.headers or {}
         case Conflict():
-            return 409, str(failure), {}
+            return 409, str(exception), {}
         case OperatorError():
-            return 404 if isinstance(failure, NotFound) else 400, str(failure), {}
+            return 404 if isinstance(exception, NotFound) else 400, str(exception), {}
         case Refusal():
-            wait = {"Retry-After": str(failure.retry_after)} if failure.retry_after else {}
-            return failure.reason.plain_status, failure.message, wait
+            wait = {"Retry-After": str(exception.retry_after)} if exception.retry_after else {}
+            return exception.reason.plain_status, exception.message, wait
         case ClientGone():
             return 400, "The request was cut short.", {}
     return 503, "The database is unavailable. Try again shortly.", {"Retry-After": "1"}
@@ -60,5 +62,5 @@ def _wants_page(request: Request) -> bool:
 
 
 HANDLERS: dict[Any, Any] = dict.fromkeys(
-    (HTTPException, OperatorError, Refusal, ClientGone, *DATABASE_ERRORS), _answer
+    (HTTPException, OperatorError, Refusal, ClientGone, *DATABASE_ERRORS), _handle
 )

@@ -35,7 +35,7 @@ def test_a_package_adds_a_command_but_replaces_none(gateway):
     assert "schema" in gateway.cli("migrate")
 
 
-def test_a_broken_command_fails_alone(gateway):
+def test_a_broken_plugin_does_not_affect_other_commands(gateway):
     assert "total" in gateway.run("--help").stdout
     done = gateway.run("broken", "--json", "word")
     assert done.returncode == 1

@@ -1,4 +1,4 @@
-"""The categories and their tools, and the playground, which calls one as a chosen agent."""
+"""The pages of categories and their tools, and the playground, which calls a tool as an agent."""
 
 from dataclasses import dataclass
 
@@ -9,63 +9,65 @@ from gateway import jsontext
 from gateway.admin.agents import list_agents
 from gateway.admin.playground import call_as_agent
 from gateway.admin.upstreams import enabled_statuses
-from gateway.console.credentials import address_in
+from gateway.console.credentials import request_address
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.core.backend import Backend
 from gateway.core.tool import Tool
 from gateway.errors import NotFound, OperatorError
 from gateway.jsontext import JsonObject, as_object
 
-_BLANKS = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
+_EMPTY_VALUES = {"integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
+    """One row in the playground's list of a tool's parameters."""
+
     name: str
     type: str
     required: bool
     description: object
 
 
-async def catalogue(page: Page) -> Response:
+async def catalog(page: Page) -> Response:
     backends = page.catalog.categories
     tools = {name: await backend.known_tools() for name, backend in backends.items()}
     upstreams = await enabled_statuses(page.settings, page.database)
-    return await page.show("catalogue.html", backends=backends, tools=tools, upstreams=upstreams)
+    return await page.render("catalog.html", backends=backends, tools=tools, upstreams=upstreams)
 
 
 async def category(page: Page) -> Response:
-    backend, after = _service(page), page.query.get("after", "")
+    backend, after = _backend(page), page.query.get("after", "")
     known = await backend.known_tools()
     tools = [tool for name, tool in sorted((known or {}).items()) if name > after]
-    return await page.show(
+    return await page.render(
         "category.html",
         backend=backend,
         is_known=known is not None,
         upstream=(await enabled_statuses(page.settings, page.database)).get(backend.name),
-        **page.paged(tools, "after", lambda tool: tool.name),
+        **page.paginate(tools, "after", lambda tool: tool.name),
     )
 
 
-async def playground(page: Page, problem: Exception | None = None, **values: object) -> Response:
-    backend = _service(page)
+async def playground(page: Page, error: Exception | None = None, **values: object) -> Response:
+    backend = _backend(page)
     tool = await _tool(page, backend)
     parameters = _parameters(tool)
-    blank = {one.name: _BLANKS.get(one.type, "") for one in parameters if one.required}
-    return await page.show(
+    example = {one.name: _EMPTY_VALUES.get(one.type, "") for one in parameters if one.required}
+    return await page.render(
         "playground.html",
-        problem=problem,
+        error=error,
         backend=backend,
         tool=tool,
         parameters=parameters,
-        blank=msgspec.json.format(jsontext.encode_text(blank)),
+        example=msgspec.json.format(jsontext.encode_text(example)),
         agents=await list_agents(page.database, limit=PAGE_SIZE),
         **values,
     )
 
 
 async def call(page: Page) -> Response:
-    backend, agent = _service(page), page.field("agent") or None
+    backend, agent = _backend(page), page.field("agent") or None
     tool = await _tool(page, backend)
     try:
         report = await call_as_agent(
@@ -75,14 +77,14 @@ async def call(page: Page) -> Response:
             tool.name,
             page.field("arguments", "{}"),
             actor=page.actor,
-            address=address_in(page.request),
+            address=request_address(page.request),
         )
     except OperatorError as error:
         return await playground(page, error)
     return await playground(page, report=report)
 
 
-def _service(page: Page) -> Backend:
+def _backend(page: Page) -> Backend:
     if (name := page.path["category"]) not in page.catalog.categories:
         raise NotFound(f"There is no category named {name[:80]!r}.")
     return page.catalog.categories[name]
@@ -96,7 +98,7 @@ async def _tool(page: Page, backend: Backend) -> Tool:
 
 
 def _parameters(tool: Tool) -> list[Parameter]:
-    """An upstream's schema may have any shape."""
+    """Read the parameters defensively, since an upstream's schema may have any shape."""
     schema = as_object(tool.definition.get("inputSchema"))
     required = schema["required"] if isinstance(schema.get("required"), list) else []
     return [
@@ -116,7 +118,7 @@ def _type_of(schema: JsonObject) -> str:
 
 
 ROUTES = [
-    get("/catalogue", catalogue),
+    get("/catalogue", catalog),
     get("/catalogue/{category}", category),
     get("/catalogue/{category}/playground", playground),
     post("/catalogue/{category}/playground", call),

@@ -1,0 +1,69 @@
+"""API operations that explain, review and replay calls, and list recorded changes."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from gateway.admin import explain, replay, review
+from gateway.admin.explain import Explanation, parse_arguments
+from gateway.audit import changes
+from gateway.audit.changes import Change
+from gateway.console.api.operation import (
+    ApiContext,
+    Duration,
+    IdParams,
+    NumericPageParams,
+    Page,
+    Params,
+    ShortText,
+    ago,
+)
+from gateway.errors import Conflict
+
+
+class ExplainParams(Params):
+    target: Annotated[str, Meta(max_length=400, description="category/tool")]
+    agent: Annotated[ShortText, Meta(description="Omitted for a caller with no key.")] | None = None
+    args: Annotated[str, Meta(description="The arguments, as a JSON object.")] | None = None
+
+
+class ReviewParams(Params):
+    agent: ShortText
+    since: Duration | None = None
+
+
+class ReplayParams(IdParams):
+    confirmed: Annotated[bool, Meta(description="Even if the tool changes something.")] = False
+
+
+async def explain_call(context: ApiContext, params: ExplainParams) -> Explanation:
+    """Say whether a call would be allowed, and why. Nothing runs."""
+    nesting = context.runtime.settings.limits.nesting
+    arguments = None if params.args is None else parse_arguments(params.args, nesting, "args")
+    return await explain.explain_call(
+        context.catalog, context.database, params.agent, params.target, arguments
+    )
+
+
+async def review_agent(context: ApiContext, params: ReviewParams) -> review.Review:
+    """Compare an agent's grants with its calls, and propose narrower ones."""
+    since = ago(params.since)
+    return await review.review_agent(context.catalog, context.database, params.agent, since=since)
+
+
+async def replay_call(context: ApiContext, params: ReplayParams) -> replay.Replay:
+    """Run a call again as the same agent, under its current grants, and compare the results."""
+    try:
+        return await replay.replay_call(
+            context.runtime, params.id, actor=context.actor, confirmed=params.confirmed
+        )
+    except replay.NeedsConfirmation as error:
+        raise Conflict(f'{error} To proceed, send {{"confirmed": true}}.') from None
+
+
+async def list_changes(context: ApiContext, params: NumericPageParams) -> Page[Change]:
+    """List who changed what, newest first."""
+    found = await changes.list_changes(
+        context.database, agent=params.agent, before=params.last_id, limit=params.fetch_limit
+    )
+    return params.page(found, lambda one: one.id)
