@@ -17,7 +17,6 @@ from gateway.config import Settings
 from gateway.config.upstream import UpstreamSection
 from gateway.errors import NotFound, did_you_mean
 from gateway.jsontext import JsonObject
-from gateway.protocol import revisions
 from gateway.storage import Database
 
 __all__ = [
@@ -36,8 +35,6 @@ __all__ = [
     "refresh_tools",
     "require_upstream",
 ]
-
-_PROBE_TIMEOUT_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +83,7 @@ async def probe_upstreams(catalog: Catalog, database: Database) -> list[JsonObje
     An upstream's last error may be an earlier one that a running server recorded.
     """
     backends = [one for one in catalog.categories.values() if isinstance(one, McpBackend)]
-    await asyncio.gather(*(one.probe(revisions.MODERN, _PROBE_TIMEOUT_SECONDS) for one in backends))
+    await asyncio.gather(*(backend.check_health() for backend in backends))
     transports = {backend.name: backend.detected_transport for backend in backends}
     return await list_upstreams(catalog.settings, database, transports)
 
@@ -97,19 +94,14 @@ async def refresh_tools(catalog: Catalog, name: str) -> str | None:
     Return None on success, and otherwise the error, worded to follow the upstream's name.
     """
     backend = catalog.categories.get(name)
-    if not isinstance(backend, McpBackend):
-        return "is disabled"
-    for revision in (revisions.NEWEST_LEGACY, revisions.MODERN):
-        if error := await backend.probe(revision, _PROBE_TIMEOUT_SECONDS):
-            return error
-    return None
+    return await backend.refresh_pins() if isinstance(backend, McpBackend) else "is disabled"
 
 
 async def list_tools_if_unseen(catalog: Catalog, name: str) -> None:
     """List the category's tools if it is an upstream whose tools have never been listed."""
     backend = catalog.categories.get(name)
-    if isinstance(backend, McpBackend) and await backend.known_tools() is None:
-        await backend.probe(revisions.NEWEST_LEGACY, _PROBE_TIMEOUT_SECONDS)
+    if isinstance(backend, McpBackend):
+        await backend.list_if_unseen()
 
 
 async def refresh_and_diff(

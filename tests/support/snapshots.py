@@ -168,7 +168,7 @@ async def _write_short_lived_rows(database):
     await roll_up(database)
     await Mailbox(database).post("nobody", {"text": "hello"})
     await ResourceLinks(database).record(context, "remote", ["file:///notes"])
-    await TaskOwners("remote", database).note(context, {"task": {"taskId": "first"}})
+    await TaskOwners("remote", database).record(context, {"task": {"taskId": "first"}})
     await RequestStates(Signer(await database.signing_secret()), database).spend("first")
 
 

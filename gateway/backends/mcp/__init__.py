@@ -1,5 +1,6 @@
-"""Any MCP server as a category.
+"""The backend that serves an upstream MCP server as a category.
 
-service -> pool -> link -> transport. The service translates between revisions, the pool keeps a
-link for each caller, a link is one conversation with the server, and a transport moves its bytes.
+A call goes backend -> relay -> upstream -> pool -> session -> transport. The pool keeps a session
+for each caller, and a transport moves a session's bytes. Whatever depends on the protocol era of
+the client or of the upstream is in `compat`.
 """

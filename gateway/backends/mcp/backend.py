@@ -1,4 +1,4 @@
-"""An upstream server as the pipeline sees any category."""
+"""The `Backend` interface, implemented for an upstream MCP server."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from gateway import background
-from gateway.backends.mcp.compat import suspended_call as parking
-from gateway.backends.mcp.compat import translate
-from gateway.backends.mcp.pins.tracker import Pins
-from gateway.backends.mcp.relay import Relay, log_level_of, url_elicitations
+from gateway.backends.mcp.compat import clients, translate
+from gateway.backends.mcp.compat.bridge import bridge_for
+from gateway.backends.mcp.compat.responder import Responder
+from gateway.backends.mcp.pins.tracker import PinTracker
+from gateway.backends.mcp.relay import Relay
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.pool import PoolEntry
 from gateway.backends.mcp.tasks import TaskOwners
@@ -25,14 +26,17 @@ from gateway.core.context import RequestContext
 from gateway.core.subscription import TASK_UPDATES, TOOL_CHANGES, Subscription
 from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject, as_object
-from gateway.protocol import envelope, modern, param_headers, revisions
+from gateway.protocol import envelope, param_headers
 from gateway.protocol.errors import Reason, Refusal, RemoteError, quoted
 
-_HANDSHAKE_SECONDS = 15  # then a client is told what little is known, and can connect
-_RETIREMENT_SECONDS = 120  # for a call that chose this service and then waited
+_DESCRIBE_TIMEOUT_SECONDS = 15  # after this a client gets a placeholder, so that it can connect
+_PROBE_TIMEOUT_SECONDS = 20
+_DRAIN_SECONDS = 120  # for a call that was resolved to this backend and then had to wait
 
 
 class McpBackend(Backend):
+    """Serves a category by proxying to an upstream MCP server."""
+
     tools_only = False
     sends_notifications = True
 
@@ -50,58 +54,45 @@ class McpBackend(Backend):
         self.public = section.public
         self.listed = section.listed
         self.idle_seconds = section.idle_seconds
-        self.pins = Pins(name, database, shared.lease, holds=section.on_change == "hold")
+        self.pins = PinTracker(name, database, shared.lease, holds=section.on_change == "hold")
         self.upstream = Upstream(name, section, timeout, folder, database, self.pins)
-        self._mailbox = shared.mailbox
         self._tasks = TaskOwners(name, database)
-        self._relay = Relay(section, self._tasks)
+        relay = Relay(self.upstream, section, self._tasks)
+        self._responder = Responder(self.upstream, relay, shared.mailbox, roots=section.roots)
 
     async def tools(self, context: RequestContext | None) -> Mapping[str, Tool]:
-        return await self.pins.released(await self._offered(context))
+        return await self.pins.without_held(await self._offered_tools(context))
 
     def cached_tool(self, context: RequestContext, name: str) -> Tool | None:
         return None if self.pins.holds else self._cached(context, name)
 
     async def find_tool(self, context: RequestContext, name: str) -> Tool | None:
-        if (cached := self._cached(context, name)) and await self.pins.releases(cached):
+        if (cached := self._cached(context, name)) and not await self.pins.is_held(cached):
             return cached
-        offered = await self._offered(context)
-        if name in offered and name not in await self.pins.released(offered):
-            raise self._held(name)
+        offered = await self._offered_tools(context)
+        if name in offered and name not in await self.pins.without_held(offered):
+            raise self._held_refusal(name)
         return offered.get(name)
 
     async def known_tools(self) -> Mapping[str, Tool] | None:
-        return await self.pins.known(self.upstream.last_seen_tools)
+        return await self.pins.known_tools(self.upstream.last_seen_tools)
 
     async def refusal_if_held(self, name: str) -> Refusal | None:
-        return self._held(name) if self.pins.holds and await self.pins.was_offered(name) else None
-
-    def _cached(self, context: RequestContext, name: str) -> UpstreamTool | None:
-        line = self.upstream.pool.open_line(context)
-        tools = line and line.tools.usable()
-        return tools.get(name) if tools else None
-
-    def _held(self, name: str) -> Refusal:
-        message = f"Unknown tool: {quoted(name)}. It is held until an operator accepts it."
-        detail = f"held: see gateway upstream diff {self.name}"
-        return Refusal(Reason.UNKNOWN_TOOL, message, detail=detail)
+        is_held = self.pins.holds and await self.pins.was_offered(name)
+        return self._held_refusal(name) if is_held else None
 
     def listing(self, context: RequestContext, tools: Sequence[Tool]) -> JsonObject:
-        line = self.upstream.pool.open_line(context)
-        extras = line.tools.extras if line else {}
         definitions = [tool.definition for tool in tools]
-        if line and line.link.is_modern and context.revision != revisions.MODERN:
-            extras = translate.result_for_legacy(extras)
-            definitions = list(map(translate.tool_for_legacy, definitions))
-        return extras | {"tools": definitions}
+        entry = self.upstream.pool.get(context)
+        if entry is None:
+            return {"tools": definitions}
+        return bridge_for(context, entry.session).tool_list(definitions, entry.tools.other_fields)
 
     async def describe(self, context: RequestContext) -> Description:
-        async def describe_line(line: PoolEntry) -> Description:
-            return _description(line, context, holds=self.pins.holds)
-
-        describing = background.share(self.upstream.use(context, describe_line), "handshake")
+        describing = self.upstream.run(context, partial(self._describe, context))
         try:
-            return await background.join(describing, _HANDSHAKE_SECONDS)
+            task = background.share(describing, "upstream description")
+            return await background.join(task, _DESCRIBE_TIMEOUT_SECONDS)
         except (ToolFailure, TimeoutError):
             return Description(instructions=self.description or None, is_placeholder=True)
 
@@ -109,13 +100,13 @@ class McpBackend(Backend):
         tool = call.tool
         assert isinstance(tool, UpstreamTool)
         headers = param_headers.headers_for(tool.mirrors, call.arguments) if tool.mirrors else {}
-        return self._answer(call, headers)
+        return self._responder.respond(call, headers)
 
     async def forward(self, call: CheckedCall) -> Answer:
-        return await self._answer(call, {})
+        return await self._responder.respond(call, {})
 
     def failure(self, context: RequestContext, tool: str, failure: ToolFailure) -> JsonObject:
-        """No structuredContent, which would break the tool's own outputSchema."""
+        """Return a result with no structuredContent, which would break the tool's outputSchema."""
         details = {f"gateway/{name}": value for name, value in failure.details.items()}
         meta = {"gateway/error": failure.code, **details}
         return results.bare_failure(failure, context.locale) | {"_meta": meta}
@@ -127,58 +118,38 @@ class McpBackend(Backend):
                 subscription.context, task_ids
             )
 
-        async def add(line: PoolEntry) -> tuple[PoolEntry, JsonObject]:
-            return line, await line.subscriptions.add(subscription)
+        async def add(entry: PoolEntry) -> tuple[PoolEntry, JsonObject]:
+            return entry, await entry.subscriptions.add(subscription)
 
-        line, honoured = await self.upstream.use(subscription.context, add)
-        line.subscriptions.streams.add(subscription)
-        announcing = None
+        entry, honoured = await self.upstream.run(subscription.context, add)
+        entry.subscriptions.streams.add(subscription)
+        watcher = None
         if self.pins.holds and subscription.wanted.get(TOOL_CHANGES):
             honoured = honoured | {TOOL_CHANGES: True}
-            notice = envelope.notification_message("notifications/tools/list_changed")
-            telling = self.pins.announce_accepts(partial(subscription.deliver, notice, 0))
-            announcing = background.spawn(telling, "accepted tools")
+            notification = envelope.notification_message("notifications/tools/list_changed")
+            watching = self.pins.watch_accepted(partial(subscription.deliver, notification, 0))
+            watcher = background.spawn(watching, "accepted tools")
         try:
             yield honoured
         finally:
-            if announcing is not None:
-                announcing.cancel()
-            line.subscriptions.streams.remove(subscription)
-            line.subscriptions.remove(subscription)
+            if watcher is not None:
+                watcher.cancel()
+            entry.subscriptions.streams.remove(subscription)
+            entry.subscriptions.remove(subscription)
 
     async def notify(self, context: RequestContext, message: JsonObject) -> None:
-        line = self.upstream.pool.open_line(context)
-        is_wanted = message["method"] == "notifications/roots/list_changed"
-        if line and is_wanted and not line.link.is_modern and "roots" in line.link.capabilities:
-            await line.link.notify(message)
+        entry = self.upstream.pool.get(context)
+        if entry and message["method"] == "notifications/roots/list_changed":
+            await entry.session.notify_roots_changed(message)
 
     def status(self) -> BackendStatus:
         health = self.upstream.health
-        return BackendStatus(health.status.state, health.seen_at, self.upstream.in_use)
+        return BackendStatus(health.status.state, health.seen_at, self.upstream.in_flight)
 
     @property
     def detected_transport(self) -> str | None:
         """The transport on which the upstream answered, if that had to be detected."""
         return self.upstream.pool.transport
-
-    async def probe(self, revision: str, timeout: float) -> str | None:
-        """List the tools now, and store their pins and the upstream's health.
-
-        Return the last error if the upstream is down.
-        """
-        health = self.upstream.health
-        try:
-            # A ToolFailure is already recorded in the health, and a Refusal is a database error.
-            with suppress(ToolFailure, Refusal):
-                async with asyncio.timeout(timeout):
-                    await self.tools(RequestContext("cli", self.name, revision=revision))
-        except TimeoutError:
-            health.failed(f"did not answer in {timeout} s")
-        except RemoteError as remote:
-            health.failed(f"answered tools/list with error {str(remote.code)[:10]}")
-        await health.close()
-        await self.pins.saved()
-        return health.status.last_error if health.status.state == "down" else None
 
     def end_session(self, session_id: str) -> None:
         self.upstream.pool.end_session(session_id)
@@ -186,86 +157,78 @@ class McpBackend(Backend):
     async def drain(self) -> None:
         pool = self.upstream.pool
         pool.idle_seconds = 1
-        for line in pool.lines.values():
-            line.subscriptions.end_streams()
-        await asyncio.sleep(_RETIREMENT_SECONDS)
-        while pool.lines:  # noqa: ASYNC110 - the pool ends each as it falls idle
+        for entry in pool.entries.values():
+            entry.subscriptions.end_streams()
+        await asyncio.sleep(_DRAIN_SECONDS)
+        while pool.entries:  # noqa: ASYNC110 - the pool closes each one when it is idle
             await asyncio.sleep(1)
 
     async def close(self) -> None:
         await self.upstream.close()
         await self.pins.close()
 
-    async def _offered(self, context: RequestContext | None) -> Mapping[str, UpstreamTool]:
-        """Read afresh for a caller, since not every server announces its changes."""
-        line = None if context else self.upstream.pool.open_line(None)
-        if line is not None and (recent := line.tools.usable()) is not None:
-            return recent
-        audience = ClientChannel(context) if context else None
-        return await self.upstream.use(context, lambda line: line.tools.refreshed(audience))
+    async def check_health(self) -> None:
+        """List the tools, and store whether the upstream answered."""
+        await self._probe(clients.MODERN)
 
-    async def _answer(self, call: CheckedCall, headers: Mapping[str, str]) -> Answer:
-        if call.context.revision != revisions.MODERN:
-            return self._relay.answer(call, await self._carry(call, headers))
+    async def refresh_pins(self) -> str | None:
+        """List the tools as a client of each era, and store them. Return the error, if any."""
+        health = self.upstream.health
+        for era in clients.ERAS:
+            await self._probe(era)
+            if health.status.state == "down":
+                return health.status.last_error
+        return None
+
+    async def list_if_unseen(self) -> None:
+        """List the tools and store them, unless some worker already has."""
+        if await self.known_tools() is None:
+            await self._probe(clients.LEGACY)
+
+    async def _probe(self, era: clients.ClientEra) -> None:
+        health = self.upstream.health
         try:
-            if call.state and "parked" in call.state:
-                answer = await parking.resume(call, self._mailbox, log_level_of(call, None))
-            elif _may_be_asked(call) and await self._is_older_for(call.context):
-                answer = await self._park(call, headers)
-            else:
-                answer = Answer(await self._carry(call, headers))
+            # A ToolFailure is already recorded, and a Refusal is about the database.
+            with suppress(ToolFailure, Refusal):
+                async with asyncio.timeout(_PROBE_TIMEOUT_SECONDS):
+                    await self.tools(RequestContext("cli", self.name, revision=era.revision))
+        except TimeoutError:
+            health.record_failure(f"did not answer in {_PROBE_TIMEOUT_SECONDS} s")
         except RemoteError as remote:
-            modes = as_object(as_object(call.context.capabilities).get("elicitation"))
-            if "url" in modes and (asking := url_elicitations(remote.error)):
-                return asking
-            raise RemoteError(translate.error_for_modern(remote.error)) from None
-        return answer if answer.state else self._relay.answer(call, answer.result)
+            health.record_failure(f"answered tools/list with error {str(remote.code)[:10]}")
+        await health.close()
+        await self.pins.flush()
 
-    async def _carry(
-        self, call: CheckedCall, headers: Mapping[str, str], audience: ClientChannel | None = None
-    ) -> JsonObject:
-        audience = audience or ClientChannel(call.context, call.params)
-        carry = partial(self._relay.carry, call, audience, headers)
-        try:
-            return await self.upstream.use(call.context, carry, audience)
-        except RemoteError:
-            await audience.flush()
-            raise
-        finally:
-            audience.close()
+    def _cached(self, context: RequestContext, name: str) -> UpstreamTool | None:
+        entry = self.upstream.pool.get(context)
+        tools = entry and entry.tools.cached()
+        return tools.get(name) if tools else None
 
-    async def _is_older_for(self, context: RequestContext) -> bool:
-        async def is_older(line: PoolEntry) -> bool:
-            return not line.link.is_modern
+    def _held_refusal(self, name: str) -> Refusal:
+        message = f"Unknown tool: {quoted(name)}. It is held until an operator accepts it."
+        detail = f"held: see gateway upstream diff {self.name}"
+        return Refusal(Reason.UNKNOWN_TOOL, message, detail=detail)
 
-        line = self.upstream.pool.open_line(context)
-        return await (is_older(line) if line else self.upstream.use(context, is_older))
+    async def _offered_tools(self, context: RequestContext | None) -> Mapping[str, UpstreamTool]:
+        """Return the upstream's tools, including held ones.
 
-    async def _park(self, call: CheckedCall, headers: Mapping[str, str]) -> Answer:
-        log_level_of(call, None)  # a bad one is refused here, where the caller can be told
-        parked = parking.SuspendedCall(call, self._mailbox)
+        For a caller they are always listed again, since not every server notifies of changes.
+        """
+        entry = None if context else self.upstream.pool.get(None)
+        if entry is not None and (cached := entry.tools.cached()) is not None:
+            return cached
+        channel = ClientChannel(context) if context else None
+        return await self.upstream.run(context, lambda entry: entry.tools.refresh(channel))
 
-        async def begin(attendant: str) -> None:
-            parked.start(partial(self._carry, call, headers, parked), attendant)
-
-        return await parking.attend(call, self._mailbox, begin)
-
-
-def _may_be_asked(call: CheckedCall) -> bool:
-    capabilities = call.context.capabilities
-    return call.method in modern.TAKES_INPUT and translate.can_be_asked(capabilities or {})
-
-
-def _description(line: PoolEntry, context: RequestContext, *, holds: bool) -> Description:
-    link, said = line.link, line.link.introduction
-    same_era = link.is_modern == (context.revision == revisions.MODERN)
-    info = said.get("serverInfo") or as_object(said.get("_meta")).get(revisions.META_SERVER)
-    instructions = said.get("instructions")
-    offered = translate.server_capabilities(as_object(said.get("capabilities")), same_era=same_era)
-    if holds and "tools" in offered:  # an accept changes the list, whatever the server does
-        offered["tools"] = as_object(offered["tools"]) | {"listChanged": True}
-    return Description(
-        offered,
-        instructions if isinstance(instructions, str) else None,
-        as_object(info),
-    )
+    async def _describe(self, context: RequestContext, entry: PoolEntry) -> Description:
+        session = entry.session
+        capabilities = bridge_for(context, session).server_capabilities(session)
+        if self.pins.holds and "tools" in capabilities:
+            # Accepting a tool changes the list, even if the upstream never notifies of changes.
+            capabilities["tools"] = as_object(capabilities["tools"]) | {"listChanged": True}
+        instructions = session.handshake_result.get("instructions")
+        return Description(
+            capabilities,
+            instructions if isinstance(instructions, str) else None,
+            translate.server_info(session.handshake_result),
+        )

@@ -1,4 +1,4 @@
-"""How an upstream has been doing, kept in the database for operators to read."""
+"""An upstream's health, stored in the database for operators to read."""
 
 import asyncio
 import logging
@@ -20,11 +20,13 @@ logger = logging.getLogger("gateway.upstreams")
 
 State = Literal["unused", "up", "down"]
 
-_QUIET_SECONDS = 1  # between two stored errors
+_MIN_ERROR_INTERVAL_SECONDS = 1  # between two stored errors
 
 
 @dataclass(frozen=True, slots=True)
 class UpstreamStatus:
+    """An upstream's last known state, as in its row of the `upstreams` table."""
+
     name: str
     state: State = "unused"
     revision: str | None = None
@@ -34,6 +36,8 @@ class UpstreamStatus:
 
 
 class Health:
+    """Tracks an upstream's status on this worker, and stores changes in the background."""
+
     def __init__(self, name: str, database: Database) -> None:
         self.status = UpstreamStatus(name)
         self.seen_at = 0.0  # Unix time of the last answer or failure
@@ -42,15 +46,18 @@ class Health:
         self._saving: asyncio.Task[None] | None = None
         self._failed_at = 0.0
 
-    def answered(self, revision: str, tools_count: int | None = None) -> None:
+    def record_success(self, revision: str, tools_count: int | None = None) -> None:
         status, self.seen_at = self.status, time.time()
         if status.state != "up" or tools_count not in (None, status.tools_count):
             counted = {} if tools_count is None else {"tools_count": tools_count}
             self._update(state="up", revision=revision, **counted)
 
-    def failed(self, problem: str) -> None:
+    def record_failure(self, problem: str) -> None:
         self.seen_at = time.time()
-        if self.status.state != "down" or time.monotonic() > self._failed_at + _QUIET_SECONDS:
+        if (
+            self.status.state != "down"
+            or time.monotonic() > self._failed_at + _MIN_ERROR_INTERVAL_SECONDS
+        ):
             self._failed_at = time.monotonic()
             logger.warning("The upstream %s %s", self.status.name, problem)
             self._update(state="down", last_error=storable(problem), last_error_at=utc_now())
@@ -78,7 +85,7 @@ class Health:
 
 
 async def stored_statuses(database: Database) -> dict[str, UpstreamStatus]:
-    """As last reported by any worker."""
+    """Return each upstream's status as last reported by any worker."""
     async with database.engine.connect() as connection:
         rows = await connection.execute(select(upstreams))
     return {row.name: UpstreamStatus(**row._asdict()) for row in rows}

@@ -1,4 +1,4 @@
-"""Finding the enabled `[upstreams]` tables in the settings."""
+"""Registering a backend for each enabled `[upstreams]` table in the settings."""
 
 from collections.abc import Iterator
 from functools import partial

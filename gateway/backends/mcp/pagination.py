@@ -1,4 +1,4 @@
-"""Reading a server's list to its end."""
+"""Reading every page of an upstream's list."""
 
 from collections.abc import Mapping
 
@@ -13,40 +13,40 @@ from gateway.protocol.methods import LISTS
 _MAX_PAGES = 10_000
 
 
-async def whole_list(
-    link: UpstreamSession,
+async def list_all(
+    session: UpstreamSession,
     method: str,
     params: JsonObject,
-    audience: ClientChannel | None,
+    channel: ClientChannel | None,
     headers: Mapping[str, str],
-    most_bytes: int,
+    max_bytes: int,
 ) -> JsonObject:
-    """The first page, holding the items of all. A cursor that repeats ends the list."""
+    """Return the first page, with the items of all pages. A repeated cursor ends the list."""
     field, key = LISTS[method]
-    first = page = await link.request(method, params, audience, headers)
+    first = page = await session.request(method, params, channel, headers)
     items: list[object] = []
-    earlier: set[str] = set()
+    seen: set[str] = set()
     cursors: set[str] = set()
     size = 0
     while True:
-        found = page.get(field)
-        if not isinstance(found, list):
+        page_items = page.get(field)
+        if not isinstance(page_items, list):
             raise UpstreamError(f"answered {method} with no list")
-        names = [repr(jsontext.as_object(item).get(key)) for item in found]
-        items += [item for item, name in zip(found, names, strict=True) if name not in earlier]
-        earlier.update(names)
+        names = [repr(jsontext.as_object(item).get(key)) for item in page_items]
+        items += [item for item, name in zip(page_items, names, strict=True) if name not in seen]
+        seen.update(names)
         cursor = page.get("nextCursor")
         if not isinstance(cursor, str) or cursor in cursors:
             return without(first, "nextCursor") | {field: items}
         cursors.add(cursor)
         size += len(jsontext.encode(page))
-        if size > most_bytes:
-            raise too_large(most_bytes)
+        if size > max_bytes:
+            raise too_large(max_bytes)
         if len(cursors) > _MAX_PAGES:
             raise UpstreamError(f"answered {method} with more than {_MAX_PAGES} pages")
         try:
-            page = await link.request(method, params | {"cursor": cursor}, audience, headers)
+            page = await session.request(method, params | {"cursor": cursor}, channel, headers)
         except RemoteError:
             if cursor:
                 raise
-            page = {field: []}  # an empty cursor is a valid one, but this server meant "no more"
+            page = {field: []}  # an empty cursor is valid, but this server meant "no more"

@@ -1,4 +1,4 @@
-"""Whether arguments can be checked against a schema without holding up the worker.
+"""Estimating whether arguments can be validated without blocking the worker.
 
 With `$ref`, the work can double at each level of the schema or of the arguments, and the
 validator cannot be interrupted.
@@ -12,9 +12,9 @@ from gateway.jsontext import JsonObject, as_object, encode_text
 
 _MAX_STEPS = 10_000
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-_FOR_THE_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
-_FOR_ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
-_FOR_MEMBERS = ("additionalProperties", "unevaluatedProperties")
+_IN_PLACE_KEYWORDS = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+_ITEM_KEYWORDS = ("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
+_PROPERTY_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
 
 
 def has_references(schema: JsonObject) -> bool:
@@ -23,7 +23,7 @@ def has_references(schema: JsonObject) -> bool:
 
 
 def is_affordable(schema: JsonObject, arguments: JsonObject) -> bool:
-    """Counts the pairs of a subschema and a value that a validator could visit."""
+    """Return whether a validator would visit few enough pairs of a subschema and a value."""
     pending = [iter([(schema, arguments)])]
     steps = 0
     while pending and steps < _MAX_STEPS:
@@ -33,41 +33,43 @@ def is_affordable(schema: JsonObject, arguments: JsonObject) -> bool:
             continue
         steps += 1
         if isinstance(pair[0], dict):
-            pending.append(_applied(schema, *pair))
+            pending.append(_subschema_pairs(schema, *pair))
     return not pending
 
 
-def _applied(root: JsonObject, part: JsonObject, value: Any) -> Iterator[tuple[Any, Any]]:
-    for keyword, inner in part.items():
+def _subschema_pairs(
+    root: JsonObject, subschema: JsonObject, value: Any
+) -> Iterator[tuple[Any, Any]]:
+    for keyword, inner in subschema.items():
         if keyword in _REFERENCES:
-            yield target_of(root, inner), value
-        elif keyword in _FOR_THE_VALUE:
-            yield from ((one, value) for one in _each(inner))
+            yield resolve_reference(root, inner), value
+        elif keyword in _IN_PLACE_KEYWORDS:
+            yield from ((one, value) for one in _as_list(inner))
         elif keyword in ("dependentSchemas", "dependencies"):
             yield from ((one, value) for one in as_object(inner).values())
-        elif keyword in _FOR_ITEMS and isinstance(value, list):
-            yield from ((one, item) for one in _each(inner) for item in value)
+        elif keyword in _ITEM_KEYWORDS and isinstance(value, list):
+            yield from ((one, item) for one in _as_list(inner) for item in value)
         elif isinstance(value, dict):
-            yield from _for_members(keyword, inner, value)
+            yield from _property_pairs(keyword, inner, value)
 
 
-def _for_members(keyword: str, inner: Any, value: JsonObject) -> Iterator[tuple[Any, Any]]:
+def _property_pairs(keyword: str, inner: Any, value: JsonObject) -> Iterator[tuple[Any, Any]]:
     if keyword == "properties":
         yield from ((one, value[name]) for name, one in as_object(inner).items() if name in value)
     elif keyword == "propertyNames":
         yield from ((inner, name) for name in value)
     elif keyword == "patternProperties":
         yield from ((one, member) for one in as_object(inner).values() for member in value.values())
-    elif keyword in _FOR_MEMBERS:
+    elif keyword in _PROPERTY_KEYWORDS:
         yield from ((inner, member) for member in value.values())
 
 
-def _each(inner: Any) -> list[Any]:
+def _as_list(inner: Any) -> list[Any]:
     return inner if isinstance(inner, list) else [inner]
 
 
-def target_of(root: JsonObject, reference: object) -> Any:
-    """Any reference but a pointer from the root is taken for an endless one."""
+def resolve_reference(root: JsonObject, reference: object) -> Any:
+    """Resolve a JSON pointer from the root. Any other reference counts as infinitely recursive."""
     found: Any = root
     start, *names = unquote(str(reference)).split("/")
     try:

@@ -1,4 +1,4 @@
-"""Which tasks belong to whom. A server cannot know: it sees only the gateway."""
+"""Tracking who owns each task. An upstream cannot, since its only client is the gateway."""
 
 import hashlib
 from collections.abc import Iterable
@@ -20,38 +20,41 @@ _ANONYMOUS_LIFETIME = timedelta(hours=1)
 
 
 class TaskOwners:
+    """The stored owners of one upstream's tasks."""
+
     def __init__(self, category: str, database: Database) -> None:
         self._category = category
         self._database = database
 
-    async def note(self, context: RequestContext, result: JsonObject) -> None:
-        """Remember the task that a result announces, if it announces one."""
+    async def record(self, context: RequestContext, result: JsonObject) -> None:
+        """Store the caller as the owner of the task in a result, if it has one."""
         task = result if result.get("resultType") == "task" else as_object(result.get("task"))
         if not isinstance(task_id := task.get("taskId"), str):
             return
         lifetime = _LIFETIME if context.principal.agent else _ANONYMOUS_LIFETIME
-        row = {"category": self._category, "owner": str(context.owner), "id": _stored(task_id)}
+        row = {"category": self._category, "owner": str(context.owner), "id": _digest(task_id)}
         async with self._database.engine.begin() as connection:
-            note = upsert(connection, tasks).values(**row, expires_at=utc_now() + lifetime)
-            await connection.execute(note.on_conflict_do_nothing())
+            statement = upsert(connection, tasks).values(**row, expires_at=utc_now() + lifetime)
+            await connection.execute(statement.on_conflict_do_nothing())
 
-    async def require(self, context: RequestContext, task_id: object) -> None:
+    async def require_owner(self, context: RequestContext, task_id: object) -> None:
         if not await self.owned(context, [task_id]):
             raise Refusal(Reason.INVALID_PARAMS, "Invalid params: there is no such task.")
 
     async def owned(self, context: RequestContext, task_ids: Iterable[object]) -> list[str]:
-        asked = [task_id for task_id in task_ids if isinstance(task_id, str)][:10_000]
+        requested = [task_id for task_id in task_ids if isinstance(task_id, str)][:10_000]
         query = select(tasks.c.id).where(
             tasks.c.category == self._category,
             tasks.c.owner == str(context.owner),
-            tasks.c.id.in_(list(map(_stored, asked))),
+            tasks.c.id.in_(list(map(_digest, requested))),
         )
         async with self._database.engine.connect() as connection:
             found = set(await connection.scalars(query))
-        return [task_id for task_id in asked if _stored(task_id) in found]
+        return [task_id for task_id in requested if _digest(task_id) in found]
 
-    async def own_part(self, context: RequestContext, listed: JsonObject) -> JsonObject:
-        # Callers with neither a key nor a session cannot be told apart: the id is their proof.
+    async def filter_list(self, context: RequestContext, listed: JsonObject) -> JsonObject:
+        """Return a tasks/list result with only the caller's tasks."""
+        # Callers with no key and no session all look alike, so they must know a task's id.
         ids = [as_object(task).get("taskId") for task in listed["tasks"]]
         own = await self.owned(context, ids) if context.owner.is_distinct else []
         return listed | {
@@ -63,5 +66,5 @@ async def forget_expired_tasks(database: Database) -> None:
     await delete_gradually(database, tasks.c.seq, tasks.c.expires_at < utc_now())
 
 
-def _stored(task_id: str) -> str:
+def _digest(task_id: str) -> str:
     return hashlib.sha256(task_id.encode()).hexdigest()

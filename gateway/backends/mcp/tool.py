@@ -1,4 +1,4 @@
-"""One of a server's tools: its definition as received, and the check of its arguments."""
+"""Validating arguments against an upstream tool's input schema."""
 
 import hashlib
 import logging
@@ -9,18 +9,21 @@ from typing import Any
 import jsonschema_rs
 
 from gateway.backends.mcp import schema_cost
+from gateway.backends.mcp.compat.clients import era_of
 from gateway.backends.mcp.schema_defaults import Defaults
 from gateway.core import argument_errors as problems
 from gateway.core.context import RequestContext
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject, as_object, canonical
-from gateway.protocol import param_headers, revisions
+from gateway.protocol import param_headers
 from gateway.protocol.errors import quoted
 
 logger = logging.getLogger("gateway.upstreams")
 
 
 class UpstreamTool(Tool):
+    """A tool of an upstream, with its definition exactly as received."""
+
     def __init__(self, definition: JsonObject) -> None:
         self.name = definition["name"]
         self.definition = definition
@@ -49,7 +52,7 @@ class UpstreamTool(Tool):
             return None
 
     def check(self, arguments: JsonObject, context: RequestContext) -> JsonObject:
-        if self.mirrors and context.revision == revisions.MODERN and context.headers is not None:
+        if self.mirrors and era_of(context).sends_param_headers and context.headers is not None:
             param_headers.check_headers(self.mirrors, arguments, context.headers)
         if self._has_references and not schema_cost.is_affordable(self._schema, arguments):
             return arguments  # as with a schema that does not compile, its server checks them
@@ -62,13 +65,14 @@ class UpstreamTool(Tool):
         raise problems.invalid_arguments(self.name, map(self._explain, errors))
 
     def values(self, checked: JsonObject) -> JsonObject:
-        """The server fills in its own defaults; rules must see them too."""
+        """Add the defaults that the upstream will fill in, since rules must see them too."""
         return self._defaults.added_to(checked)
 
     def skipped_validation(self, checked: JsonObject) -> bool:
         if not self._has_references or schema_cost.is_affordable(self._schema, checked):
             return False
-        return schema_cost.is_affordable(self._schema, {})  # or it is the schema's own doing
+        # If even empty arguments cost too much, the schema is the cause and not the caller.
+        return schema_cost.is_affordable(self._schema, {})
 
     def may_lack(self, argument: str) -> bool:
         required = self._schema.get("required")

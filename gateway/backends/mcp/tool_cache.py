@@ -1,4 +1,4 @@
-"""The tools that one link offers. They can differ by agent and by what its client can do."""
+"""Caching tools for each upstream session, since they can differ by agent and capabilities."""
 
 import asyncio
 import logging
@@ -15,56 +15,59 @@ logger = logging.getLogger("gateway.upstreams")
 
 Tools = dict[str, UpstreamTool]
 
-_FRESH_SECONDS = 5  # older, and a call sets off a refresh without waiting for it
-_USABLE_SECONDS = 60
+_FRESH_SECONDS = 5  # after this, a call starts a refresh but does not wait for it
+_MAX_AGE_SECONDS = 60
 
 
 class ToolCache:
+    """The tools that one upstream session last listed."""
+
     def __init__(
         self,
-        link: UpstreamSession,
+        session: UpstreamSession,
         read_list: Callable[[ClientChannel | None], Awaitable[JsonObject]],
         make_tools: Callable[[list[JsonObject]], Tools],
     ) -> None:
         self.tools: Tools = {}
-        self.extras: JsonObject = {}  # the other fields of the list
-        self._link = link
+        self.other_fields: JsonObject = {}  # of the tools/list result
+        self._session = session
         self._read_list = read_list
         self._make_tools = make_tools
-        self._left_out: set[str] = set()
+        self._invalid_names: set[str] = set()
         self._version = -1
         self._read_at = 0.0
         self._reading: tuple[int, asyncio.Task[Tools]] | None = None
 
-    def usable(self) -> Tools | None:
+    def cached(self) -> Tools | None:
+        """Return the tools, unless they have changed or expired."""
         age = time.monotonic() - self._read_at
-        if self._version != self._link.tools_version or age > _USABLE_SECONDS:
+        if self._version != self._session.tools_version or age > _MAX_AGE_SECONDS:
             return None
         if age > _FRESH_SECONDS:
             self._start_reading(None)
         return self.tools
 
-    async def refreshed(self, audience: ClientChannel | None) -> Tools:
-        return await background.join(self._start_reading(audience), None)
+    async def refresh(self, channel: ClientChannel | None) -> Tools:
+        return await background.join(self._start_reading(channel), None)
 
-    def _start_reading(self, audience: ClientChannel | None) -> asyncio.Task[Tools]:
-        version = self._link.tools_version
+    def _start_reading(self, channel: ClientChannel | None) -> asyncio.Task[Tools]:
+        version = self._session.tools_version
         if self._reading is None or self._reading[1].done() or self._reading[0] != version:
-            self._reading = version, background.share(self._read(version, audience), "tool list")
+            self._reading = version, background.share(self._read(version, channel), "tool list")
         return self._reading[1]
 
-    async def _read(self, version: int, audience: ClientChannel | None) -> Tools:
-        listed = await self._read_list(audience)
+    async def _read(self, version: int, channel: ClientChannel | None) -> Tools:
+        listed = await self._read_list(channel)
         named = [item for item in listed["tools"] if isinstance(as_object(item).get("name"), str)]
         tools = self._make_tools(named)
-        if self._link.is_modern and self._link.is_http:
+        if self._session.requires_param_headers:
             # The specification has a client leave out a tool whose headers it cannot send.
-            unfit = {name for name, tool in tools.items() if tool.mirrors is None}
-            tools = {name: tool for name, tool in tools.items() if name not in unfit}
-            for name in unfit - self._left_out:
+            invalid = {name for name, tool in tools.items() if tool.mirrors is None}
+            tools = {name: tool for name, tool in tools.items() if name not in invalid}
+            for name in invalid - self._invalid_names:
                 logger.warning("The tool %r is left out: an x-mcp-header of it is not valid", name)
-            self._left_out = unfit
+            self._invalid_names = invalid
         if version >= self._version:
-            self.tools, self.extras = tools, without(listed, "tools")
+            self.tools, self.other_fields = tools, without(listed, "tools")
             self._version, self._read_at = version, time.monotonic()
         return tools

@@ -1,4 +1,4 @@
-"""An older client with a 2026-07-28 server: `input_required` becomes requests to the client."""
+"""A legacy client with a modern upstream: `input_required` becomes requests to the client."""
 
 import asyncio
 from collections.abc import Mapping
@@ -12,41 +12,44 @@ from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import quoted
 
 _MAX_ROUNDS = 50
-_PAUSE_SECONDS = 0.1  # before a retry that the server wants with no questions
+_PAUSE_SECONDS = 0.1  # before a retry that the upstream wants with no input
 
 
 async def request_in_rounds(
-    link: UpstreamSession,
+    session: UpstreamSession,
     method: str,
     params: JsonObject,
-    audience: ClientChannel,
+    channel: ClientChannel,
     headers: Mapping[str, str],
 ) -> JsonObject:
+    """Repeat a request, with the client's responses, until the upstream needs no more input."""
     retry: JsonObject = {}
     for _ in range(_MAX_ROUNDS):
-        result = await link.request(method, params | retry, audience, headers)
+        result = await session.request(method, params | retry, channel, headers)
         if result.get("resultType") != "input_required":
             return translate.result_for_legacy(result)
         retry = {"requestState": result["requestState"]} if "requestState" in result else {}
-        if questions := as_object(result.get("inputRequests")):
+        if requests := as_object(result.get("inputRequests")):
             retry["inputResponses"] = {
-                key: await _answer(link, audience, as_object(question))
-                for key, question in questions.items()
+                key: await _request_input(session, channel, as_object(request))
+                for key, request in requests.items()
             }
         else:
             await asyncio.sleep(_PAUSE_SECONDS)
     raise UpstreamError(f"still wanted input after {_MAX_ROUNDS} rounds")
 
 
-async def _answer(link: UpstreamSession, audience: ClientChannel, question: JsonObject) -> object:
-    method = str(question.get("method"))
-    if not translate.may_ask(method, link.capabilities):
+async def _request_input(
+    session: UpstreamSession, channel: ClientChannel, request: JsonObject
+) -> object:
+    method = str(request.get("method"))
+    if not translate.supports_request(method, session.client_capabilities):
         raise ToolFailure(
             "tool_error", f"It needs {quoted(method)}, which this client does not offer."
         )
-    params = translate.question_for_legacy(as_object(question.get("params")))
-    response = await audience.ask(method, params)
+    params = translate.server_request_params(as_object(request.get("params")))
+    response = await channel.request(method, params)
     if "result" not in response:
-        why = quoted(as_object(response.get("error")).get("message"))
-        raise ToolFailure("tool_error", f"The client did not answer {method}: {why}")
+        reason = quoted(as_object(response.get("error")).get("message"))
+        raise ToolFailure("tool_error", f"The client did not answer {method}: {reason}")
     return response["result"]

@@ -1,8 +1,8 @@
-"""A 2026-07-28 client with an older server: the server's requests become `input_required`.
+"""A modern client with a legacy upstream: the server's requests become `input_required`.
 
-The server's call stays open here, parked, while the client is away. The client's retry may reach
-any worker, so each round is attended through the mailbox: the retry posts its answers and an
-address, and the parked call sends that address whatever happens next.
+The upstream call stays open on this worker, suspended, until the client retries. The retry may
+reach any worker, so each round goes through the mailbox: the retry posts its input responses and a
+reply address, and the suspended call sends whatever happens next to that address.
 """
 
 import asyncio
@@ -20,139 +20,168 @@ from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Reason, Refusal, RemoteError
 from gateway.storage.mailbox import Mailbox
 
-_PICK_UP_SECONDS = 3
+# Replicas of release 0.1.0 exchange these mailbox addresses and message keys with this code, and
+# the first key is also in signed request states. No key in this module may change its value.
+_CALL_PREFIX = "parked:"
+_REPLY_PREFIX = "attendant:"
+_CALL_ADDRESS = "parked"
+_REPLY_ADDRESS = "attendant"
+_NOTIFICATION = "tell"
+_INPUT_REQUESTS = "questions"
+
+_ACKNOWLEDGE_TIMEOUT_SECONDS = 3
+_BATCH_SECONDS = 0.005  # lets server requests that were sent together share a round
+_KEEP_OUTCOME_SECONDS = 60  # for a retry that arrives after the call has ended
+
+Send = Callable[[ClientChannel], Awaitable[JsonObject]]
 
 
 class SuspendedCall(ClientChannel):
+    """An upstream call that stays open across the rounds of a client's request."""
+
     def __init__(self, call: CheckedCall, mailbox: Mailbox) -> None:
         super().__init__(call.context, call.params)
         self._mailbox = mailbox
-        self._open: dict[str, tuple[JsonObject, asyncio.Future[JsonObject]]] = {}
-        self._asked = 0
-        self._attendant: Outbox | None = None  # None while the client is away
+        self._unanswered: dict[str, tuple[JsonObject, asyncio.Future[JsonObject]]] = {}
+        self._request_count = 0
+        self._replies: Outbox | None = None  # None between rounds
         self._address = ""
-        self._ending: JsonObject | None = None
-        self._work: asyncio.Task[None] | None = None
+        self._outcome: JsonObject | None = None
+        self._task: asyncio.Task[None] | None = None
 
-    def start(self, work: Callable[[], Awaitable[JsonObject]], attendant: str) -> None:
-        self._attend(attendant)
-        self._work = background.spawn(self._run(work), "parked call")
+    async def start(self, send: Send, reply_address: str) -> None:
+        self._begin_round(reply_address)
+        self._task = background.spawn(self._run(send), "suspended call")
 
-    async def ask(self, method: str, params: JsonObject) -> JsonObject:
-        self._asked += 1
-        key = f"{method.partition('/')[0]}-{self._asked}"
-        answer: asyncio.Future[JsonObject] = asyncio.Future()
-        self._open[key] = translate.question_for_modern(method, params), answer
-        # A moment later, so that questions which were sent together go out together.
-        asyncio.get_running_loop().call_later(0.005, self._report)
+    async def request(self, method: str, params: JsonObject) -> JsonObject:
+        self._request_count += 1
+        key = f"{method.partition('/')[0]}-{self._request_count}"
+        response: asyncio.Future[JsonObject] = asyncio.Future()
+        self._unanswered[key] = translate.input_request(method, params), response
+        asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._end_round)
         try:
-            with self._clock_stopped():
-                return await answer
+            with self._timeout_paused():
+                return await response
         finally:
-            self._open.pop(key, None)
+            self._unanswered.pop(key, None)
 
-    def _emit(self, message: JsonObject, size: int) -> None:
-        if self._attendant is not None:
-            self._attendant.put({"tell": message}, size)
+    def _send(self, message: JsonObject, size: int) -> None:
+        if self._replies is not None:
+            self._replies.put({_NOTIFICATION: message}, size)
 
-    async def _run(self, work: Callable[[], Awaitable[JsonObject]]) -> None:
+    async def _run(self, send: Send) -> None:
         try:
-            self._ending = {"result": await work()}
+            self._outcome = {"result": await send(self)}
         except RemoteError as remote:
-            self._ending = {"error": remote.error}
+            self._outcome = {"error": remote.error}
         except ToolFailure as failure:
-            self._ending = {"failure": [failure.code, failure.message]}
+            self._outcome = {"failure": [failure.code, failure.message]}
         finally:
-            self._ending = self._ending or {"failure": ["tool_unavailable", "The call was ended."]}
-            self._report()
-            for _, answer in self._open.values():
-                if not answer.done():
-                    answer.set_result(declined("The client's call has ended."))
-            # The client may be on its way back for the ending.
-            asyncio.get_running_loop().call_later(60, self._move_to, "")
+            if self._outcome is None:
+                self._outcome = {"failure": ["tool_unavailable", "The call was ended."]}
+            self._end_round()
+            for _, response in self._unanswered.values():
+                if not response.done():
+                    response.set_result(declined("The client's call has ended."))
+            asyncio.get_running_loop().call_later(_KEEP_OUTCOME_SECONDS, self._set_address, "")
 
-    def _attend(self, attendant: str) -> None:
-        self._move_to(f"parked:{secrets.token_hex(16)}")
-        self._attendant = Outbox(partial(self._mailbox.post, attendant))
-        self._attendant.put({"parked": self._address})
+    def _begin_round(self, reply_address: str) -> None:
+        # Each round has an address of its own, so a request state cannot be used twice.
+        self._set_address(_CALL_PREFIX + secrets.token_hex(16))
+        self._replies = Outbox(partial(self._mailbox.post, reply_address))
+        self._replies.put({_CALL_ADDRESS: self._address})
 
-    def _report(self) -> None:
-        """End the round, if there is an ending or a question to end it with."""
-        if self._attendant is None or not (self._ending or self._open):
+    def _end_round(self) -> None:
+        """End the round, if there is an outcome or an input request to end it with."""
+        if self._replies is None or not (self._outcome or self._unanswered):
             return
-        questions = {key: question for key, (question, _) in self._open.items()}
-        self._attendant.put(self._ending or {"questions": questions})
-        self._attendant = None
-        if self._ending:
-            self._move_to("")
+        requests = {key: request for key, (request, _) in self._unanswered.items()}
+        self._replies.put(self._outcome or {_INPUT_REQUESTS: requests})
+        self._replies = None
+        if self._outcome:
+            self._set_address("")
 
-    def _move_to(self, address: str) -> None:
-        """Each round has an address of its own, so a retry cannot be used twice."""
+    def _set_address(self, address: str) -> None:
+        """Receive at this address only, or at none if it is empty."""
         self._mailbox.unsubscribe(self._address, self._receive)
         self._address = address
         if address:
             self._mailbox.subscribe(address, self._receive)
 
-    def _receive(self, letter: JsonObject) -> None:
-        if "cancel" in letter and self._work is not None:
-            self._work.cancel()
-        elif self._attendant is None:
-            self.progress_token, self.log_level = letter["progress_token"], letter["log_level"]
-            self._attend(letter["attendant"])
-            for key, response in letter["responses"].items():
-                if key in self._open and isinstance(response, dict):
-                    answer = self._open.pop(key)[1]
-                    if not answer.done():
-                        answer.set_result({"result": response})
-            self._report()
+    def _receive(self, message: JsonObject) -> None:
+        if "cancel" in message and self._task is not None:
+            self._task.cancel()
+        elif self._replies is None:
+            self.progress_token, self.log_level = message["progress_token"], message["log_level"]
+            self._begin_round(message[_REPLY_ADDRESS])
+            for key, result in message["responses"].items():
+                if key in self._unanswered and isinstance(result, dict):
+                    response = self._unanswered.pop(key)[1]
+                    if not response.done():
+                        response.set_result({"result": result})
+            self._end_round()
 
 
-async def attend(
-    call: CheckedCall, mailbox: Mailbox, begin: Callable[[str], Awaitable[None]]
-) -> Answer:
-    """Serve one round. `begin` gives the parked call the address to report to."""
-    letters: asyncio.Queue[JsonObject] = asyncio.Queue()
-    address, parked = f"attendant:{secrets.token_hex(16)}", None
-    mailbox.subscribe(address, letters.put_nowait)
-    try:
-        await begin(address)
-        parked = await _picked_up(letters)
-        while "tell" in (letter := await letters.get()):
-            if call.context.stream is not None:
-                await call.context.stream.send(letter["tell"])
-    except asyncio.CancelledError:
-        if parked is not None:
-            background.spawn(mailbox.post(parked, {"cancel": True}), "cancellation")
-        raise
-    finally:
-        mailbox.unsubscribe(address, letters.put_nowait)
-    if "error" in letter:
-        raise RemoteError(letter["error"])
-    if "failure" in letter:
-        raise ToolFailure(*letter["failure"])
-    if "result" in letter:
-        return Answer(letter["result"])
-    result = {"resultType": "input_required", "inputRequests": letter["questions"]}
-    return Answer(result, "input_required", state={"parked": parked})
+def is_retry(call: CheckedCall) -> bool:
+    """Return whether the call's request state refers to a suspended call."""
+    return call.state is not None and _CALL_ADDRESS in call.state
 
 
-async def resume(call: CheckedCall, mailbox: Mailbox, log_level: str | None) -> Answer:
-    async def post_answers(attendant: str) -> None:
-        letter = {
-            "attendant": attendant,
+async def start(call: CheckedCall, mailbox: Mailbox, send: Send) -> Answer:
+    """Send a call upstream so that it can be suspended, and serve its first round."""
+    translate.requested_log_level(call.params)  # refuse a bad one while the caller still waits
+    return await _serve_round(call, mailbox, partial(SuspendedCall(call, mailbox).start, send))
+
+
+async def resume(call: CheckedCall, mailbox: Mailbox) -> Answer:
+    """Pass a retry's input responses to its suspended call, and serve the next round."""
+    log_level = translate.requested_log_level(call.params)
+
+    async def post_responses(reply_address: str) -> None:
+        message = {
+            _REPLY_ADDRESS: reply_address,
             "responses": as_object(call.params.get("inputResponses")),
             "progress_token": as_object(call.params.get("_meta")).get("progressToken"),
             "log_level": log_level,
         }
-        await mailbox.post(as_object(call.state)["parked"], letter, once=True)
+        await mailbox.post(as_object(call.state)[_CALL_ADDRESS], message, once=True)
 
-    return await attend(call, mailbox, post_answers)
+    return await _serve_round(call, mailbox, post_responses)
 
 
-async def _picked_up(letters: asyncio.Queue[JsonObject]) -> str:
+async def _serve_round(
+    call: CheckedCall, mailbox: Mailbox, begin: Callable[[str], Awaitable[None]]
+) -> Answer:
+    """Serve one round. `begin` gives the reply address to the suspended call."""
+    replies: asyncio.Queue[JsonObject] = asyncio.Queue()
+    reply_address, call_address = _REPLY_PREFIX + secrets.token_hex(16), None
+    mailbox.subscribe(reply_address, replies.put_nowait)
     try:
-        async with asyncio.timeout(_PICK_UP_SECONDS):
-            return str((await letters.get())["parked"])
+        await begin(reply_address)
+        call_address = await _receive_call_address(replies)
+        while _NOTIFICATION in (reply := await replies.get()):
+            if call.context.stream is not None:
+                await call.context.stream.send(reply[_NOTIFICATION])
+    except asyncio.CancelledError:
+        if call_address is not None:
+            background.spawn(mailbox.post(call_address, {"cancel": True}), "cancellation")
+        raise
+    finally:
+        mailbox.unsubscribe(reply_address, replies.put_nowait)
+    if "error" in reply:
+        raise RemoteError(reply["error"])
+    if "failure" in reply:
+        raise ToolFailure(*reply["failure"])
+    if "result" in reply:
+        return Answer(reply["result"])
+    result = {"resultType": "input_required", "inputRequests": reply[_INPUT_REQUESTS]}
+    return Answer(result, "input_required", state={_CALL_ADDRESS: call_address})
+
+
+async def _receive_call_address(replies: asyncio.Queue[JsonObject]) -> str:
+    try:
+        async with asyncio.timeout(_ACKNOWLEDGE_TIMEOUT_SECONDS):
+            return str((await replies.get())[_CALL_ADDRESS])
     except TimeoutError:
         message = "Invalid params: this requestState was used, or its call has ended. Call again."
         raise Refusal(Reason.INVALID_PARAMS, message) from None

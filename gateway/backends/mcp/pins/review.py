@@ -29,6 +29,8 @@ _MAX_COMPARED_LINES = 2000  # comparing more can take minutes
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """A change to one tool that has not been accepted."""
+
     tool: str
     change: Literal["new", "changed", "removed"]
     digest: str  # of `after`, or of `before` for a removed tool
@@ -38,7 +40,7 @@ class Difference:
     offered_to: list[str]
 
     def lines(self) -> list[str]:
-        """A unified diff in which no character is invisible."""
+        """Return a unified diff, with invisible characters escaped."""
         before, after = _as_lines(self.before), _as_lines(self.after)
         if len(before) + len(after) > _MAX_COMPARED_LINES:
             return [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
@@ -47,18 +49,22 @@ class Difference:
 
 @dataclass(frozen=True, slots=True)
 class Review:
+    """An upstream's unaccepted changes."""
+
     differences: list[Difference]
     left_out: int  # definitions that there was no room to store
 
 
 @dataclass(frozen=True, slots=True)
 class Acceptance:
+    """The result of accepting an upstream's changes."""
+
     accepted: list[Difference]
-    unseen: list[str]  # tools with a change that was not shown, and so was not taken
+    unseen: list[str]  # tools with a change that was not shown, and so was not accepted
 
 
 async def read_differences(database: Database, upstream: str, tool: str | None = None) -> Review:
-    """What is on offer and not accepted, for a reader who will accept by digest."""
+    """Return the unaccepted changes, for a caller that will accept them by digest."""
     async with database.engine.connect() as connection:
         return await _review(connection, upstream, tool)
 
@@ -66,11 +72,11 @@ async def read_differences(database: Database, upstream: str, tool: str | None =
 async def show_differences(
     database: Database, upstream: str, tool: str | None = None, *, actor: str
 ) -> Review:
-    """What is on offer and not accepted. It is noted as shown to the actor."""
+    """Return the unaccepted changes, and record that the actor has been shown them."""
     async with database.engine.begin() as connection:
         await store.lock(connection, upstream)
         review = await _review(connection, upstream, tool)
-        await _mark(connection, upstream, review.differences, shown_to=storable(actor))
+        await _update_pins(connection, upstream, review.differences, shown_to=storable(actor))
         if review.differences:
             await _set_review(connection, upstream, utc_now())
     return review
@@ -84,7 +90,10 @@ async def accept_differences(
     actor: str,
     digests: Collection[str] | None = None,
 ) -> Acceptance:
-    """Accept these digests, or what was shown to the actor, or else all. Workers then obey."""
+    """Accept conditions digests, or else the changes shown to the actor, or else all changes.
+
+    Every worker has applied the acceptance by the time that this returns.
+    """
     async with access_transaction(database) as connection:
         await store.lock(connection, upstream)
         rows = await store.read_pins(connection, upstream)
@@ -94,27 +103,27 @@ async def accept_differences(
             digests = {row.digest for row in rows if row.shown_to == storable(actor)}
         elif digests is None:  # no review is under way, as when a script accepts
             digests = {one.digest for one in differences}
-        taken = [one for one in differences if one.digest in digests]
+        accepted = [one for one in differences if one.digest in digests]
         unseen = sorted({one.tool for one in differences if one.digest not in digests})
-        if unseen and not taken:
+        if unseen and not accepted:
             raise Conflict(
                 f"Nothing was accepted: you have not been shown how {unseen[0]} is now. "
                 f"Run: gateway upstream diff {upstream}"
             )
         if not unseen and tool is None:
             await _set_review(connection, upstream, None)
-        if taken:
-            names, offered = {one.tool for one in taken}, store.offered_in(lists)
-            await _mark(connection, upstream, taken, accepted_at=utc_now(), shown_to=None)
+        if accepted:
+            names, offered = {one.tool for one in accepted}, store.offered_in(lists)
+            await _update_pins(connection, upstream, accepted, accepted_at=utc_now(), shown_to=None)
             outdated = {row.digest for row in rows if row.tool in names} - offered
-            await store.forget(connection, upstream, outdated)
+            await store.delete_pins(connection, upstream, outdated)
             record = [
-                {"tool": one.tool, "change": one.change, "digest": one.digest} for one in taken
+                {"tool": one.tool, "change": one.change, "digest": one.digest} for one in accepted
             ]
             await record_change(
                 connection, actor, "upstream.accept", None, upstream=upstream, tools=record
             )
-    return Acceptance(taken, unseen)
+    return Acceptance(accepted, unseen)
 
 
 async def _review(connection: AsyncConnection, upstream: str, tool: str | None) -> Review:
@@ -135,7 +144,7 @@ def _differences(
     found = []
     for tool in sorted(by_tool) if only is None else [only]:
         accepted = [row for row in by_tool[tool] if row.accepted_at]
-        # Best, the one that was replaced; else the newest.
+        # Compare with the definition that was replaced, or else with the newest.
         base = max(accepted, key=lambda r: (r.digest not in offered, r.accepted_at), default=None)
         before = jsontext.decode(base.definition) if base else None
         if base and not any(row.digest in offered for row in by_tool[tool]):
@@ -148,7 +157,7 @@ def _differences(
                 before,
                 jsontext.decode(row.definition),
                 row.first_seen_at,
-                sorted({_caller(one) for one in lists if row.digest in one.digests}),
+                sorted({_describe_caller(one) for one in lists if row.digest in one.digests}),
             )
             for row in by_tool[tool]
             if not row.accepted_at
@@ -156,11 +165,11 @@ def _differences(
     return found
 
 
-async def _mark(
+async def _update_pins(
     connection: AsyncConnection, upstream: str, differences: list[Difference], **values: object
 ) -> None:
-    these = pins.c.upstream == upstream, pins.c.digest.in_([one.digest for one in differences])
-    await connection.execute(update(pins).where(*these).values(**values))
+    conditions = pins.c.upstream == upstream, pins.c.digest.in_([one.digest for one in differences])
+    await connection.execute(update(pins).where(*conditions).values(**values))
 
 
 async def _is_under_review(connection: AsyncConnection, upstream: str) -> bool:
@@ -173,7 +182,7 @@ async def _set_review(connection: AsyncConnection, upstream: str, began: datetim
     await connection.execute(baseline.values(review_began_at=began))
 
 
-def _caller(stored: store.StoredList) -> str:
+def _describe_caller(stored: store.StoredList) -> str:
     return f"{stored.agent or 'no agent'} on {stored.revision}"
 
 

@@ -24,12 +24,12 @@ PinRow = Row[*tuple[Any, ...]]
 MAX_DEFINITIONS = 5000
 MAX_BYTES = 16 * 1024 * 1024
 MAX_LISTS = 64
-MAX_CHANGES_A_DAY = 20
+MAX_CHANGES_PER_DAY = 20
 _MAX_NAMES = 20  # in the record of one change
 
 
 class Caller(NamedTuple):
-    """All that a server knows of who is asking."""
+    """Everything that an upstream knows about a caller, and so could vary its tools by."""
 
     agent: str | None
     revision: str
@@ -42,17 +42,19 @@ class Caller(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class StoredList:
+    """The tool list that one kind of caller last received."""
+
     id: str
     agent: str | None
     revision: str
     digests: frozenset[str]
-    left_out: int
+    left_out: int  # definitions that there was no room to store
 
 
 async def record_list(
     database: Database, upstream: str, caller: Caller, tools: Sequence[UpstreamTool]
 ) -> None:
-    """The first list ever recorded is accepted as it is."""
+    """Store a caller's tool list. An upstream's first list is the baseline, and is accepted."""
     async with database.engine.begin() as connection:
         claim = upsert(connection, pin_baselines).values(upstream=upstream, time=utc_now())
         claim = claim.on_conflict_do_nothing()
@@ -66,18 +68,18 @@ async def record_list(
 
         digests = {tool.digest for tool in tools}
         offered = digests.union(*(one.digests for one in others))
-        gone = _outdated(rows, digests, earlier) - offered
-        await forget(connection, upstream, gone)
-        kept = [row for row in rows if row.digest not in gone]
+        obsolete = _outdated(rows, digests, earlier) - offered
+        await delete_pins(connection, upstream, obsolete)
+        kept = [row for row in rows if row.digest not in obsolete]
         new = _rows_that_fit(upstream, tools, kept, is_accepted=is_first)
         if new:
             await connection.execute(insert(pins), new)
         stored = digests & {*(row.digest for row in kept), *(row["digest"] for row in new)}
         await _save_list(connection, upstream, caller, stored, len(digests) - len(stored))
 
-        removed = {row.tool for row in rows if row.digest in earlier} - set(map(label, tools))
+        removed = {row.tool for row in rows if row.digest in earlier} - set(map(stored_name, tools))
         if not is_first and (changed := removed | {row["tool"] for row in new}):
-            await _note_change(connection, upstream, sorted(changed))
+            await _log_change(connection, upstream, sorted(changed))
 
 
 async def accepted_digests(database: Database, upstream: str) -> frozenset[str]:
@@ -91,7 +93,7 @@ async def accepted_digests(database: Database, upstream: str) -> frozenset[str]:
 async def stored_definitions(
     database: Database, upstream: str, *, accepted_only: bool
 ) -> list[JsonObject] | None:
-    """Those that some caller was last offered, oldest first. None if no list was ever seen."""
+    """Return the definitions in any stored list, oldest first, or None if there is no list."""
     async with database.engine.connect() as connection:
         lists = await read_lists(connection, upstream)
         if not lists:
@@ -106,7 +108,7 @@ async def stored_definitions(
 
 
 async def lock(connection: AsyncConnection, upstream: str) -> None:
-    """Put whatever writes one upstream's pins in a line."""
+    """Lock an upstream's pins against other writers until the transaction ends."""
     own = pin_baselines.c.upstream == upstream
     await connection.execute(update(pin_baselines).where(own).values(time=pin_baselines.c.time))
 
@@ -117,7 +119,7 @@ async def read_pins(connection: AsyncConnection, upstream: str) -> Sequence[PinR
 
 
 async def read_lists(connection: AsyncConnection, upstream: str) -> list[StoredList]:
-    """Oldest first."""
+    """Return the stored lists, oldest first."""
     query = select(pin_lists).where(pin_lists.c.upstream == upstream).order_by(pin_lists.c.time)
     return [
         StoredList(row.id, row.agent, row.revision, frozenset(row.digests.split()), row.left_out)
@@ -125,34 +127,34 @@ async def read_lists(connection: AsyncConnection, upstream: str) -> list[StoredL
     ]
 
 
-async def forget(connection: AsyncConnection, upstream: str, digests: set[str]) -> None:
+async def delete_pins(connection: AsyncConnection, upstream: str, digests: set[str]) -> None:
     if digests:
-        these = pins.c.upstream == upstream, pins.c.digest.in_(digests)
-        await connection.execute(delete(pins).where(*these))
+        conditions = pins.c.upstream == upstream, pins.c.digest.in_(digests)
+        await connection.execute(delete(pins).where(*conditions))
 
 
 def offered_in(lists: Iterable[StoredList]) -> set[str]:
     return {digest for one in lists for digest in one.digests}
 
 
-def label(tool: UpstreamTool) -> str:
+def stored_name(tool: UpstreamTool) -> str:
     return storable(tool.name[:200])
 
 
 async def _make_room(
     connection: AsyncConnection, upstream: str, lists: list[StoredList]
 ) -> list[StoredList]:
-    """Anonymous callers' lists go first: anyone can make more of those."""
+    """Evict a list if need be. Anonymous callers' go first, since anyone can create those."""
     if len(lists) < MAX_LISTS:
         return lists
     oldest = min(lists, key=lambda one: one.agent is not None)
-    this = pin_lists.c.upstream == upstream, pin_lists.c.id == oldest.id
-    await connection.execute(delete(pin_lists).where(*this))
+    conditions = pin_lists.c.upstream == upstream, pin_lists.c.id == oldest.id
+    await connection.execute(delete(pin_lists).where(*conditions))
     return [one for one in lists if one is not oldest]
 
 
 def _outdated(rows: Sequence[PinRow], listed: set[str], earlier: frozenset[str]) -> set[str]:
-    """What is kept only while it is on offer: all but the accepted that nothing has replaced."""
+    """Return the digests that are kept only while offered: the unaccepted and the replaced."""
     latest = {row.tool: row.accepted_at for row in rows if row.digest in listed and row.accepted_at}
     return {
         row.digest
@@ -165,7 +167,7 @@ def _outdated(rows: Sequence[PinRow], listed: set[str], earlier: frozenset[str])
 def _rows_that_fit(
     upstream: str, tools: Sequence[UpstreamTool], kept: list[PinRow], *, is_accepted: bool
 ) -> list[JsonObject]:
-    known, room = {row.digest for row in kept}, MAX_BYTES - sum(row.size for row in kept)
+    known, free_bytes = {row.digest for row in kept}, MAX_BYTES - sum(row.size for row in kept)
     now = utc_now()
     common = {
         "upstream": upstream,
@@ -176,9 +178,9 @@ def _rows_that_fit(
     for tool in tools:
         if len(kept) + len(rows) >= MAX_DEFINITIONS:
             break
-        if tool.digest not in known and len(text := jsontext.encode(tool.definition)) <= room:
-            room -= len(text)
-            own = {"digest": tool.digest, "tool": label(tool), "size": len(text)}
+        if tool.digest not in known and len(text := jsontext.encode(tool.definition)) <= free_bytes:
+            free_bytes -= len(text)
+            own = {"digest": tool.digest, "tool": stored_name(tool), "size": len(text)}
             rows.append(common | own | {"definition": text.decode()})
     return rows
 
@@ -195,9 +197,9 @@ async def _save_list(
     )
 
 
-async def _note_change(connection: AsyncConnection, upstream: str, tools: list[str]) -> None:
+async def _log_change(connection: AsyncConnection, upstream: str, tools: list[str]) -> None:
     actor = f"upstream:{upstream}"
     recent = changes.c.actor == actor, changes.c.time > utc_now() - timedelta(days=1)
-    if (await connection.scalar(select(func.count()).where(*recent)) or 0) < MAX_CHANGES_A_DAY:
+    if (await connection.scalar(select(func.count()).where(*recent)) or 0) < MAX_CHANGES_PER_DAY:
         detail = {"upstream": upstream, "tools": tools[:_MAX_NAMES], "count": len(tools)}
         await record_change(connection, actor, "upstream.change", None, **detail)

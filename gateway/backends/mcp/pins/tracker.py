@@ -1,4 +1,4 @@
-"""One worker's part: storing the lists that differ, and letting only accepted tools through."""
+"""Pinning on a worker: storing tool lists that have changed, and filtering out held tools."""
 
 import asyncio
 import time
@@ -18,20 +18,22 @@ from gateway.storage.lease import TIMEOUT_SECONDS, Lease
 
 Tools = Mapping[str, UpstreamTool]
 
-_SAVING_SECONDS = 5
-_AGAIN_SECONDS = 30
+_FLUSH_TIMEOUT_SECONDS = 5
+_REFRESH_SECONDS = 30  # before a held list is stored again, or the stored tools are read again
 _MAX_CALLERS = 1024
 
 
-class Pins:
+class PinTracker:
+    """One worker's view of an upstream's pins."""
+
     def __init__(self, upstream: str, database: Database, lease: Lease, *, holds: bool) -> None:
-        self.holds = holds
+        self.holds = holds  # whether a changed tool is held until it is accepted
         self._upstream = upstream
         self._database = database
         self._lease = lease
 
         self._by_caller: dict[Caller, tuple[frozenset[str], float]] = {}  # what is stored, and when
-        self._by_link: WeakKeyDictionary[UpstreamSession, frozenset[str]] = WeakKeyDictionary()
+        self._by_session: WeakKeyDictionary[UpstreamSession, frozenset[str]] = WeakKeyDictionary()
         self._unsaved: dict[Caller, Tools] = {}
         self._saving: asyncio.Task[None] | None = None
         self._has_saved = False
@@ -41,19 +43,19 @@ class Pins:
         self._loading: tuple[object, asyncio.Task[frozenset[str]]] | None = None
         self._stored: tuple[float, asyncio.Task[Tools | None]] | None = None
 
-    def saw(self, link: UpstreamSession, agent: str | None, tools: Tools) -> None:
-        """Take note of a list. One that has not changed costs no query."""
-        caller = Caller(agent, link.revision, canonical(link.capabilities))
+    def record(self, session: UpstreamSession, agent: str | None, tools: Tools) -> None:
+        """Store a tool list in the background. One that has not changed costs no query."""
+        caller = Caller(agent, session.revision, canonical(session.client_capabilities))
         digests = frozenset(tool.digest for tool in tools.values())
         stored, stored_at = self._by_caller.get(caller, (None, 0.0))
-        is_same = stored is not None and digests in (stored, self._by_link.get(link))
-        self._by_link[link] = digests
-        # Another link's list may have replaced this one, and nothing may be held out of sight.
+        is_same = stored is not None and digests in (stored, self._by_session.get(session))
+        self._by_session[session] = digests
+        # Another session's list may have replaced this one, and a held tool must show in a diff.
         is_held = self.holds and not digests <= self._accepted
-        if is_same and not (is_held and time.monotonic() > stored_at + _AGAIN_SECONDS):
+        if is_same and not (is_held and time.monotonic() > stored_at + _REFRESH_SECONDS):
             return
         if len(self._unsaved) >= store.MAX_LISTS:
-            self._by_caller.pop(caller, None)  # its next list will do
+            self._by_caller.pop(caller, None)  # so that its next list is stored instead
             return
         if len(self._by_caller) >= _MAX_CALLERS:
             del self._by_caller[next(iter(self._by_caller))]
@@ -61,54 +63,55 @@ class Pins:
         if self._saving is None or self._saving.done():
             self._saving = background.spawn(self._save(), "pins")
 
-    async def releases(self, tool: UpstreamTool) -> bool:
-        """Raises a Refusal if that cannot be known."""
-        return not self.holds or tool.digest in await self._accepted_now()
+    async def is_held(self, tool: UpstreamTool) -> bool:
+        """Return whether a tool is held. Raises a Refusal if the database cannot be read."""
+        return self.holds and tool.digest not in await self._accepted_digests()
 
-    async def released(self, tools: Tools) -> Tools:
+    async def without_held(self, tools: Tools) -> Tools:
         if not self.holds:
             return tools
         if any(tool.digest not in self._accepted for tool in tools.values()):
-            await self.saved()  # it may be the baseline
-        accepted = await self._accepted_now()
+            await self.flush()  # it may be the baseline
+        accepted = await self._accepted_digests()
         if tools and not accepted and not self._has_saved:
             raise database_unavailable()
         return {name: tool for name, tool in tools.items() if tool.digest in accepted}
 
-    async def known(self, last_seen: Tools | None) -> Tools | None:
-        """What this worker last saw, or else what any did, less whatever is held."""
+    async def known_tools(self, last_seen: Tools | None) -> Tools | None:
+        """Return the tools that this worker last saw, or else any worker, without held ones."""
         with suppress(Refusal, *DATABASE_ERRORS):
             if last_seen is not None:
-                return await self.released(last_seen)
-            if self._stored is None or time.monotonic() > self._stored[0] + _AGAIN_SECONDS:
+                return await self.without_held(last_seen)
+            if self._stored is None or time.monotonic() > self._stored[0] + _REFRESH_SECONDS:
                 self._stored = time.monotonic(), background.share(self._read_stored(), "pins")
             return await background.join(self._stored[1], TIMEOUT_SECONDS)
         self._stored = None
         return None
 
     async def was_offered(self, name: str) -> bool:
-        """Whether the stored lists have this tool, accepted or not."""
+        """Return whether the stored lists have this tool, accepted or not."""
         found = await store.stored_definitions(self._database, self._upstream, accepted_only=False)
         return any(one["name"] == name for one in found or ())
 
-    async def announce_accepts(self, tell: Callable[[], None]) -> None:
-        """Runs until it is cancelled."""
+    async def watch_accepted(self, on_change: Callable[[], None]) -> None:
+        """Call `on_change` whenever the accepted tools change, until cancelled."""
         earlier = None
         while True:
             version = self._lease.version
             with suppress(Refusal):
-                accepted = await self._accepted_now()
+                accepted = await self._accepted_digests()
                 if earlier and accepted != earlier:
-                    tell()
+                    on_change()
                 earlier = accepted
             await self._lease.until_changed(version)
 
-    async def saved(self) -> None:
+    async def flush(self) -> None:
+        """Wait, for a limited time, until the recorded lists are stored."""
         if self._saving is not None and not self._saving.done():
-            await asyncio.wait([self._saving], timeout=_SAVING_SECONDS)
+            await asyncio.wait([self._saving], timeout=_FLUSH_TIMEOUT_SECONDS)
 
     async def close(self) -> None:
-        await self.saved()
+        await self.flush()
         reading = (slot[1] for slot in (self._loading, self._stored) if slot)
         await background.stop(self._saving, *reading)
 
@@ -125,14 +128,14 @@ class Pins:
                 self._rereads += not self._accepted
                 self._has_saved = True
 
-    async def _accepted_now(self) -> frozenset[str]:
-        """Read once for each access version, which an accept raises."""
+    async def _accepted_digests(self) -> frozenset[str]:
+        """Return the accepted digests. They are read again when the access version changes."""
         if not self._lease.is_valid():
             await self._lease.acquire()
-        stamp = self._lease.version, self._rereads
-        if self._loading is None or self._loading[0] != stamp:
+        cache_key = self._lease.version, self._rereads
+        if self._loading is None or self._loading[0] != cache_key:
             reading = store.accepted_digests(self._database, self._upstream)
-            self._loading = stamp, background.share(reading, "accepted tools")
+            self._loading = cache_key, background.share(reading, "accepted tools")
         try:
             self._accepted = await background.join(self._loading[1], TIMEOUT_SECONDS)
         except DATABASE_ERRORS:

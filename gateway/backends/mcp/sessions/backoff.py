@@ -1,29 +1,32 @@
-"""Leaving a failing server alone for longer and longer, while its callers fail at once."""
+"""Exponential backoff for an upstream that keeps failing."""
 
 import time
 
 from gateway.backends.mcp.errors import UpstreamError
 
-_FIRST_SECONDS = 0.25
-_LONGEST_SECONDS = 5.0
+_MIN_DELAY_SECONDS = 0.25
+_MAX_DELAY_SECONDS = 5.0
 
 
 class Backoff:
+    """Fails calls at once for a delay after each failure, and doubles the delay each time."""
+
     def __init__(self) -> None:
-        self._pause = 0.0
+        self._delay = 0.0
         self._until = 0.0
-        self._problem = ""
+        self._last_error = ""
 
     def check(self) -> None:
-        if self._pause and time.monotonic() < self._until:
-            raise UpstreamError(self._problem)
+        """Raise the last error again if the delay has not passed."""
+        if self._delay and time.monotonic() < self._until:
+            raise UpstreamError(self._last_error)
 
-    def fail(self, fault: UpstreamError) -> None:
+    def fail(self, error: UpstreamError) -> None:
         # Calls that fail together count once.
         if time.monotonic() >= self._until:
-            self._pause = min(self._pause * 2 or _FIRST_SECONDS, _LONGEST_SECONDS)
-            self._until = time.monotonic() + self._pause
-        self._problem = str(fault)
+            self._delay = min(self._delay * 2 or _MIN_DELAY_SECONDS, _MAX_DELAY_SECONDS)
+            self._until = time.monotonic() + self._delay
+        self._last_error = str(error)
 
     def reset(self) -> None:
-        self._pause = self._until = 0.0
+        self._delay = self._until = 0.0

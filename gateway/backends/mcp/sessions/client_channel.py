@@ -1,51 +1,52 @@
-"""The client behind a request: what the server says on the side goes to it."""
+"""Forwarding an upstream's notifications and requests to a client during its call."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gateway.backends.mcp.compat.clients import era_of
 from gateway.core.context import RequestContext
 from gateway.core.outbox import Outbox
 from gateway.deadlines import Deadline
 from gateway.jsontext import JsonObject, as_object
-from gateway.protocol import revisions
 from gateway.protocol.errors import METHOD_NOT_FOUND
 from gateway.protocol.log_levels import LOG_LEVELS
 
-PERSON_SECONDS = 600  # how long a client may take to answer a server's request
+CLIENT_TIMEOUT_SECONDS = 600  # how long a client may take to answer a server's request
 
 
-def declined(why: str) -> JsonObject:
-    return {"error": {"code": METHOD_NOT_FOUND, "message": why}}
+def declined(reason: str) -> JsonObject:
+    """Return the error response to a server request that no client will answer."""
+    return {"error": {"code": METHOD_NOT_FOUND, "message": reason}}
 
 
-def is_loud_enough(message: JsonObject, least: str | None) -> bool:
+def meets_log_level(message: JsonObject, min_level: str | None) -> bool:
+    """Return whether a log message is at or above a level. None lets no message pass."""
     level = as_object(message.get("params")).get("level")
-    if least is None or level not in LOG_LEVELS:
-        return least is not None
-    return LOG_LEVELS.index(level) >= LOG_LEVELS.index(least)
+    if min_level is None or level not in LOG_LEVELS:
+        return min_level is not None
+    return LOG_LEVELS.index(level) >= LOG_LEVELS.index(min_level)
 
 
 class ClientChannel:
+    """The way back to the client of one call, for messages that precede the response."""
+
     def __init__(self, context: RequestContext, params: JsonObject | None = None) -> None:
         self.context = context
+        self.era = era_of(context)
         # Only a session shows that two requests come from one client.
         self.client: object = context.session.id if context.session else object()
-        self.task_id = params.get("taskId") if params else None  # the one that it asks about
-        self.log_level: str | None = None  # the least that it wants to hear
+        self.task_id = params.get("taskId") if params else None  # the task that it is about
+        self.log_level: str | None = None  # the lowest that the client wants
         self.deadline: Deadline | None = None
         self._outbox: Outbox | None = None
-        self._questions = 0
+        self._open_requests = 0
         self._seconds_left = 0.0
         self.progress_token = (
             as_object(params.get("_meta")).get("progressToken") if params else None
         )
 
-    @property
-    def is_modern(self) -> bool:
-        return self.context.revision == revisions.MODERN
-
-    def tell(self, message: JsonObject, size: int) -> None:
+    def notify(self, message: JsonObject, size: int) -> None:
         method = message["method"]
         if method == "notifications/progress":
             if self.progress_token is None:
@@ -53,16 +54,16 @@ class ClientChannel:
             message = message | {
                 "params": message["params"] | {"progressToken": self.progress_token}
             }
-        elif method == "notifications/message" and not is_loud_enough(message, self.log_level):
+        elif method == "notifications/message" and not meets_log_level(message, self.log_level):
             return
-        self._emit(message, size)
+        self._send(message, size)
 
-    async def ask(self, method: str, params: JsonObject) -> JsonObject:
-        """The client's response: an object with `result` or `error`."""
-        if self.context.request_sender is None or self.is_modern:
+    async def request(self, method: str, params: JsonObject) -> JsonObject:
+        """Send a server request, and return the client's response, with `result` or `error`."""
+        if self.context.request_sender is None or not self.era.accepts_requests:
             return declined("The client cannot be asked during this request.")
         await self.flush()
-        with self._clock_stopped():
+        with self._timeout_paused():
             return await self.context.request_sender.ask(self.context, method, params)
 
     async def flush(self) -> None:
@@ -74,26 +75,26 @@ class ClientChannel:
         if self._outbox is not None:
             self._outbox.close()
 
-    def _emit(self, message: JsonObject, size: int) -> None:
+    def _send(self, message: JsonObject, size: int) -> None:
         if self.context.stream is not None:
             self._outbox = self._outbox or Outbox(self.context.stream.send)
             self._outbox.put(message, size)
 
     @contextmanager
-    def _clock_stopped(self) -> Iterator[None]:
-        """The timeout is the server's: time that a person spends on a question is not counted."""
-        if not self._questions:
-            self._seconds_left = self._reschedule(PERSON_SECONDS)
-        self._questions += 1
+    def _timeout_paused(self) -> Iterator[None]:
+        """Pause the call's timeout, which limits the upstream, while the client is answering."""
+        if not self._open_requests:
+            self._seconds_left = self._reschedule(CLIENT_TIMEOUT_SECONDS)
+        self._open_requests += 1
         try:
             yield
         finally:
-            self._questions -= 1
-            if not self._questions:
+            self._open_requests -= 1
+            if not self._open_requests:
                 self._reschedule(self._seconds_left)
 
     def _reschedule(self, seconds: float) -> float:
-        """Returns the seconds that were left."""
+        """Move the deadline to this many seconds from now, and return the seconds it had left."""
         if self.deadline is None:
             return 0
         now = time.monotonic()

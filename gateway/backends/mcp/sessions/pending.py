@@ -1,4 +1,4 @@
-"""A request that has been sent to a server and not yet answered."""
+"""The state of a request that has been sent upstream."""
 
 import asyncio
 
@@ -10,8 +10,10 @@ from gateway.jsontext import JsonObject
 
 
 class PendingRequest(Struct, eq=False):
-    id: int  # ours, and its progress token too: clients' own ids collide
-    audience: ClientChannel | None  # None for the gateway's own requests
+    """A request that waits for the upstream's response."""
+
+    id: int  # the gateway's own, since clients' ids collide; also the progress token
+    channel: ClientChannel | None  # None for the gateway's own requests
     answer: asyncio.Future[JsonObject | UpstreamError] = field(default_factory=asyncio.Future)
 
     def settle(self, answer: JsonObject | UpstreamError) -> None:

@@ -1,4 +1,4 @@
-"""One upstream's links: one for each owner and set of client capabilities, kept between calls."""
+"""The pool of an upstream's sessions: one for each owner and set of client capabilities."""
 
 import asyncio
 import time
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from gateway import background
-from gateway.backends.mcp.compat import translate
+from gateway.backends.mcp.compat.clients import ClientEra, era_of
 from gateway.backends.mcp.compat.negotiation import ConnectionMode, candidate_modes
-from gateway.backends.mcp.errors import RejectedError, UnreachableError, UpstreamError
+from gateway.backends.mcp.errors import UnreachableError, UpstreamError
 from gateway.backends.mcp.sessions.backoff import Backoff
 from gateway.backends.mcp.sessions.connector import Connector
 from gateway.backends.mcp.sessions.session import UpstreamSession
@@ -19,143 +19,145 @@ from gateway.config.upstream import UpstreamSection
 from gateway.core.context import RequestContext
 from gateway.core.principal import Owner
 from gateway.jsontext import JsonObject, canonical
-from gateway.protocol import revisions
 
 _ANONYMOUS = Owner()
 _ALL_AGENTS = Owner("*")  # with isolation = "shared"; no agent can have this name
 
-Key = tuple[Owner, ConnectionMode, bytes]
+Key = tuple[Owner, ConnectionMode, bytes]  # the bytes are the client capabilities
 
 
 @dataclass(slots=True, eq=False)
 class PoolEntry:
-    """A link with all that is kept about it."""
+    """An upstream session, with its cached tools and its subscriptions."""
 
-    link: UpstreamSession
+    session: UpstreamSession
     tools: ToolCache
     subscriptions: Subscriptions
     opening: asyncio.Task[None]
     is_open: bool = False
-    users: int = 0  # calls on it, even those that wait for a person between two requests
+    active_calls: int = 0  # includes calls that wait for a client's input between two requests
 
     @property
-    def is_calling(self) -> bool:
-        is_asking = len(self.link.router.pending_requests) > self.subscriptions.pending_requests
-        return not self.is_open or self.users > 0 or is_asking
+    def is_busy(self) -> bool:
+        requests = len(self.session.router.pending_requests) - self.subscriptions.pending_requests
+        return not self.is_open or self.active_calls > 0 or requests > 0
 
 
 class PoolFullError(UpstreamError):
-    """The gateway's own limit, which says nothing of the server's health."""
+    """The gateway's own limit was reached, which is no sign of the upstream's health."""
 
 
 class Pool:
+    """Opens an upstream's sessions on demand, keeps them between calls, and closes idle ones."""
+
     def __init__(
         self,
         section: UpstreamSection,
-        dialer: Connector,
-        opening_seconds: float,
-        equip: Callable[[UpstreamSession, str | None], tuple[ToolCache, Subscriptions]],
+        connector: Connector,
+        open_timeout: float,
+        make_tool_cache: Callable[[UpstreamSession, str | None], ToolCache],
     ) -> None:
         self.idle_seconds = section.idle_seconds
-        self.lines: dict[Key, PoolEntry] = {}
-        self.reachability = Backoff()
+        self.entries: dict[Key, PoolEntry] = {}
+        self.unreachable_backoff = Backoff()
         self._section = section
-        self._dialer = dialer
-        self._opening_seconds = opening_seconds
-        self._equip = equip
-        self._routes: dict[bool, ConnectionMode] = {}  # what has worked for a client of each era
-        # Apart for each set of capabilities: one that a server chokes on must not bar the rest.
-        self._backoff: Callable[[bytes], Backoff] = lru_cache(256)(lambda _: Backoff())
-        self._ending: set[asyncio.Task[None]] = set()
-        self._reaping: asyncio.Task[None] | None = None
+        self._connector = connector
+        self._open_timeout = open_timeout
+        self._make_tool_cache = make_tool_cache
+        self._modes: dict[ClientEra, ConnectionMode] = {}  # the last that worked
+        # One for each set of capabilities: a set that the upstream fails on must not block others.
+        self._handshake_backoff: Callable[[bytes], Backoff] = lru_cache(256)(lambda _: Backoff())
+        self._closing: set[asyncio.Task[None]] = set()
+        self._reaper: asyncio.Task[None] | None = None
 
     @property
     def transport(self) -> str | None:
-        return next((route.transport for route in self._routes.values()), None)
+        return next((mode.transport for mode in self._modes.values()), None)
 
-    def open_line(self, context: RequestContext | None) -> PoolEntry | None:
-        """The visit's line, if it is there to be used at once."""
-        route = self._routes.get(_is_modern(context))
-        line = route and self.lines.get(self._key(context, route)[0])
-        if not line or not line.is_open or line.link.fault is not None:
+    def get(self, context: RequestContext | None) -> PoolEntry | None:
+        """Return the caller's entry if it is already open."""
+        mode = self._modes.get(era_of(context))
+        entry = mode and self.entries.get(self._key(context, mode)[0])
+        if not entry or not entry.is_open or entry.session.error is not None:
             return None
-        line.link.used_at = time.monotonic()
-        return line
+        entry.session.used_at = time.monotonic()
+        return entry
 
-    async def line_for(self, context: RequestContext | None) -> PoolEntry:
-        """With no visit, the line of anonymous callers, which is where metadata comes from."""
-        self.reachability.check()
-        if line := self.open_line(context):
-            return line
-        is_modern = _is_modern(context)
-        backoff = self._backoff(canonical(context and context.capabilities))
+    async def get_or_open(self, context: RequestContext | None) -> PoolEntry:
+        """Return the caller's entry. With no context, as for metadata, it is the anonymous one."""
+        self.unreachable_backoff.check()
+        if entry := self.get(context):
+            return entry
+        era = era_of(context)
+        backoff = self._handshake_backoff(canonical(context and context.capabilities))
         backoff.check()
         try:
-            self._routes[is_modern], line = await self._first_that_opens(context)
+            self._modes[era], entry = await self._negotiate(context, era)
         except PoolFullError:
             raise
-        except UpstreamError as fault:
-            backoff.fail(fault)
+        except UpstreamError as error:
+            backoff.fail(error)
             raise
         backoff.reset()
-        return line
+        return entry
 
     def end_session(self, session_id: str) -> None:
-        for key in [key for key in self.lines if key[0] == Owner(session_id=session_id)]:
-            self._end(key)
+        """Close the entries that belong to a client's session."""
+        for key in [key for key in self.entries if key[0] == Owner(session_id=session_id)]:
+            self._evict(key)
 
     async def close(self) -> None:
-        await background.stop(self._reaping)
-        for key in list(self.lines):
-            self._end(key)
-        if self._ending:
-            await asyncio.wait(self._ending)
-        await self._dialer.close()
+        await background.stop(self._reaper)
+        for key in list(self.entries):
+            self._evict(key)
+        if self._closing:
+            await asyncio.wait(self._closing)
+        await self._connector.close()
 
-    async def _first_that_opens(
-        self, context: RequestContext | None
+    async def _negotiate(
+        self, context: RequestContext | None, era: ClientEra
     ) -> tuple[ConnectionMode, PoolEntry]:
-        known = self._routes.get(_is_modern(context))
-        routes = candidate_modes(self._section, modern_first=_is_modern(context))
-        faults = []
-        for route in sorted(routes, key=lambda route: route != known):
+        """Open an entry in the first mode that works, starting with the last that did."""
+        known = self._modes.get(era)
+        errors = []
+        for mode in sorted(candidate_modes(self._section, era), key=lambda mode: mode != known):
             try:
-                return route, await self._line_on(route, context)
-            except UpstreamError as fault:
-                # Some older servers die of a request that they do not know.
-                may_be_era = (
-                    route == ConnectionMode("stdio", is_modern=True)
-                    and type(fault) is UpstreamError
-                )
-                if not (isinstance(fault, RejectedError) or may_be_era):
+                return mode, await self._entry_in(mode, context)
+            except UpstreamError as error:
+                if not mode.may_be_unsupported(error):
                     raise
-                faults.append(fault)
-        raise faults[0]
+                errors.append(error)
+        raise errors[0]
 
-    async def _line_on(self, route: ConnectionMode, context: RequestContext | None) -> PoolEntry:
-        key, capabilities = self._key(context, route)
-        line = self.lines.get(key)
-        if line is not None and line.link.fault is not None:
-            self._end(key)
-        if key not in self.lines or line is None:
-            owner = key[0]
-            self._make_room(owner)
-            agent = None if owner == _ALL_AGENTS else owner.agent
-            link = self._dialer.new_session(route, capabilities, agent, is_shared=_is_shared(owner))
-            opening = background.share(self._open(link), "link opening")
-            line = self.lines[key] = PoolEntry(link, *self._equip(link, agent), opening)
-            opening.add_done_callback(lambda _: setattr(line, "is_open", True))
-            if self._reaping is None or self._reaping.done():
-                self._reaping = background.spawn(self._reap(), "idle links")
-        await background.join(line.opening, None)
-        return line
+    async def _entry_in(self, mode: ConnectionMode, context: RequestContext | None) -> PoolEntry:
+        key, capabilities = self._key(context, mode)
+        if key in self.entries and self.entries[key].session.error is not None:
+            self._evict(key)
+        entry = self.entries.get(key) or self._add(key, capabilities)
+        await background.join(entry.opening, None)
+        return entry
 
-    async def _open(self, link: UpstreamSession) -> None:
+    def _add(self, key: Key, capabilities: JsonObject) -> PoolEntry:
+        owner, mode, _ = key
+        self._make_room(owner)
+        agent = None if owner == _ALL_AGENTS else owner.agent
+        session = self._connector.new_session(
+            mode, capabilities, agent, is_shared=_is_shared(owner)
+        )
+        opening = background.share(self._open(session), "upstream handshake")
+        tools = self._make_tool_cache(session, agent)
+        entry = self.entries[key] = PoolEntry(session, tools, session.new_subscriptions(), opening)
+        opening.add_done_callback(lambda _: setattr(entry, "is_open", True))
+        if self._reaper is None or self._reaper.done():
+            self._reaper = background.spawn(self._reap(), "idle upstream sessions")
+        return entry
+
+    async def _open(self, session: UpstreamSession) -> None:
         try:
-            async with asyncio.timeout(self._opening_seconds):
-                await link.open()
+            async with asyncio.timeout(self._open_timeout):
+                await session.open()
         except BaseException as error:
-            link.lose(
+            session.abort(
                 error
                 if isinstance(error, UpstreamError)
                 else UpstreamError("did not finish its handshake")
@@ -164,17 +166,18 @@ class Pool:
                 raise UnreachableError("did not finish its handshake in time") from None
             raise
 
-    def _key(self, context: RequestContext | None, route: ConnectionMode) -> tuple[Key, JsonObject]:
+    def _key(self, context: RequestContext | None, mode: ConnectionMode) -> tuple[Key, JsonObject]:
+        """Return the caller's key, and the client capabilities that it stands for."""
         owner = self._owner(context)
         if context is None or not context.capabilities:
-            return (owner, route, b"{}"), {}
-        capabilities = translate.client_capabilities(
+            return (owner, mode, b"{}"), {}
+        capabilities = mode.client_capabilities(
             context.capabilities,
-            # A session that strangers share would keep the roots of whoever came first.
-            roots=self._section.roots and (route.is_modern or not _is_shared(owner)),
-            same_era=route.is_modern == _is_modern(context),
+            era_of(context),
+            roots=self._section.roots,
+            is_shared=_is_shared(owner),
         )
-        return (owner, route, canonical(capabilities)), capabilities
+        return (owner, mode, canonical(capabilities)), capabilities
 
     def _owner(self, context: RequestContext | None) -> Owner:
         owner = context.owner if context else _ANONYMOUS
@@ -183,45 +186,42 @@ class Pool:
         return owner
 
     def _make_room(self, owner: Owner) -> None:
-        """Anonymous callers get half of the places at most, and never take an agent's."""
-        for key in [key for key, line in self.lines.items() if line.link.fault is not None]:
-            self._end(key)
-        most = self._section.session_limit
-        anonymous = [key for key in self.lines if key[0].agent is None]
-        if len(self.lines) < most and not (owner.agent is None and len(anonymous) * 2 >= most):
+        """Evict an entry if need be. Anonymous callers get half of the pool, and evict no agent."""
+        for key in [key for key, entry in self.entries.items() if entry.session.error is not None]:
+            self._evict(key)
+        max_sessions = self._section.session_limit
+        anonymous = [key for key in self.entries if key[0].agent is None]
+        is_over_share = owner.agent is None and len(anonymous) * 2 >= max_sessions
+        if len(self.entries) < max_sessions and not is_over_share:
             return
-        rivals = anonymous if owner.agent is None else list(self.lines)
-        quiet = [key for key in rivals if not self.lines[key].is_calling]
-        if not quiet:
+        candidates = anonymous if owner.agent is None else list(self.entries)
+        idle = [key for key in candidates if not self.entries[key].is_busy]
+        if not idle:
             raise PoolFullError("has as many sessions as it may have (max_sessions)")
-        self._end(min(quiet, key=self._worth))
+        self._evict(min(idle, key=self._eviction_order))
 
-    def _worth(self, key: Key) -> tuple[bool, bool, float]:
-        line = self.lines[key]
-        return key[0].agent is not None, bool(line.subscriptions.streams), line.link.used_at
+    def _eviction_order(self, key: Key) -> tuple[bool, bool, float]:
+        entry = self.entries[key]
+        return key[0].agent is not None, bool(entry.subscriptions.streams), entry.session.used_at
 
-    def _end(self, key: Key) -> None:
-        line = self.lines.pop(key)
-        if line.link.fault is None:  # else those who wait for it are about to be told why
-            line.opening.cancel()
-        line.subscriptions.close()
-        ending = background.spawn(line.link.close(), "link end")
-        self._ending.add(ending)
-        ending.add_done_callback(self._ending.discard)
+    def _evict(self, key: Key) -> None:
+        entry = self.entries.pop(key)
+        if entry.session.error is None:  # otherwise its waiters are about to get that error
+            entry.opening.cancel()
+        entry.subscriptions.close()
+        closing = background.spawn(entry.session.close(), "upstream session close")
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
 
     async def _reap(self) -> None:
-        while self.lines:
+        while self.entries:
             await asyncio.sleep(min(self.idle_seconds / 2, 1))
-            idle_since = time.monotonic() - self.idle_seconds
-            for key, line in list(self.lines.items()):
-                is_used = line.is_calling or line.subscriptions.streams
-                if line.link.fault is not None or (not is_used and line.link.used_at < idle_since):
-                    self._end(key)
+            cutoff = time.monotonic() - self.idle_seconds
+            for key, entry in list(self.entries.items()):
+                session, is_used = entry.session, entry.is_busy or entry.subscriptions.streams
+                if session.error is not None or (not is_used and session.used_at < cutoff):
+                    self._evict(key)
 
 
 def _is_shared(owner: Owner) -> bool:
     return owner in (_ANONYMOUS, _ALL_AGENTS)
-
-
-def _is_modern(context: RequestContext | None) -> bool:
-    return context is not None and context.revision == revisions.MODERN

@@ -1,7 +1,7 @@
-"""Making up for a `roots/list` that came when no client could be asked.
+"""Recovering from a `roots/list` that arrived when no client could answer it.
 
-Older servers ask once, as their session begins, and again only if they hear of a change. So the
-next call first gets the roots from its client, and then tells the server that they have changed.
+Legacy servers request roots once, as their session begins, and again only when notified of a
+change. So the next call first gets the roots from its client, and then sends that notification.
 """
 
 import asyncio
@@ -12,39 +12,41 @@ from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.jsontext import JsonObject
 from gateway.protocol import envelope
 
-_ASKING_SECONDS = 2
-_APPLYING_SECONDS = 0.1  # a server does not say when it has taken them in
+_REQUEST_TIMEOUT_SECONDS = 2
+_APPLY_SECONDS = 0.1  # a server does not confirm that it has applied the roots
 
 
-class MissedRoots:
+class RootsResponder:
+    """Answers an upstream's `roots/list`, and makes it repeat one that no client answered."""
+
     def __init__(self, notify: Callable[[JsonObject], Awaitable[None]]) -> None:
-        self.is_owed = False
+        self.was_missed = False
         self._notify = notify
         self._cached: JsonObject | None = None
-        self._taken = asyncio.Event()
+        self._requested = asyncio.Event()
 
-    async def make_up(self, audience: ClientChannel) -> None:
-        response = await audience.ask("roots/list", {})
-        self.is_owed = False
+    async def resend(self, channel: ClientChannel) -> None:
+        response = await channel.request("roots/list", {})
+        self.was_missed = False
         if "result" not in response:
             return
         self._cached = response
-        self._taken.clear()
+        self._requested.clear()
         try:
             await self._notify(envelope.notification_message("notifications/roots/list_changed"))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._taken.wait(), _ASKING_SECONDS)
-                await asyncio.sleep(_APPLYING_SECONDS)
+                await asyncio.wait_for(self._requested.wait(), _REQUEST_TIMEOUT_SECONDS)
+                await asyncio.sleep(_APPLY_SECONDS)
         finally:
             self._cached = None
 
-    async def answer(self, ask: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
+    async def respond(self, request_roots: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
         if self._cached is not None:
-            self._taken.set()
+            self._requested.set()
             return self._cached
         response: JsonObject = {}
         try:
-            response = await ask()
+            response = await request_roots()
         finally:
-            self.is_owed = "result" not in response
+            self.was_missed = "result" not in response
         return response

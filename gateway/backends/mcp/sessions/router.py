@@ -1,4 +1,4 @@
-"""Deciding whom each message from a server is for. One that fits two clients goes to neither."""
+"""Routing each message from an upstream. One that could be for two clients goes to neither."""
 
 import asyncio
 import time
@@ -7,186 +7,211 @@ from contextlib import suppress
 from functools import partial
 
 from gateway import background
-from gateway.backends.mcp.compat.translate import may_ask
+from gateway.backends.mcp.compat.translate import subscription_id, supports_request
 from gateway.backends.mcp.errors import UpstreamError
-from gateway.backends.mcp.sessions.client_channel import PERSON_SECONDS, ClientChannel, declined
+from gateway.backends.mcp.sessions.client_channel import (
+    CLIENT_TIMEOUT_SECONDS,
+    ClientChannel,
+    declined,
+)
 from gateway.backends.mcp.sessions.pending import PendingRequest
-from gateway.backends.mcp.sessions.roots import MissedRoots
+from gateway.backends.mcp.sessions.roots import RootsResponder
 from gateway.backends.mcp.sessions.subscribers import Subscribers
 from gateway.core.subscription import LIST_CHANGES
 from gateway.jsontext import JsonObject, as_object
-from gateway.protocol import envelope, revisions
+from gateway.protocol import envelope
 from gateway.protocol.envelope import RequestId
 from gateway.protocol.errors import INTERNAL_ERROR
 
-_RETIRED_NOTIFICATIONS = ("notifications/elicitation/complete", "notifications/tasks/status")
 _RELATED_TASK = "io.modelcontextprotocol/related-task"
-_MAX_QUESTIONS = 256
-_ECHO_SECONDS = 10  # how long a server may go on with a request that was given up
+_MAX_SERVER_REQUESTS = 256
+_CANCEL_GRACE_SECONDS = 10  # how long an upstream may go on with a cancelled request
 
 
 class Router:
+    """Passes a session's incoming messages to the pending request or client that each is for."""
+
     def __init__(
         self,
         capabilities: JsonObject,
-        listeners: Subscribers,
+        subscribers: Subscribers,
         reply: Callable[[JsonObject], Awaitable[None]],
         on_tools_changed: Callable[[], None],
         on_lost: Callable[[UpstreamError], None],
     ) -> None:
         self.pending_requests: dict[int, PendingRequest] = {}
-        self.answers = 0  # how many it has ever given
+        self.response_count = 0
         self._on_lost = on_lost
-        self.roots = MissedRoots(reply)
+        self.roots = RootsResponder(reply)
         self._capabilities = capabilities
-        self._listeners = listeners
+        self._subscribers = subscribers
         self._reply = reply
         self._on_tools_changed = on_tools_changed
-        self._questions: dict[RequestId, tuple[asyncio.Task[None], ClientChannel | None]] = {}
-        self._given_up: dict[object, float] = {}  # client -> until when it may still be meant
+        self._server_requests: dict[RequestId, tuple[asyncio.Task[None], ClientChannel | None]] = {}
+        self._cancelled_clients: dict[
+            object, float
+        ] = {}  # until when a message may be for each client
 
     def receive(self, message: JsonObject, size: int, pending: PendingRequest | None) -> bool:
+        """Route a message, from `pending`'s stream if given. Return True for a response."""
         method = message.get("method")
         if method is None:
-            return self._take_answer(message, pending)
+            return self._on_response(message, pending)
         if isinstance(method, str):
             request_id = envelope.id_of(message)
             if request_id is None:
-                self._take_notification(method, message, size, pending)
+                self._on_notification(method, message, size, pending)
             else:
-                self._take_request(request_id, method, as_object(message.get("params")), pending)
+                self._on_request(request_id, method, as_object(message.get("params")), pending)
         return False
 
     def connection_lost(self, error: UpstreamError) -> None:
         self._on_lost(error)
 
-    def give_up(self, pending: PendingRequest) -> None:
-        if pending.audience is None or pending.audience.client is None:
+    def cancel(self, pending: PendingRequest) -> None:
+        """Cancel the server requests of a call that has been cancelled."""
+        if pending.channel is None or pending.channel.client is None:
             return
         now = time.monotonic()
-        self._given_up = {client: until for client, until in self._given_up.items() if until > now}
-        self._given_up[pending.audience.client] = now + _ECHO_SECONDS
-        for task, audience in self._questions.values():
-            if audience is pending.audience:
+        self._cancelled_clients = {
+            client: until for client, until in self._cancelled_clients.items() if until > now
+        }
+        self._cancelled_clients[pending.channel.client] = now + _CANCEL_GRACE_SECONDS
+        for task, channel in self._server_requests.values():
+            if channel is pending.channel:
                 task.cancel()
 
-    def end(self, fault: UpstreamError) -> None:
+    def fail_all(self, error: UpstreamError) -> None:
         for pending in self.pending_requests.values():
-            pending.settle(fault)
-        for task, _ in self._questions.values():
+            pending.settle(error)
+        for task, _ in self._server_requests.values():
             task.cancel()
 
     def _pending(self, key: object) -> PendingRequest | None:
         return self.pending_requests.get(key) if type(key) is int else None
 
-    def _take_answer(self, message: JsonObject, own: PendingRequest | None) -> bool:
+    def _on_response(self, message: JsonObject, stream_request: PendingRequest | None) -> bool:
         pending = self._pending(message.get("id"))
-        if own is not None:
+        if stream_request is not None:
             # A server that refuses a POST often does not repeat its id.
-            pending = own if pending is own or "error" in message else None
+            pending = stream_request if pending is stream_request or "error" in message else None
         if pending is not None:
-            self.answers += 1
+            self.response_count += 1
             pending.settle(message)
         return pending is not None
 
-    def _take_notification(
+    def _on_notification(
         self, method: str, message: JsonObject, size: int, pending: PendingRequest | None
     ) -> None:
         params = as_object(message.get("params"))
         if method == "notifications/tools/list_changed":
             self._on_tools_changed()
         if method == "notifications/cancelled":
-            self._take_cancellation(envelope.id_of({"id": params.get("requestId")}))
+            self._on_cancellation(envelope.id_of({"id": params.get("requestId")}))
         elif method == "notifications/progress":
-            self._tell(self._pending(params.get("progressToken")), message, size)
-        elif (tag := as_object(params.get("_meta")).get(revisions.META_SUBSCRIPTION)) is not None:
-            self._tell(pending or self._pending(tag), message, size)
+            self._notify(self._pending(params.get("progressToken")), message, size)
+        elif (listen_id := subscription_id(params)) is not None:
+            self._notify(pending or self._pending(listen_id), message, size)
         elif method in LIST_CHANGES or method == "notifications/resources/updated":
-            told = self._listeners.announce(message, size)
-            audience = self._audience(pending, params) if method in LIST_CHANGES else None
-            if audience and not audience.is_modern and audience.client not in told:
-                audience.tell(message, size)
-        elif audience := self._audience(pending, params):
-            if not (audience.is_modern and method in _RETIRED_NOTIFICATIONS):
-                audience.tell(message, size)
+            notified = self._subscribers.publish_change(message, size)
+            channel = self._channel_for(pending, params) if method in LIST_CHANGES else None
+            if channel and channel.client not in notified:
+                _notify_during_call(channel, message, size)
+        elif channel := self._channel_for(pending, params):
+            _notify_during_call(channel, message, size)
         else:
-            self._listeners.overhear(message, size)
+            self._subscribers.broadcast(message, size)
 
-    def _take_cancellation(self, request_id: RequestId | None) -> None:
-        if request_id is not None and (question := self._questions.pop(request_id, None)):
-            question[0].cancel()
+    def _on_cancellation(self, request_id: RequestId | None) -> None:
+        if request_id is not None and (request := self._server_requests.pop(request_id, None)):
+            request[0].cancel()
         elif (
             (pending := self._pending(request_id))
-            and pending.audience
-            and not pending.audience.client
+            and pending.channel
+            and not pending.channel.client
         ):
-            pending.settle({"result": {}})  # how a 2026-07-28 server may end a subscription
+            pending.settle({"result": {}})  # how a modern server may end a subscription
 
-    def _take_request(
+    def _on_request(
         self, request_id: RequestId, method: str, params: JsonObject, pending: PendingRequest | None
     ) -> None:
-        if len(self._questions) < _MAX_QUESTIONS and request_id not in self._questions:
-            audience = self._audience(pending, params)
-            if audience is None and pending is None and not self._clients_in_flight():
-                audience = self._listeners.only_audience()
-            task = background.spawn(self._answer(request_id, method, params, audience), "question")
-            self._questions[request_id] = task, audience
+        if (
+            len(self._server_requests) < _MAX_SERVER_REQUESTS
+            and request_id not in self._server_requests
+        ):
+            channel = self._channel_for(pending, params)
+            if channel is None and pending is None and not self._clients_in_flight():
+                channel = self._subscribers.sole_channel()
+            task = background.spawn(
+                self._respond(request_id, method, params, channel), "server request"
+            )
+            self._server_requests[request_id] = task, channel
 
-    async def _answer(
-        self, request_id: RequestId, method: str, params: JsonObject, audience: ClientChannel | None
+    async def _respond(
+        self, request_id: RequestId, method: str, params: JsonObject, channel: ClientChannel | None
     ) -> None:
         response: JsonObject = {"error": {"code": INTERNAL_ERROR, "message": "The client is gone."}}
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(PERSON_SECONDS):
-                    response = await self._response(method, params, audience)
+                async with asyncio.timeout(CLIENT_TIMEOUT_SECONDS):
+                    response = await self._response(method, params, channel)
         finally:
-            if self._questions.pop(request_id, None):  # unless the server withdrew it
+            if self._server_requests.pop(request_id, None):  # unless the upstream cancelled it
                 await self._reply({**response, "jsonrpc": "2.0", "id": request_id})
 
     async def _response(
-        self, method: str, params: JsonObject, audience: ClientChannel | None
+        self, method: str, params: JsonObject, channel: ClientChannel | None
     ) -> JsonObject:
         if method == "ping":
             return {"result": {}}
-        if not may_ask(method, self._capabilities):
+        if not supports_request(method, self._capabilities):
             return declined("The client does not offer this method.")
-        ask = partial(_ask, audience, method, params)
-        return await (self.roots.answer(ask) if method == "roots/list" else ask())
+        send = partial(_request_from, channel, method, params)
+        return await (self.roots.respond(send) if method == "roots/list" else send())
 
-    def _audience(self, pending: PendingRequest | None, params: JsonObject) -> ClientChannel | None:
-        if pending is not None and pending.audience is not None:
-            return pending.audience
-        # A task runs on after its call, so the one client in flight need not be its owner.
-        task_id = _task_in(params)
-        if task_id is not None and self._listeners.is_shared:
-            audiences = (pending.audience for pending in self.pending_requests.values())
-            return next((one for one in audiences if one and one.task_id == task_id), None)
+    def _channel_for(
+        self, pending: PendingRequest | None, params: JsonObject
+    ) -> ClientChannel | None:
+        """Return the channel of the only client that a message can be for."""
+        if pending is not None and pending.channel is not None:
+            return pending.channel
+        # A task outlives its call, so the one client in flight need not be its owner.
+        task_id = _task_id(params)
+        if task_id is not None and self._subscribers.is_shared:
+            channels = (pending.channel for pending in self.pending_requests.values())
+            return next((one for one in channels if one and one.task_id == task_id), None)
         clients = self._clients_in_flight()
         return clients.popitem()[1] if len(clients) == 1 else None
 
     def _clients_in_flight(self) -> dict[object, ClientChannel | None]:
         now = time.monotonic()
         clients: dict[object, ClientChannel | None] = {
-            client: None for client, until in self._given_up.items() if until > now
+            client: None for client, until in self._cancelled_clients.items() if until > now
         }
         for pending in self.pending_requests.values():
-            if pending.audience and pending.audience.client and not pending.answer.done():
-                clients[pending.audience.client] = pending.audience
+            if pending.channel and pending.channel.client and not pending.answer.done():
+                clients[pending.channel.client] = pending.channel
         return clients
 
     @staticmethod
-    def _tell(pending: PendingRequest | None, message: JsonObject, size: int) -> None:
-        if pending is not None and pending.audience is not None:
-            pending.audience.tell(message, size)
+    def _notify(pending: PendingRequest | None, message: JsonObject, size: int) -> None:
+        if pending is not None and pending.channel is not None:
+            pending.channel.notify(message, size)
 
 
-async def _ask(audience: ClientChannel | None, method: str, params: JsonObject) -> JsonObject:
-    if audience is None:
+def _notify_during_call(channel: ClientChannel, message: JsonObject, size: int) -> None:
+    if message["method"] not in channel.era.excluded_notifications:
+        channel.notify(message, size)
+
+
+async def _request_from(
+    channel: ClientChannel | None, method: str, params: JsonObject
+) -> JsonObject:
+    if channel is None:
         return declined("The gateway cannot tell which client this request is for.")
-    return await audience.ask(method, params)
+    return await channel.request(method, params)
 
 
-def _task_in(params: JsonObject) -> object:
+def _task_id(params: JsonObject) -> object:
     related = as_object(as_object(params.get("_meta")).get(_RELATED_TASK))
     return related.get("taskId", params.get("taskId"))

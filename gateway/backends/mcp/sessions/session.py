@@ -1,196 +1,160 @@
-"""One conversation with a server, in one era: a session, a child process, or a stateless client."""
+"""A session with an upstream: sending requests, and what each era has to implement."""
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
 from gateway import background
-from gateway.backends.mcp.errors import RejectedError, SessionExpiredError, UpstreamError
+from gateway.backends.mcp.errors import RejectedError, UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.sessions.router import Router
 from gateway.backends.mcp.sessions.subscribers import Subscribers
+from gateway.backends.mcp.sessions.subscriptions import Subscriptions
 from gateway.backends.mcp.transports.base import Receiver, Transport
 from gateway.jsontext import JsonObject, as_object
-from gateway.protocol import envelope, modern, revisions
+from gateway.protocol import envelope
 from gateway.protocol.errors import RemoteError
 from gateway.version import __version__
 
-_CLIENT_INFO = {"name": "mcp-category-gateway", "version": __version__}
-_NOTIFY_SECONDS = 5
+CLIENT_INFO = {"name": "mcp-category-gateway", "version": __version__}
+_NOTIFY_TIMEOUT_SECONDS = 5
+
+_Send = Callable[[JsonObject, PendingRequest, Mapping[str, str]], Awaitable[None]]
 
 
-class UpstreamSession:
+class UpstreamSession(ABC):
+    """One client of an upstream, on one transport. `compat` has a subclass for each era."""
+
+    revision: str
+
     def __init__(
         self,
         make_transport: Callable[[Receiver], Transport],
-        capabilities: JsonObject,
+        client_capabilities: JsonObject,
         *,
-        is_modern: bool,
         is_http: bool,
         is_shared: bool,
     ) -> None:
-        self.is_modern = is_modern
-        self.is_http = is_http
-        self.capabilities = capabilities  # the client's, as the server is told them
-        self.listeners = Subscribers(is_shared=is_shared)
+        self.is_http = is_http  # Streamable HTTP, as opposed to stdio and HTTP+SSE
+        self.client_capabilities = client_capabilities  # as declared to the upstream
+        self.subscribers = Subscribers(is_shared=is_shared)
         self.router = Router(
-            capabilities, self.listeners, self.notify, self._tools_changed, self.lose
+            client_capabilities, self.subscribers, self.notify, self.invalidate_tools, self.abort
         )
-        self.revision = revisions.MODERN
-        self.introduction: JsonObject = {}  # the server's answer to the handshake
-        self.log_level: str | None = None  # as last set on an older server
-        self.tools_version = 0  # raised whenever the server's tools may have changed
-        self.fault: UpstreamError | None = None  # why it ended
+        self.handshake_result: JsonObject = {}
+        self.tools_version = 0  # incremented whenever the upstream's tools may have changed
+        self.error: UpstreamError | None = None  # why the session ended
         self.used_at = time.monotonic()
         self._transport = make_transport(self.router)
         self._last_id = 0
-        self._session: asyncio.Task[None] | None = None  # begins or renews an older session
         self._closing: asyncio.Task[None] | None = None
 
-    def offers(self, capability: str) -> JsonObject | None:
-        offered = as_object(self.introduction.get("capabilities")).get(capability)
-        return None if offered is None else as_object(offered)
+    @property
+    def requires_param_headers(self) -> bool:
+        """Whether a call must repeat its `x-mcp-header` arguments in HTTP headers."""
+        return False
 
-    async def open(self) -> None:
-        """Shake hands. Raises RejectedError if the server does not speak this era."""
-        await self._transport.open()
-        try:
-            await (self._discover() if self.is_modern else self._initialize())
-        except RemoteError as remote:
-            raise RejectedError(f"refused the handshake (error {str(remote.code)[:10]})") from None
-
+    @abstractmethod
     def request(
         self,
         method: str,
         params: JsonObject,
-        audience: ClientChannel | None = None,
+        channel: ClientChannel | None = None,
         headers: Mapping[str, str] = {},
     ) -> Coroutine[Any, Any, JsonObject]:
-        """The result. Raises the server's RemoteError, or a Fault."""
-        return self._exchange(method, params, audience, headers, in_session=not self.is_modern)
+        """Send a request and return its result. Raises RemoteError or UpstreamError."""
+
+    @abstractmethod
+    async def probe(self) -> None:
+        """Send a request that has no effect, and that every server of this era answers."""
+
+    @abstractmethod
+    async def set_log_level(self, level: str, params: JsonObject) -> JsonObject:
+        """Serve a client's `logging/setLevel`, with `level` in place of the client's own."""
+
+    @abstractmethod
+    async def enable_logs(self, level: str) -> None:
+        """Make sure that the upstream sends log messages of this level, if it can."""
+
+    @abstractmethod
+    async def notify_roots_changed(self, message: JsonObject) -> None:
+        """Forward a client's `notifications/roots/list_changed`, if the upstream needs it."""
+
+    @abstractmethod
+    def new_subscriptions(self) -> Subscriptions:
+        """Create the object that subscribes to this session's change notifications."""
+
+    @abstractmethod
+    async def _handshake(self) -> None:
+        """Set `handshake_result` and `revision`."""
+
+    @abstractmethod
+    def _request_meta(self, channel: ClientChannel | None) -> JsonObject:
+        """Return a new object with the `_meta` that every request needs."""
+
+    @abstractmethod
+    def _cancels_by_notification(self, method: str) -> bool:
+        """Return whether an abandoned request is followed by `notifications/cancelled`."""
+
+    def server_capability(self, name: str) -> JsonObject | None:
+        declared = as_object(self.handshake_result.get("capabilities")).get(name)
+        return None if declared is None else as_object(declared)
+
+    async def open(self) -> None:
+        """Connect and do the handshake. Raises RejectedError if the upstream lacks this era."""
+        await self._transport.open()
+        try:
+            await self._handshake()
+        except RemoteError as remote:
+            raise RejectedError(f"refused the handshake (error {str(remote.code)[:10]})") from None
 
     async def notify(self, message: JsonObject) -> None:
-        """Send a notification or a response, whose loss nobody can be told of."""
+        """Send a notification or a response. A failure is ignored, since nobody waits for it."""
         with suppress(UpstreamError, TimeoutError):
-            async with asyncio.timeout(_NOTIFY_SECONDS):
-                if self.fault is None:
+            async with asyncio.timeout(_NOTIFY_TIMEOUT_SECONDS):
+                if self.error is None:
                     await self._transport.send(message)
 
-    async def begin_session(self) -> asyncio.Task[None]:
-        """Put off until a client is there, since servers ask for roots as soon as it is done."""
-        if self._session is None:
-            self._session = self._session_task(self._announce())
-        session = self._session
-        if not session.done():
-            await asyncio.wait([session])  # if it fails or is cancelled, the link has a fault
-        return session
+    def invalidate_tools(self) -> None:
+        self.tools_version += 1
 
-    def lose(self, fault: UpstreamError) -> None:
-        if self.fault is None:
-            self.fault = fault
-            self.router.end(fault)
-            self.listeners.end()
-            self._closing = background.spawn(self._shut_down(), "link close")
+    def abort(self, error: UpstreamError) -> None:
+        """End the session, and fail its pending requests with this error."""
+        if self.error is None:
+            self.error = error
+            self.router.fail_all(error)
+            self.subscribers.end()
+            self._closing = background.spawn(self._shut_down(), "upstream session shutdown")
 
     async def close(self) -> None:
-        self.lose(UpstreamError("was disconnected"))
+        self.abort(UpstreamError("was disconnected"))
         assert self._closing is not None
         await asyncio.wait([self._closing])
 
     async def _shut_down(self) -> None:
-        await background.stop(self._session)
         await self._transport.close()
-
-    async def _discover(self) -> None:
-        discovery = background.share(self._exchange("server/discover", {}), "discovery")
-        try:
-            if not self.is_http:
-                await self._notice_if_ignored(discovery)
-            self.introduction = await background.join(discovery, None)
-        finally:
-            discovery.cancel()
-        versions = self.introduction.get("supportedVersions")
-        if not isinstance(versions, list) or revisions.MODERN not in versions:
-            raise RejectedError(f"does not speak {revisions.MODERN}")
-
-    async def _notice_if_ignored(self, discovery: asyncio.Task[JsonObject]) -> None:
-        """A slow start and an older server that ignores the request look alike, until a ping."""
-        await asyncio.wait([discovery], timeout=2)
-        if discovery.done():
-            return
-        ping = background.share(self._exchange("ping", {}), "ping")
-        await asyncio.wait([discovery, ping], timeout=10, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.wait([discovery], timeout=1)
-        ping.cancel()
-        if not discovery.done():
-            raise RejectedError("ignored server/discover")
-
-    async def _initialize(self) -> None:
-        hello = {
-            "protocolVersion": revisions.NEWEST_LEGACY,
-            "capabilities": self.capabilities,
-            "clientInfo": _CLIENT_INFO,
-        }
-        introduction = await self._exchange("initialize", hello)
-        revision = introduction.get("protocolVersion")
-        if not (isinstance(revision, str) and revision.isascii() and revision.isprintable()):
-            raise RejectedError("named no revision in its handshake")
-        self.introduction, self.revision = introduction, revision[:20]
-        self._transport.agree_on(self.revision)
-
-    async def _announce(self) -> None:
-        await self._transport.listen(self._start_renewal)
-        await self.notify(envelope.notification_message("notifications/initialized"))
-
-    def _start_renewal(self) -> None:
-        if self.fault is None and (self._session is None or self._session.done()):
-            self._session = self._session_task(self._renew())
-
-    async def _renew(self) -> None:
-        await self._transport.renew()
-        await self._initialize()
-        await self._announce()
-        self._tools_changed()
-        with suppress(RemoteError):
-            if self.log_level is not None:
-                await self._exchange("logging/setLevel", {"level": self.log_level})
-            for uri in self.listeners.uris():
-                await self._exchange("resources/subscribe", {"uri": uri})
-
-    def _session_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        async def or_lose() -> None:
-            try:
-                async with asyncio.timeout(30):
-                    await work
-            except (UpstreamError, RemoteError, TimeoutError):
-                self.lose(UpstreamError("could not renew its session"))
-
-        return background.spawn(or_lose(), "upstream session")
 
     async def _exchange(
         self,
         method: str,
         params: JsonObject,
-        audience: ClientChannel | None = None,
+        channel: ClientChannel | None = None,
         headers: Mapping[str, str] = {},
-        *,
-        in_session: bool = False,
+        send: _Send | None = None,
     ) -> JsonObject:
         self._last_id += 1
-        pending = self.router.pending_requests[self._last_id] = PendingRequest(
-            self._last_id, audience
-        )
+        pending = PendingRequest(self._last_id, channel)
+        self.router.pending_requests[pending.id] = pending
         message = envelope.request_message(pending.id, method, self._with_meta(params, pending))
-        if self.is_modern and self.is_http:
-            headers = {**headers, **modern.request_headers(method, params)}
         try:
-            await (self._send_in_session if in_session else self._send)(message, pending, headers)
+            await (send or self._send)(message, pending, headers)
             answer = await pending.answer
         except asyncio.CancelledError:
-            self._give_up(method, pending)
+            self._cancel(method, pending)
             raise
         finally:
             del self.router.pending_requests[pending.id]
@@ -200,45 +164,23 @@ class UpstreamSession:
     def _send(
         self, message: JsonObject, pending: PendingRequest, headers: Mapping[str, str]
     ) -> Awaitable[None]:
-        if self.fault is not None:
-            raise UpstreamError(str(self.fault))
+        if self.error is not None:
+            raise UpstreamError(str(self.error))
         return self._transport.send(message, pending, headers)
 
-    async def _send_in_session(
-        self, message: JsonObject, pending: PendingRequest, headers: Mapping[str, str]
-    ) -> None:
-        session = await self.begin_session()
-        try:
-            await self._send(message, pending, headers)
-        except SessionExpiredError:
-            if self._session is session:
-                self._start_renewal()
-            await self.begin_session()
-            await self._send(message, pending, headers)
-
     def _with_meta(self, params: JsonObject, pending: PendingRequest) -> JsonObject:
-        meta: JsonObject = {}
-        audience = pending.audience
-        if audience is not None and audience.progress_token is not None:
+        channel = pending.channel
+        meta = self._request_meta(channel)
+        if channel is not None and channel.progress_token is not None:
             meta["progressToken"] = pending.id
-        if self.is_modern:
-            meta[revisions.META_VERSION] = revisions.MODERN
-            meta[revisions.META_CAPABILITIES] = self.capabilities
-            meta[revisions.META_CLIENT] = _CLIENT_INFO
-            if audience is not None and audience.log_level is not None:
-                meta[revisions.META_LOG_LEVEL] = audience.log_level
         return params | {"_meta": meta | params.get("_meta", {})} if meta else params
 
-    def _give_up(self, method: str, pending: PendingRequest) -> None:
-        self.router.give_up(pending)
-        if method != "initialize" and not (self.is_modern and self.is_http):
-            notice = envelope.notification_message(
-                "notifications/cancelled", {"requestId": pending.id}
-            )
-            background.spawn(self.notify(notice), "cancellation")
-
-    def _tools_changed(self) -> None:
-        self.tools_version += 1
+    def _cancel(self, method: str, pending: PendingRequest) -> None:
+        self.router.cancel(pending)
+        if self._cancels_by_notification(method):
+            params = {"requestId": pending.id}
+            notification = envelope.notification_message("notifications/cancelled", params)
+            background.spawn(self.notify(notification), "cancellation")
 
 
 def _result_of(answer: JsonObject | UpstreamError) -> JsonObject:

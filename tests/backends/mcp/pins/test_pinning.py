@@ -280,4 +280,4 @@ def test_a_babbling_upstream_cannot_fill_the_tables(idle):
     [stored] = idle.sql(counts)
     assert stored["n"] == store.MAX_DEFINITIONS
     assert stored["size"] < store.MAX_BYTES
-    assert len(recorded(idle, "babble")) == store.MAX_CHANGES_A_DAY
+    assert len(recorded(idle, "babble")) == store.MAX_CHANGES_PER_DAY
