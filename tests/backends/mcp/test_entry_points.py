@@ -33,13 +33,13 @@ def test_plain_http(gateway):
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
-async def test_a_question_reaches_a_stdio_client(gateway, mode):
-    async def on_question(context, params):
+async def test_an_elicitation_reaches_a_stdio_client(gateway, mode):
+    async def on_elicitation(context, params):
         return types.ElicitResult(action="accept", content={"name": "Ada"})
 
     program, *arguments = *gateway.command, "stdio", "all"
     server = StdioServerParameters(command=program, args=arguments, env=gateway.env)
-    async with Client(server, mode=mode, elicitation_callback=on_question) as client:
+    async with Client(server, mode=mode, elicitation_callback=on_elicitation) as client:
         answered = await client.call_tool("trigger-elicitation-request")
     assert "Ada" in answered.content[1].text
 

@@ -16,19 +16,19 @@ def gateway(gateways, node_modules):
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
-async def test_a_call_reports_progress_and_asks_a_question(gateway, mode):
+async def test_a_call_reports_progress_and_elicits_input(gateway, mode):
     reports = []
 
     async def on_progress(done, total, message):
         reports.append(done)
 
-    async def on_question(context, params):
+    async def on_elicitation(context, params):
         return types.ElicitResult(action="accept", content={"name": "Ada"})
 
     headers = {"X-Agent-Key": gateway.agent("all").key}
     async with httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False) as http:
         transport = streamable_http_client(f"{gateway.url}/mcp/all", http_client=http)
-        async with Client(transport, mode=mode, elicitation_callback=on_question) as client:
+        async with Client(transport, mode=mode, elicitation_callback=on_elicitation) as client:
             arguments = {"duration": 0.2, "steps": 2}
             await client.call_tool(
                 "trigger-long-running-operation", arguments, progress_callback=on_progress

@@ -1,13 +1,14 @@
-"""A server that is dead, slow, forgetful or babbling costs its own callers an error, no more."""
+"""An upstream that is down, slow, flooding or losing sessions affects only its own callers."""
 
 import json
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import MODERN, UNLIMITED, eventually, free_port
+from tests.support import MODERN, UNLIMITED, eventually
 from tests.support.messages import final_message
 from tests.support.scripted_http import HttpUpstream
 from tests.support.system import children_with
@@ -16,16 +17,26 @@ from tests.support.upstreams import KINDS, Upstreams, error_code, is_running, re
 TRANSPORTS = ["stdio", "json", "stream", "sse"]
 SILENT = {"ignore": ["initialize", "server/discover", "ping"]}
 FLOOD = "import sys\nwhile True: sys.{}.write({!r} * 1000)"
-BABBLE = {
-    "babbling-text": FLOOD.format("stdout", "chatter\n"),
-    "babbling-json": FLOOD.format("stdout", '[]\n{"jsonrpc":"2.0","method":"x"}\n'),
-    "babbling-stderr": FLOOD.format("stderr", "chatter\n"),
+FLOODERS = {
+    "flooding-text": FLOOD.format("stdout", "chatter\n"),
+    "flooding-json": FLOOD.format("stdout", '[]\n{"jsonrpc":"2.0","method":"x"}\n'),
+    "flooding-stderr": FLOOD.format("stderr", "chatter\n"),
 }
-LATE_PORT = free_port()
 
 
 @pytest.fixture(scope="module")
-def upstreams(tmp_path_factory):
+def late_port():
+    """Reserve a port that refuses connections until a test starts a server on it."""
+    with socket.socket() as reservation:
+        # Bound but not listening: a server with SO_REUSEADDR can bind it too, but no other
+        # process is assigned it as a free port.
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        yield reservation.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def upstreams(tmp_path_factory, late_port):
     with Upstreams(tmp_path_factory.mktemp("upstreams")) as upstreams:
         for kind in KINDS:
             upstreams.add(kind, kind)
@@ -40,9 +51,9 @@ def upstreams(tmp_path_factory):
         upstreams.add("replaced", "json")
         upstreams.add("crashing", script={"die_on": ["initialize", "server/discover"]})
         upstreams.add("brittle", script={"die_on": ["server/discover"]})
-        upstreams.tables["late"] = {"url": f"http://127.0.0.1:{LATE_PORT}/mcp"}
+        upstreams.tables["late"] = {"url": f"http://127.0.0.1:{late_port}/mcp"}
         upstreams.tables["missing"] = {"command": "./no-such-program"}
-        for name, code in BABBLE.items():
+        for name, code in FLOODERS.items():
             upstreams.tables[name] = {"command": sys.executable, "args": ["-c", code], "timeout": 1}
         for table in upstreams.tables.values():
             table["public"] = True
@@ -95,7 +106,7 @@ def test_a_dead_server_is_unavailable(gateway, name, cause):
 
 
 @pytest.mark.parametrize("kind", TRANSPORTS)
-def test_a_server_that_never_shakes_hands_fails_its_calls(gateway, kind):
+def test_a_server_that_never_finishes_the_handshake_fails_its_calls(gateway, kind):
     assert error_code(gateway.call(f"silent-{kind}", "act")) in ("timeout", "tool_unavailable")
 
 
@@ -120,21 +131,21 @@ def test_a_child_that_has_hung_is_replaced(gateway):
     assert eventually(lambda: report(gateway, "slow-stdio"))["calls"] == 1
 
 
-def test_babbling_servers_leave_the_others_serving(gateway):
+def test_flooding_servers_leave_the_others_serving(gateway):
     with ThreadPoolExecutor() as threads:
-        results = threads.map(lambda name: gateway.call(name, "act"), BABBLE)
+        results = threads.map(lambda name: gateway.call(name, "act"), FLOODERS)
         assert list(map(error_code, results)) == ["timeout"] * 3
     for number in range(20):
         assert text_of(gateway.call("office", "echo", {"text": str(number)})) == str(number)
         report(gateway, "json")
-    assert "babbling-stderr stderr: chatter" in gateway.output
-    babblers = children_with(gateway.pid, " -c ")
-    for babbler in babblers:
-        babbler.kill()
-    assert len(babblers) >= len(BABBLE)
+    assert "flooding-stderr stderr: chatter" in gateway.output
+    flooders = children_with(gateway.pid, " -c ")
+    for flooder in flooders:
+        flooder.kill()
+    assert len(flooders) >= len(FLOODERS)
 
 
-def test_a_failing_server_is_tried_ever_less_often(gateway, upstreams):
+def test_a_failing_server_is_retried_with_backoff(gateway, upstreams):
     server, tries = upstreams.http["failing"], []
     while len(tries) < 4:
         before, asked_at = len(server.seen), time.monotonic()
@@ -144,10 +155,10 @@ def test_a_failing_server_is_tried_ever_less_often(gateway, upstreams):
     assert tries[-1][1] - tries[0][0] >= 0.25 + 0.5 + 1
 
 
-def test_a_server_that_comes_and_goes_is_found_again(gateway):
+def test_a_server_that_comes_and_goes_is_found_again(gateway, late_port):
     for _ in range(2):
         assert error_code(gateway.call("late", "act")) == "tool_unavailable"
-        with HttpUpstream(port=LATE_PORT):
+        with HttpUpstream(port=late_port):
             assert eventually(lambda: report(gateway, "late"))["calls"] == 1
 
 
@@ -158,12 +169,12 @@ def test_a_server_that_is_replaced_by_one_of_the_other_era_is_found_again(gatewa
         assert (seen["conversation"] == "stateless") == (era == "modern")
 
 
-def test_a_child_that_dies_of_a_modern_request_is_spoken_to_the_old_way(gateway):
+def test_a_child_that_crashes_on_a_modern_request_is_used_in_the_legacy_era(gateway):
     assert report(gateway, "brittle", revision=MODERN)["calls"] == 1
 
 
 @pytest.mark.parametrize("name", ["json", "stream", "sse", "says-400"])
-def test_an_expired_session_is_renewed_once_and_unseen(gateway, upstreams, name):
+def test_an_expired_session_is_renewed_once_and_transparently(gateway, upstreams, name):
     old = report(gateway, name)["conversation"]
     upstreams.http[name].forget_sessions()
     with ThreadPoolExecutor(6) as threads:
@@ -200,7 +211,7 @@ def test_a_tools_own_error_is_not_taken_for_an_expired_session(gateway, upstream
     assert times_sent(upstreams, "json", status) == 1
 
 
-def test_a_crashed_child_restarts_and_leaves_only_its_last_words(gateway):
+def test_a_crashed_child_restarts_and_leaves_only_its_logged_stderr(gateway):
     first = report(gateway, "stdio", {"spawn": {}})
     result = gateway.call("stdio", "act", {"stderr": "out of \x1b[31mcheese", "exit": 7})
     assert "exited with status 7" in text_of(result)

@@ -1,4 +1,4 @@
-"""What an upstream says reaches the client as it was said, on every transport and in both eras."""
+"""An upstream's messages reach the client unchanged, on every transport and in both eras."""
 
 import json
 from decimal import Decimal
@@ -12,20 +12,20 @@ from tests.support.upstreams import KINDS, Upstreams, error_code, report
 
 LEGACY = "2025-11-25"
 BIG = 2**80 + 1
-ODD = {"_meta": {"vendor/x": [BIG, None]}, "unheardOf": {"deep": [{}, [], ""]}}
-ORNATE = tool(
-    "ornate",
-    title="Ornate ✓",
+UNKNOWN_FIELDS = {"_meta": {"vendor/x": [BIG, None]}, "unheardOf": {"deep": [{}, [], ""]}}
+DETAILED = tool(
+    "detailed",
+    title="Detailed ✓",
     description="a | b <tag attr='1'> `code` ```\n</tag> &amp; \\ \u2028 \x00 😀",
     annotations={"readOnlyHint": True, "vendorHint": 3},
     icons=[{"src": "data:image/png;base64,AA==", "sizes": ["48x48"]}],
     outputSchema={"type": "object", "properties": {"n": {"maximum": BIG}}},
-    **ODD,
+    **UNKNOWN_FIELDS,
 )
 LISTED = {
-    "tools": [tool("act"), ORNATE, *(tool(f"t{n}") for n in range(5))],
-    "prompts": [{"name": f"p{n}", **ODD} for n in range(5)],
-    "resources": [{"uri": f"x://{n}", "name": "same", **ODD} for n in range(5)],
+    "tools": [tool("act"), DETAILED, *(tool(f"t{n}") for n in range(5))],
+    "prompts": [{"name": f"p{n}", **UNKNOWN_FIELDS} for n in range(5)],
+    "resources": [{"uri": f"x://{n}", "name": "same", **UNKNOWN_FIELDS} for n in range(5)],
     "resourceTemplates": [{"uriTemplate": f"x://{n}/{{id}}", "name": "same"} for n in range(5)],
 }
 METHODS = ("tools/list", "prompts/list", "resources/list", "resources/templates/list")
@@ -77,10 +77,13 @@ def test_every_page_of_every_list_arrives_unchanged(gateway, kind, revision):
 @both_eras
 def test_a_result_arrives_unchanged(gateway, kind, revision):
     sent = {
-        "content": [{"type": "text", "text": ORNATE["description"], **ODD}, {"type": "hologram"}],
+        "content": [
+            {"type": "text", "text": DETAILED["description"], **UNKNOWN_FIELDS},
+            {"type": "hologram"},
+        ],
         "structuredContent": {"n": BIG, "negative": -BIG, "small": 1e-7},
         "isError": True,
-        **ODD,
+        **UNKNOWN_FIELDS,
     }
     result = gateway.call(kind, "act", {"result": sent}, revision=revision)
     if revision == MODERN:
@@ -92,11 +95,15 @@ def test_a_result_arrives_unchanged(gateway, kind, revision):
 @every_kind
 @both_eras
 def test_a_request_arrives_unchanged(gateway, kind, revision):
-    params = {"name": "act", "arguments": {"n": BIG, "text": ORNATE["description"]}, **ODD}
+    params = {
+        "name": "act",
+        "arguments": {"n": BIG, "text": DETAILED["description"]},
+        **UNKNOWN_FIELDS,
+    }
     result = answer(gateway, kind, "tools/call", params, revision)["result"]
     seen = result["structuredContent"]["request"]["params"]
     assert seen["_meta"]["vendor/x"] == [BIG, None]
-    assert seen | {"_meta": ODD["_meta"]} == params
+    assert seen | {"_meta": UNKNOWN_FIELDS["_meta"]} == params
 
 
 @every_kind
@@ -155,7 +162,7 @@ def test_plain_http_carries_results_and_errors(gateway, kind):
         response = gateway.http.post(f"/mcp/{kind}/tools/call", json=body)
         return response.status_code, response.json()
 
-    result = {"content": [{"type": "text", "text": "no"}], **ODD}
+    result = {"content": [{"type": "text", "text": "no"}], **UNKNOWN_FIELDS}
     assert post("act", {"result": result}) == (200, result)
     status, body = post("act", {"result": result | {"isError": True}})
     assert (status, body) == (200, result | {"isError": True})

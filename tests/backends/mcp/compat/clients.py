@@ -13,14 +13,14 @@ from tests.support import MODERN
 from tests.support.messages import build_request, final_message
 
 SECRET = "a secret that the tests know, to sign old tokens with"
-OLDER = "2025-11-25"
-MODES = {"older": "legacy", "newer": MODERN}
+LEGACY = "2025-11-25"
+MODES = {"legacy": "legacy", "modern": MODERN}
 ANSWERS = {
     "elicitation": {"action": "accept", "content": {"name": "Ada"}},
     "sampling": {"role": "assistant", "content": {"type": "text", "text": "Hello."}, "model": "m"},
     "roots": {"roots": [{"uri": "file:///srv/notes"}]},
 }
-OFFERS = {"elicitation": {"form": {}}, "sampling": {}, "roots": {}}
+CAPABILITIES = {"elicitation": {"form": {}}, "sampling": {}, "roots": {}}
 _NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them is slow
 
 
@@ -63,7 +63,7 @@ async def sdk_client(gateway, category, era, key, choose=None, **options):
 
 
 def read(result):
-    """What one of the clerk's tools wrote as JSON."""
+    """Return the JSON in the text of a tool's result."""
     assert not result.is_error, result
     return json.loads(result.content[0].text)
 
@@ -74,35 +74,36 @@ async def until(check):
             await asyncio.sleep(0.05)
 
 
-class Wire:
-    """Each method takes `via`, a replica to send that one request to."""
+class RawClient:
+    """A client that exposes raw messages. `via` names a replica to send one request to."""
 
-    def __init__(self, gateway, category, era, key, offers=OFFERS):
-        self.gateway, self.category, self.key, self.offers = gateway, category, key, offers
-        self.revision = OLDER if era == "older" else MODERN
+    def __init__(self, gateway, category, era, key, capabilities=CAPABILITIES):
+        self.gateway, self.category, self.key = gateway, category, key
+        self.capabilities = capabilities
+        self.revision = LEGACY if era == "legacy" else MODERN
         self.session = None
-        if era == "older":
-            hello = {"protocolVersion": OLDER, "capabilities": offers}
-            response = self.post(self.message("initialize", hello))
+        if era == "legacy":
+            params = {"protocolVersion": LEGACY, "capabilities": capabilities}
+            response = self.post(self.message("initialize", params))
             self.session = response.headers["mcp-session-id"]
-            self.introduction = response.json()["result"]
+            self.handshake_result = response.json()["result"]
         else:
-            self.introduction = self.result("server/discover")
+            self.handshake_result = self.result("server/discover")
 
     def message(self, method, params=None, id=1):
         if self.revision == MODERN:
-            meta = {"io.modelcontextprotocol/clientCapabilities": self.offers}
+            meta = {"io.modelcontextprotocol/clientCapabilities": self.capabilities}
             params = {**(params or {}), "_meta": meta | (params or {}).get("_meta", {})}
         return build_request(method, params, revision=self.revision, id=id)[0]
 
     def post(self, message, via=None):
-        return (via or self.gateway).http.request(**self._request(message))
+        return (via or self.gateway).http.request(**self._http_request(message))
 
-    def ask(self, method, params=None, via=None):
+    def request(self, method, params=None, via=None):
         return final_message(self.post(self.message(method, params), via))
 
     def result(self, method, params=None, via=None):
-        answer = self.ask(method, params, via)
+        answer = self.request(method, params, via)
         assert "result" in answer, answer
         return answer["result"]
 
@@ -111,15 +112,17 @@ class Wire:
 
     @contextmanager
     def stream(self, message=None, via=None):
-        """The messages that answer a request, or with none, those of the session's GET stream."""
-        with (via or self.gateway).http.stream(**self._request(message), timeout=30) as response:
+        """Yield the messages that answer a request, or those of the session's GET stream."""
+        with (via or self.gateway).http.stream(
+            **self._http_request(message), timeout=30
+        ) as response:
             assert response.status_code == 200, response.read()
             if response.headers["content-type"] == "application/json":
                 yield iter([json.loads(response.read())])
                 return
             yield (json.loads(line[5:]) for line in response.iter_lines() if line[:5] == "data:")
 
-    def _request(self, message):
+    def _http_request(self, message):
         sent = message or {}
         _, headers = build_request(
             sent.get("method"), sent.get("params"), key=self.key, revision=self.revision

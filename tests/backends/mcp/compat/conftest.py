@@ -10,11 +10,11 @@ from tests.support.sdk_server import serving
 
 @pytest.fixture(scope="session")
 def config():
-    """`older`, `newer` and `both` take roots. `rootless-*` are as an upstream is by default."""
-    with serving("tests.backends.mcp.compat.clerk") as clerk:
+    """`legacy`, `modern` and `both` take roots. `rootless-*` have the default settings."""
+    with serving("tests.backends.mcp.compat.dual_era_server") as base_url:
         tables = [UNLIMITED]
-        for era in ("older", "newer", "both"):
-            url = f"url = {json.dumps(f'{clerk}/{era}')}"
+        for era in ("legacy", "modern", "both"):
+            url = f"url = {json.dumps(f'{base_url}/{era}')}"
             tables.append(f"[upstreams.{era}]\n{url}\nroots = true")
             tables.append(f"[upstreams.rootless-{era}]\n{url}")
             tables.append(f"[upstreams.brief-{era}]\n{url}\nidle_seconds = 0.5")
@@ -41,11 +41,11 @@ def key(gateway):
     return gateway.agent("*").key
 
 
-@pytest.fixture(params=["older", "newer"], ids="{} client".format)
+@pytest.fixture(params=["legacy", "modern"], ids="{} client".format)
 def era(request):
     return request.param
 
 
-@pytest.fixture(params=["older", "newer"], ids="{} server".format)
+@pytest.fixture(params=["legacy", "modern"], ids="{} server".format)
 def upstream(request):
     return request.param

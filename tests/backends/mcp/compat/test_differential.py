@@ -1,4 +1,4 @@
-"""The reference servers say the same directly and through the gateway."""
+"""The reference servers send the same messages directly and through the gateway."""
 
 import asyncio
 import os
@@ -13,13 +13,13 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from tests.backends.mcp.compat.clients import ANSWERS, OLDER, Wire
-from tests.backends.mcp.compat.real_servers import node_server, stdio_table
+from tests.backends.mcp.compat.clients import ANSWERS, LEGACY, RawClient
+from tests.backends.mcp.compat.reference_servers import node_server, stdio_table
 from tests.support import MODERN, ROOT, eventually, free_port
 from tests.support.messages import MODERN_META
 from tests.support.system import is_listening, kill_group
 
-OFFERS = {"elicitation": {"form": {}}, "sampling": {}}
+CAPABILITIES = {"elicitation": {"form": {}}, "sampling": {}}
 INFO = "io.modelcontextprotocol/serverInfo"
 # Each is a row of the table in docs/revisions.md.
 DIFFERING = {
@@ -92,7 +92,7 @@ TIME = [
 
 @pytest.fixture(scope="module")
 def servers(node_modules, tmp_path_factory):
-    """The command or the URL of each."""
+    """Yield the command or the URL of each server."""
     ports = {"sse": free_port(), "streamableHttp": free_port()}
     with ExitStack() as cleanup:
         for transport, port in ports.items():
@@ -115,15 +115,17 @@ def servers(node_modules, tmp_path_factory):
 @pytest.fixture(scope="module")
 def gateway(gateways, servers):
     tables = [
-        f'[upstreams.{name}]\nurl = "{way}"\n' if isinstance(way, str) else stdio_table(name, way)
-        for name, way in servers.items()
+        f'[upstreams.{name}]\nurl = "{target}"\n'
+        if isinstance(target, str)
+        else stdio_table(name, target)
+        for name, target in servers.items()
     ]
     return gateways("".join(tables))
 
 
-def response_to(question):
-    answer = ANSWERS[question["method"].partition("/")[0]]
-    return {"jsonrpc": "2.0", "id": question["id"], "result": answer}
+def response_to(request):
+    answer = ANSWERS[request["method"].partition("/")[0]]
+    return {"jsonrpc": "2.0", "id": request["id"], "result": answer}
 
 
 def is_about_a_request(message):
@@ -132,12 +134,12 @@ def is_about_a_request(message):
 
 
 @asynccontextmanager
-async def connected(way):
-    """The SDK's bare transports, which leave results as they were sent."""
-    if isinstance(way, str):
-        transport = (sse_client if way.endswith("/sse") else streamable_http_client)(way)
+async def connected(target):
+    """Connect with the SDK's bare transports, which leave results as they were sent."""
+    if isinstance(target, str):
+        transport = (sse_client if target.endswith("/sse") else streamable_http_client)(target)
     else:
-        transport = stdio_client(StdioServerParameters(command=way[0], args=way[1:]))
+        transport = stdio_client(StdioServerParameters(command=target[0], args=target[1:]))
     async with transport as (incoming, outgoing):
 
         async def send(message):
@@ -151,36 +153,36 @@ async def connected(way):
         yield send, receive
 
 
-async def directly(way, era, steps):
-    hello = {"protocolVersion": OLDER, "capabilities": OFFERS}
-    hello["clientInfo"] = {"name": "tests", "version": "1"}
-    first = ("initialize", hello) if era == "older" else ("server/discover", {})
-    heard = []
-    async with connected(way) as (send, receive):
+async def call_directly(target, era, steps):
+    initialize = {"protocolVersion": LEGACY, "capabilities": CAPABILITIES}
+    initialize["clientInfo"] = {"name": "tests", "version": "1"}
+    first = ("initialize", initialize) if era == "legacy" else ("server/discover", {})
+    received = []
+    async with connected(target) as (send, receive):
         for number, (method, params) in enumerate([first, *steps]):
-            if era == "newer":
+            if era == "modern":
                 params = params | {"_meta": MODERN_META | params.get("_meta", {})}
             await send({"id": f"step-{number}", "method": method, "params": params})
             while "method" in (message := await receive()):
-                heard.append(message)
+                received.append(message)
                 if "id" in message:
                     await send(response_to(message))
-            heard.append(message)
+            received.append(message)
             if method == "initialize":
                 await send({"method": "notifications/initialized"})
-    return list(filter(is_about_a_request, heard))
+    return list(filter(is_about_a_request, received))
 
 
-def through(gateway, category, era, steps):
-    client = Wire(gateway, category, era, gateway.agent(category).key, OFFERS)
-    heard = [{"jsonrpc": "2.0", "id": 1, "result": client.introduction}]
+def call_through_gateway(gateway, category, era, steps):
+    client = RawClient(gateway, category, era, gateway.agent(category).key, CAPABILITIES)
+    received = [{"jsonrpc": "2.0", "id": 1, "result": client.handshake_result}]
     for method, params in steps:
         with client.stream(client.message(method, params)) as messages:
             for message in messages:
-                heard.append(message)
+                received.append(message)
                 if "id" in message and "method" in message:
                     client.post(response_to(message))
-    return list(filter(is_about_a_request, heard))
+    return list(filter(is_about_a_request, received))
 
 
 def comparable(value, path=()):
@@ -195,22 +197,22 @@ def comparable(value, path=()):
 @pytest.mark.parametrize(
     ("name", "era", "steps"),
     [
-        ("stdio", "older", EVERYTHING),
-        ("sse", "older", EVERYTHING),
-        ("http", "older", EVERYTHING),
-        ("files", "older", FILESYSTEM),
-        ("time", "older", TIME),
-        ("time", "newer", TIME),
+        ("stdio", "legacy", EVERYTHING),
+        ("sse", "legacy", EVERYTHING),
+        ("http", "legacy", EVERYTHING),
+        ("files", "legacy", FILESYSTEM),
+        ("time", "legacy", TIME),
+        ("time", "modern", TIME),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 async def test_only_the_documented_fields_differ(gateway, servers, name, era, steps):
-    expected = await directly(servers[name], era, steps)
-    found = await asyncio.to_thread(through, gateway, name, era, steps)
+    expected = await call_directly(servers[name], era, steps)
+    found = await asyncio.to_thread(call_through_gateway, gateway, name, era, steps)
     results = [message["result"] for message in expected if "result" in message]
     assert sum(not result.get("isError") for result in results) > len(steps) * 0.7
     assert list(map(comparable, found)) == list(map(comparable, expected))
-    assert (MODERN in str(found[0])) == (era == "newer")
+    assert (MODERN in str(found[0])) == (era == "modern")
 
 
 def test_the_fields_that_differ_are_documented():

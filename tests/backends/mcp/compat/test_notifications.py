@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 
 import pytest
 
-from tests.backends.mcp.compat.clients import CALLBACKS, Wire, read, sdk_client, until
+from tests.backends.mcp.compat.clients import CALLBACKS, RawClient, read, sdk_client, until
 from tests.support import MODERN, eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
@@ -19,9 +19,9 @@ UPDATED = "notifications/resources/updated"
 
 
 @pytest.fixture
-def clerk(gateway, key):
-    """Another client, which makes things happen and looks at the result."""
-    return Wire(gateway, "both", "newer", key)
+def control(gateway, key):
+    """Return a second client, which triggers changes and reads the upstream's state."""
+    return RawClient(gateway, "both", "modern", key)
 
 
 @pytest.fixture
@@ -29,13 +29,13 @@ def uri():
     return f"note://{secrets.token_hex(4)}"
 
 
-def state_of(clerk):
-    return json.loads(clerk.call("look")["content"][0]["text"])
+def state_of(control):
+    return json.loads(control.call("get_state")["content"][0]["text"])
 
 
 @contextmanager
 def listening(client, uris=(), via=None):
-    """Open a stream of changes. An older client's subscriptions do not go `via` the replica."""
+    """Open a stream of changes. A legacy client's subscriptions do not go `via` the replica."""
     if client.revision == MODERN:
         wanted = {"notifications": LISTS | {"resourceSubscriptions": list(uris)}}
         with client.stream(client.message("subscriptions/listen", wanted), via) as messages:
@@ -65,15 +65,15 @@ async def test_progress_and_the_wanted_logs_arrive(gateway, key, era, upstream, 
 
     options = {"logging_callback": on_log, "log_level": "warning", **callbacks}
     async with sdk_client(gateway, upstream, era, key, **options) as client:
-        if era == "older":
+        if era == "legacy":
             await client.set_logging_level("warning")
         await client.call_tool("work", progress_callback=on_progress)
     assert reports == [(1, 3, "debug"), (2, 3, "warning"), (3, 3, "error")]
     assert logs == ["warning", "error"]
 
 
-def test_a_newer_client_that_asks_for_nothing_is_told_nothing(gateway, key, upstream):
-    client = Wire(gateway, upstream, "newer", key)
+def test_a_modern_client_that_asks_for_no_logs_receives_none(gateway, key, upstream):
+    client = RawClient(gateway, upstream, "modern", key)
     response = client.post(client.message("tools/call", {"name": "work"}))
     assert response.json()["result"]["content"][0]["text"] == "Done."
 
@@ -89,7 +89,7 @@ async def test_cancellation_reaches_the_server(gateway, replica, key, era, upstr
         began.set()
 
     async def is_cancelled():
-        return read(await client.call_tool("look"))["waits"][name] == "cancelled"
+        return read(await client.call_tool("get_state"))["waits"][name] == "cancelled"
 
     async with sdk_client(gateway, upstream, era, key, choose, **callbacks) as client:
         waiting = client.call_tool("wait", {"name": name}, progress_callback=on_progress)
@@ -101,129 +101,133 @@ async def test_cancellation_reaches_the_server(gateway, replica, key, era, upstr
 
 
 def test_changes_reach_a_stream_on_another_replica(
-    gateway, replica, key, clerk, era, upstream, uri
+    gateway, replica, key, control, era, upstream, uri
 ):
-    with listening(Wire(gateway, upstream, era, key), [uri], via=replica) as messages:
-        clerk.call("announce", uris=["note://unwanted", uri])
-        heard = {message["method"]: message.get("params") for message in islice(messages, 4)}
-    assert heard.pop(UPDATED)["uri"] == uri
-    assert set(heard) == {
+    with listening(RawClient(gateway, upstream, era, key), [uri], via=replica) as messages:
+        control.call("notify_changes", uris=["note://unwanted", uri])
+        received = {message["method"]: message.get("params") for message in islice(messages, 4)}
+    assert received.pop(UPDATED)["uri"] == uri
+    assert set(received) == {
         f"notifications/{kind}/list_changed" for kind in ("tools", "prompts", "resources")
     }
 
 
-def test_a_newer_client_hears_only_what_it_asked_for(gateway, key, clerk, upstream, uri):
-    client = Wire(gateway, upstream, "newer", key)
+def test_a_modern_client_receives_only_what_it_subscribed_to(gateway, key, control, upstream, uri):
+    client = RawClient(gateway, upstream, "modern", key)
     wanted = {"notifications": {"resourceSubscriptions": [uri]}}
     tag = {"_meta": {"io.modelcontextprotocol/subscriptionId": "mine"}}
     with client.stream(client.message("subscriptions/listen", wanted, id="mine")) as messages:
         assert next(messages)["params"] == wanted | tag
-        clerk.call("announce", uris=[uri])
+        control.call("notify_changes", uris=[uri])
         assert next(messages)["params"] == {"uri": uri} | tag
-    eventually(lambda: uri not in state_of(clerk)["subscribed"])
+    eventually(lambda: uri not in state_of(control)["subscribed"])
 
 
 def test_unsubscribing_on_another_replica_ends_the_updates(
-    gateway, replica, key, clerk, upstream, uri
+    gateway, replica, key, control, upstream, uri
 ):
-    client, last = Wire(gateway, upstream, "older", key), f"{uri}-last"
+    client, last = RawClient(gateway, upstream, "legacy", key), f"{uri}-last"
 
     def has_ended():
-        clerk.call("announce", uris=[uri, last])
+        control.call("notify_changes", uris=[uri, last])
         return not list(takewhile(last.__ne__, updates(messages)))
 
     with listening(client, [uri, last]) as messages:
         assert client.result("resources/unsubscribe", {"uri": uri}, via=replica) == {}
         eventually(has_ended, 5)
-    eventually(lambda: uri not in state_of(clerk)["subscribed"], 5)
+    eventually(lambda: uri not in state_of(control)["subscribed"], 5)
 
 
-def test_an_older_clients_subscription_is_renewed_when_the_server_ends_it(gateway, key, clerk, uri):
-    with listening(Wire(gateway, "newer", "older", key), [uri]) as messages:
-        clerk.call("hang_up")
+def test_a_legacy_clients_subscription_is_renewed_when_the_server_ends_it(
+    gateway, key, control, uri
+):
+    with listening(RawClient(gateway, "modern", "legacy", key), [uri]) as messages:
+        control.call("end_subscriptions")
         for _ in range(30):
             if next(messages)["method"] == UPDATED:
                 return
-            clerk.call("announce", uris=[uri])
+            control.call("notify_changes", uris=[uri])
     pytest.fail("no update came")
 
 
-def test_a_subscription_lasts_as_long_as_its_stream(gateway, replica, key, clerk, uri):
-    client, unheard = Wire(gateway, "brief-older", "older", key), f"{uri}-unheard"
+def test_a_subscription_lasts_as_long_as_its_stream(gateway, replica, key, control, uri):
+    client, streamless = RawClient(gateway, "brief-legacy", "legacy", key), f"{uri}-streamless"
     with listening(client, [uri], via=replica) as messages:
-        Wire(gateway, "brief-older", "older", key, {}).result(
-            "resources/subscribe", {"uri": unheard}
+        RawClient(gateway, "brief-legacy", "legacy", key, {}).result(
+            "resources/subscribe", {"uri": streamless}
         )
-        eventually(lambda: unheard not in state_of(clerk)["subscribed"], 15)
-        clerk.call("announce", uris=[uri])
+        eventually(lambda: streamless not in state_of(control)["subscribed"], 15)
+        control.call("notify_changes", uris=[uri])
         assert next(updates(messages)) == uri
 
 
-def test_a_grant_for_some_tools_opens_nothing_else(gateway, clerk, era, upstream, uri):
-    client = Wire(gateway, upstream, era, gateway.agent(f"{upstream}/w*").key)
+def test_a_grant_for_some_tools_opens_nothing_else(gateway, control, era, upstream, uri):
+    client = RawClient(gateway, upstream, era, gateway.agent(f"{upstream}/w*").key)
     assert [tool["name"] for tool in client.result("tools/list")["tools"]] == ["work", "wait"]
-    assert not {"prompts", "resources"} & set(client.introduction["capabilities"])
+    assert not {"prompts", "resources"} & set(client.handshake_result["capabilities"])
     methods = ["prompts/list", "prompts/get", "completion/complete", "resources/list"]
     methods += ["resources/templates/list", "resources/read"]
-    methods += ["resources/subscribe"] if era == "older" else []
+    methods += ["resources/subscribe"] if era == "legacy" else []
     for method in methods:
-        assert client.ask(method, {"name": "greeting", "uri": uri})["error"]["code"] == -32001
-    with listening(client, [uri] if era == "newer" else []) as messages:
+        assert client.request(method, {"name": "greeting", "uri": uri})["error"]["code"] == -32001
+    with listening(client, [uri] if era == "modern" else []) as messages:
         for _ in range(2):
-            clerk.call("announce", uris=[uri])
+            control.call("notify_changes", uris=[uri])
             assert next(messages)["method"] == TOOLS_CHANGED
 
 
-def test_updates_stop_when_the_grant_is_narrowed(gateway, clerk, uri):
-    agent = gateway.agent("older", "older/work")
-    client = Wire(gateway, "older", "older", agent.key)
+def test_updates_stop_when_the_grant_is_narrowed(gateway, control, uri):
+    agent = gateway.agent("legacy", "legacy/work")
+    client = RawClient(gateway, "legacy", "legacy", agent.key)
     with listening(client, [uri]) as messages:
-        gateway.cli("grant", "remove", agent.name, "older")
+        gateway.cli("grant", "remove", agent.name, "legacy")
         assert list(messages) == []
     with listening(client) as messages:
         for _ in range(3):
-            clerk.call("announce", uris=[uri])
+            control.call("notify_changes", uris=[uri])
             assert next(messages)["method"] == TOOLS_CHANGED
 
 
 @contextmanager
 def every_kind_of_stream(gateway, key, name):
-    """An older and a newer client's stream of changes, and of a call that never ends."""
-    older, newer = (Wire(gateway, "older", era, key) for era in ("older", "newer"))
+    """Open, in each era, a stream of changes and the stream of a call that never ends."""
+    legacy, modern = (RawClient(gateway, "legacy", era, key) for era in ("legacy", "modern"))
     calls = [
         {"name": "wait", "arguments": {"name": f"{name}{n}"}, "_meta": {"progressToken": 1}}
         for n in (1, 2)
     ]
     with (
-        listening(older) as session,
-        listening(newer) as subscription,
-        older.stream(older.message("tools/call", calls[0])) as older_call,
-        newer.stream(newer.message("tools/call", calls[1])) as newer_call,
+        listening(legacy) as session,
+        listening(modern) as subscription,
+        legacy.stream(legacy.message("tools/call", calls[0])) as legacy_call,
+        modern.stream(modern.message("tools/call", calls[1])) as modern_call,
     ):
-        yield session, subscription, older_call, newer_call
+        yield session, subscription, legacy_call, modern_call
 
 
-def test_streams_end_when_their_key_is_revoked(gateway, clerk):
-    agent = gateway.agent("older")
+def test_streams_end_when_their_key_is_revoked(gateway, control):
+    agent = gateway.agent("legacy")
     with every_kind_of_stream(gateway, agent.key, agent.name) as (session, subscription, *calls):
         gateway.cli("key", "revoke", agent.key_id)
-        clerk.call("announce", uris=[])
+        control.call("notify_changes", uris=[])
         assert list(session) == []
         assert ["result" in message for message in subscription] == [True]
         assert [list(call)[-1]["error"]["code"] for call in calls] == [-32001, -32001]
-    eventually(lambda: state_of(clerk)["waits"][f"{agent.name}1"] == "cancelled")
-    eventually(lambda: state_of(clerk)["waits"][f"{agent.name}2"] == "cancelled")
+    eventually(lambda: state_of(control)["waits"][f"{agent.name}1"] == "cancelled")
+    eventually(lambda: state_of(control)["waits"][f"{agent.name}2"] == "cancelled")
 
 
 def test_streams_end_on_sigterm(gateway, key, uri):
-    leaving = gateway.replica()
-    older, newer = (Wire(leaving, "both", era, key) for era in ("older", "newer"))
-    asking = {"name": "ask_in_turn", "arguments": {"kinds": ["elicitation"]}}
-    assert Wire(leaving, "older", "newer", key).result("tools/call", asking)["inputRequests"]
-    with older.stream(older.message("tools/call", asking)) as abandoned:
+    stopping = gateway.replica()
+    legacy, modern = (RawClient(stopping, "both", era, key) for era in ("legacy", "modern"))
+    asking = {"name": "request_inputs", "arguments": {"kinds": ["elicitation"]}}
+    assert RawClient(stopping, "legacy", "modern", key).result("tools/call", asking)[
+        "inputRequests"
+    ]
+    with legacy.stream(legacy.message("tools/call", asking)) as abandoned:
         assert next(abandoned)["method"] == "elicitation/create"
-    with listening(older, [uri]) as session, listening(newer, [uri]) as subscription:
-        assert leaving.stop(timeout=15) == 0
+    with listening(legacy, [uri]) as session, listening(modern, [uri]) as subscription:
+        assert stopping.stop(timeout=15) == 0
         assert list(session) == []
         assert [message["result"]["resultType"] for message in subscription] == ["complete"]
-    assert "Traceback" not in leaving.output
+    assert "Traceback" not in stopping.output

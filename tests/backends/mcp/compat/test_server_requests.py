@@ -8,9 +8,9 @@ from mcp import Client, MCPError, StdioServerParameters
 from tests.backends.mcp.compat.clients import (
     ANSWERS,
     CALLBACKS,
+    LEGACY,
     MODES,
-    OLDER,
-    Wire,
+    RawClient,
     read,
     sdk_client,
 )
@@ -37,9 +37,9 @@ def replicas(request, gateways, config, dialect):
 async def test_every_kind_is_answered_on_two_workers(two_workers, era, upstream):
     gateway, key = two_workers
     async with sdk_client(gateway, upstream, era, key, **CALLBACKS) as client:
-        spoken = read(await client.call_tool("describe_client"))["revision"]
-        answers = read(await client.call_tool("ask_in_turn", EVERY_KIND))
-    assert spoken == (OLDER if upstream == "older" else MODERN)
+        revision = read(await client.call_tool("describe_client"))["revision"]
+        answers = read(await client.call_tool("request_inputs", EVERY_KIND))
+    assert revision == (LEGACY if upstream == "legacy" else MODERN)
     assert answers == EVERY_ANSWER
 
 
@@ -54,7 +54,7 @@ async def test_answers_reach_the_replica_that_waits(replicas, era, upstream):
         return waiting
 
     async with sdk_client(waiting, upstream, era, key, choose, **CALLBACKS) as client:
-        assert read(await client.call_tool("ask_in_turn", EVERY_KIND)) == EVERY_ANSWER
+        assert read(await client.call_tool("request_inputs", EVERY_KIND)) == EVERY_ANSWER
     assert len(diverted) == 3
 
 
@@ -66,21 +66,23 @@ async def test_prompts_and_resources_may_ask_too(gateway, key, era, upstream):
     assert json.loads(resource.contents[0].text) == [ANSWERS["elicitation"]]
 
 
-@pytest.mark.parametrize(("era", "upstream"), [("older", "newer"), ("newer", "older")])
-async def test_questions_pass_through_gateway_stdio(gateway, key, era, upstream):
+@pytest.mark.parametrize(("era", "upstream"), [("legacy", "modern"), ("modern", "legacy")])
+async def test_server_requests_pass_through_gateway_stdio(gateway, key, era, upstream):
     program = StdioServerParameters(
         command=gateway.command[0],
         args=[*gateway.command[1:], "stdio", upstream],
         env=gateway.env | {"GATEWAY_AGENT_KEY": key},
     )
     async with Client(program, mode=MODES[era], **CALLBACKS) as client:
-        assert read(await client.call_tool("ask_in_turn", EVERY_KIND)) == EVERY_ANSWER
+        assert read(await client.call_tool("request_inputs", EVERY_KIND)) == EVERY_ANSWER
 
 
-def test_a_server_of_both_eras_is_spoken_to_in_the_clients(gateway, key):
-    for era, revision in [("older", OLDER), ("newer", MODERN), ("older", OLDER)]:
-        told = Wire(gateway, "both", era, key).call("describe_client")["content"][0]["text"]
-        assert json.loads(told)["revision"] == revision
+def test_a_server_of_both_eras_is_used_in_the_clients_era(gateway, key):
+    for era, revision in [("legacy", LEGACY), ("modern", MODERN), ("legacy", LEGACY)]:
+        described = RawClient(gateway, "both", era, key).call("describe_client")["content"][0][
+            "text"
+        ]
+        assert json.loads(described)["revision"] == revision
 
 
 async def refused(call):
@@ -99,29 +101,33 @@ async def test_roots_are_neither_offered_nor_asked_for_by_default(gateway, key, 
     options = CALLBACKS | {"list_roots_callback": on_roots}
     async with sdk_client(gateway, f"rootless-{upstream}", era, key, **options) as client:
         offers = read(await client.call_tool("describe_client"))["offers"]
-        assert await refused(client.call_tool("ask_in_turn", {"kinds": ["roots"]}))
+        assert await refused(client.call_tool("request_inputs", {"kinds": ["roots"]}))
     assert offers == ["elicitation", "sampling"]
     assert not asked
 
 
 def test_roots_that_nobody_asked_for_do_not_pass_either(gateway, key):
     params = {
-        "name": "ask_in_turn",
+        "name": "request_inputs",
         "arguments": {"kinds": ["roots"]},
         "inputResponses": {"next": ANSWERS["roots"]},
     }
-    assert "/srv/notes" in str(Wire(gateway, "newer", "newer", key).result("tools/call", params))
-    assert Wire(gateway, "rootless-newer", "newer", key).result("tools/call", params)["isError"]
+    assert "/srv/notes" in str(
+        RawClient(gateway, "modern", "modern", key).result("tools/call", params)
+    )
+    assert RawClient(gateway, "rootless-modern", "modern", key).result("tools/call", params)[
+        "isError"
+    ]
 
 
 async def test_a_client_that_cannot_be_asked_gets_an_error(gateway, key, era, upstream):
     async with sdk_client(gateway, upstream, era, key) as client:
-        assert await refused(client.call_tool("ask_in_turn", {"kinds": ["elicitation"]}))
+        assert await refused(client.call_tool("request_inputs", {"kinds": ["elicitation"]}))
 
 
 def test_a_retry_that_lacks_its_answer_is_asked_again(gateway, key):
-    client = Wire(gateway, "older", "newer", key)
-    params = {"name": "ask_in_turn", "arguments": {"kinds": ["elicitation"]}}
+    client = RawClient(gateway, "legacy", "modern", key)
+    params = {"name": "request_inputs", "arguments": {"kinds": ["elicitation"]}}
     first = client.result("tools/call", params)
     second = client.result("tools/call", params | {"requestState": first["requestState"]})
     assert second["inputRequests"] == first["inputRequests"]
@@ -130,29 +136,31 @@ def test_a_retry_that_lacks_its_answer_is_asked_again(gateway, key):
     assert "Ada" in client.result("tools/call", params | retry)["content"][0]["text"]
 
 
-def test_the_error_that_names_a_url_becomes_a_question(gateway, key):
-    client = Wire(gateway, "older", "newer", key, {"elicitation": {"url": {}}})
-    (question,) = client.call("sign_in")["inputRequests"].values()
+def test_the_error_that_names_a_url_becomes_an_input_request(gateway, key):
+    client = RawClient(gateway, "legacy", "modern", key, {"elicitation": {"url": {}}})
+    (request,) = client.call("sign_in")["inputRequests"].values()
     params = {"mode": "url", "message": "Sign in.", "url": "https://example.com/"}
-    assert question == {"method": "elicitation/create", "params": params}
+    assert request == {"method": "elicitation/create", "params": params}
 
 
 def test_a_client_that_only_fills_forms_is_sent_to_no_url(gateway, key):
-    answer = Wire(gateway, "older", "newer", key).ask("tools/call", {"name": "sign_in"})
+    answer = RawClient(gateway, "legacy", "modern", key).request("tools/call", {"name": "sign_in"})
     assert answer["error"]["code"] == -32603
     assert answer["error"]["data"]["elicitations"][0]["url"] == "https://example.com/"
 
 
-def test_an_older_client_gets_a_url_with_the_id_that_it_needs(gateway, key):
-    client = Wire(gateway, "newer", "older", key, {"elicitation": {"url": {}}})
+def test_a_legacy_client_gets_a_url_with_the_id_that_it_needs(gateway, key):
+    client = RawClient(gateway, "modern", "legacy", key, {"elicitation": {"url": {}}})
     with client.stream(client.message("tools/call", {"name": "sign_in"})) as messages:
-        question = next(messages)
-        client.post({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "accept"}})
+        request = next(messages)
+        client.post({"jsonrpc": "2.0", "id": request["id"], "result": {"action": "accept"}})
         assert next(messages)["result"] == {"content": [{"type": "text", "text": "Signed in."}]}
-    assert question["params"]["elicitationId"]
+    assert request["params"]["elicitationId"]
 
 
-@pytest.mark.parametrize(("era", "code"), [("older", -32002), ("newer", -32602)])
+@pytest.mark.parametrize(("era", "code"), [("legacy", -32002), ("modern", -32602)])
 def test_a_missing_resource_has_the_code_of_the_clients_era(gateway, key, era, code):
-    error = Wire(gateway, "older", era, key).ask("resources/read", {"uri": "no://a"})["error"]
+    error = RawClient(gateway, "legacy", era, key).request("resources/read", {"uri": "no://a"})[
+        "error"
+    ]
     assert error == {"code": code, "message": "No such note.", "data": {"uri": "no://a"}}

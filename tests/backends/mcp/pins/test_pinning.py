@@ -40,15 +40,15 @@ def gateway(gateways, upstreams):
 
 
 @pytest.fixture(scope="module")
-def wire(gateway):
+def database_proxy(gateway):
     with Relay(gateway.database_url) as relay:
         yield relay
 
 
 @pytest.fixture(scope="module")
-def replica(gateway, wire):
+def replica(gateway, database_proxy):
     replica = gateway.replica(start=False)
-    replica.env["GATEWAY_DATABASE_URL"] = wire.url
+    replica.env["GATEWAY_DATABASE_URL"] = database_proxy.url
     return replica.start()
 
 
@@ -94,7 +94,7 @@ def test_a_followed_change_is_served_recorded_and_shown(gateway, upstreams):
     assert diff(gateway, "followed") == []
 
 
-def test_a_held_tool_is_out_of_reach_until_accepted_and_then_on_every_worker(
+def test_a_held_tool_is_unavailable_until_accepted_and_then_on_every_worker(
     gateway, replica, upstreams
 ):
     assert listed(gateway, "changed") == {"act": "one", "other": None}
@@ -109,13 +109,13 @@ def test_a_held_tool_is_out_of_reach_until_accepted_and_then_on_every_worker(
     assert upstreams.received("changed", "tools/call") == []
     assert diff(gateway, "changed") == [("act", "changed"), ("extra", "new")]
     session = session_of(replica, "changed")
-    with session_stream(replica, "changed", session) as heard:
+    with session_stream(replica, "changed", session) as received:
         listed(replica, "changed", headers=session)
         succeeds(gateway, "upstream", "accept", "changed", "act")
         for worker in (gateway, replica):
             assert not worker.call("changed", "act").get("isError")
             assert listed(worker, "changed") == {"act": "two", "other": None}
-        eventually(lambda: heard.of("notifications/tools/list_changed"))
+        eventually(lambda: received.of("notifications/tools/list_changed"))
     assert recorded(gateway, "changed") == ["upstream.change", "upstream.accept"]
     offer(upstreams, "changed", FIRST)
     assert listed(gateway, "changed") == {}, "going back is a change too"
@@ -136,7 +136,7 @@ def test_accept_takes_only_what_was_shown(gateway, upstreams):
 
 def test_two_replicas_agree_on_one_baseline(gateway, replica, upstreams):
     class Shifting(list):
-        """Each list that the server sends is another."""
+        """Make each list that the server sends different."""
 
         numbers = count()
 
@@ -194,15 +194,15 @@ def test_calls_and_unchanged_lists_do_not_touch_the_pins(gateway):
     gateway.with_database(work_while_locked)
 
 
-def test_with_no_database_a_held_upstream_is_closed(replica, upstreams, wire):
+def test_with_no_database_a_held_upstream_is_closed(replica, upstreams, database_proxy):
     listed(replica, "outage")
-    wire.cut()
+    database_proxy.cut()
     try:
         eventually(lambda: replica.rpc("outage", "tools/list").status_code == 503)
         assert post_call(replica, "outage", "act").status_code == 503
         assert upstreams.received("outage", "tools/call") == []
     finally:
-        wire.restore()
+        database_proxy.restore()
     eventually(lambda: post_call(replica, "outage", "act").status_code == 200)
 
 
@@ -258,26 +258,26 @@ def test_a_script_accepts_without_a_diff_unless_a_review_was_overtaken(idle):
     idle.with_database(review)
 
 
-def test_a_babbling_upstream_cannot_fill_the_tables(idle):
-    async def babble(database):
-        await asyncio.gather(*(record(database, "babble", tool(f"\0{n}")) for n in range(4)))
-        assert len(await store.accepted_digests(database, "babble")) == 1
+def test_an_ever_changing_upstream_cannot_fill_the_tables(idle):
+    async def churn(database):
+        await asyncio.gather(*(record(database, "churn", tool(f"\0{n}")) for n in range(4)))
+        assert len(await store.accepted_digests(database, "churn")) == 1
         for number in range(store.MAX_LISTS + 5):
-            stranger = store.Caller(None, MODERN, b"%d" % number)
-            await record(database, "babble", tool(f"n{number}"), caller=stranger)
+            anonymous = store.Caller(None, MODERN, b"%d" % number)
+            await record(database, "churn", tool(f"n{number}"), caller=anonymous)
         assert (
-            len(await store.stored_definitions(database, "babble", accepted_only=False))
+            len(await store.stored_definitions(database, "churn", accepted_only=False))
             == store.MAX_LISTS
         )
         huge = tool("huge", description="x" * store.MAX_BYTES)
         await record(
-            database, "babble", huge, *(tool(f"m{n}") for n in range(store.MAX_DEFINITIONS))
+            database, "churn", huge, *(tool(f"m{n}") for n in range(store.MAX_DEFINITIONS))
         )
-        assert (await show_differences(database, "babble", actor="test")).left_out
+        assert (await show_differences(database, "churn", actor="test")).left_out
 
-    idle.with_database(babble)
-    counts = "SELECT count(*) AS n, sum(size) AS size FROM gateway_pins WHERE upstream = 'babble'"
+    idle.with_database(churn)
+    counts = "SELECT count(*) AS n, sum(size) AS size FROM gateway_pins WHERE upstream = 'churn'"
     [stored] = idle.sql(counts)
     assert stored["n"] == store.MAX_DEFINITIONS
     assert stored["size"] < store.MAX_BYTES
-    assert len(recorded(idle, "babble")) == store.MAX_CHANGES_PER_DAY
+    assert len(recorded(idle, "churn")) == store.MAX_CHANGES_PER_DAY

@@ -65,13 +65,13 @@ def seen_by(response):
 
 
 def session(gateway, name, key=None, **capabilities):
-    """The options of a request in a new session."""
+    """Return the options of a request in a new session."""
     hello = {"protocolVersion": LEGACY, "capabilities": capabilities}
     session_id = gateway.rpc(name, "initialize", hello, key=key).headers["mcp-session-id"]
     return {"key": key, "headers": {"Mcp-Session-Id": session_id}}
 
 
-def conversation(gateway, name, **options):
+def upstream_session(gateway, name, **options):
     return seen_by(act(gateway, name, **options))["conversation"]
 
 
@@ -160,7 +160,7 @@ def test_calls_with_one_id_and_one_token_get_their_own_answers(
 
 
 @pytest.mark.parametrize("kind", STATEFUL)
-def test_each_caller_has_its_own_conversation_and_keeps_it(gateway, keys, kind):
+def test_each_caller_has_its_own_upstream_session_and_keeps_it(gateway, keys, kind):
     callers = [
         {"key": keys["ada"]},
         {"key": keys["bob"]},
@@ -169,18 +169,18 @@ def test_each_caller_has_its_own_conversation_and_keeps_it(gateway, keys, kind):
         session(gateway, kind),
         session(gateway, kind),
     ]
-    first = [conversation(gateway, kind, **options) for options in callers]
+    first = [upstream_session(gateway, kind, **options) for options in callers]
     assert len(set(first)) == len(callers)
-    assert [conversation(gateway, kind, **options) for options in callers] == first
+    assert [upstream_session(gateway, kind, **options) for options in callers] == first
     again = seen_by(act(gateway, kind, **session(gateway, kind, keys["ada"], elicitation={})))
     assert (again["conversation"], again["capabilities"]) == (first[2], {"elicitation": {}})
 
 
 @pytest.mark.parametrize("name", ["shared-stdio", "shared-json"])
 def test_shared_isolation_joins_agents_but_no_anonymous_caller(gateway, keys, name):
-    ada, bob = (conversation(gateway, name, key=keys[agent]) for agent in ("ada", "bob"))
-    assert ada == bob != conversation(gateway, name)
-    assert conversation(gateway, name, **session(gateway, name)) != ada
+    ada, bob = (upstream_session(gateway, name, key=keys[agent]) for agent in ("ada", "bob"))
+    assert ada == bob != upstream_session(gateway, name)
+    assert upstream_session(gateway, name, **session(gateway, name)) != ada
 
 
 def test_an_anonymous_sessions_child_ends_with_it(gateway):
@@ -190,7 +190,7 @@ def test_an_anonymous_sessions_child_ends_with_it(gateway):
     eventually(lambda: not is_running(pid))
 
 
-def test_at_the_cap_the_longest_unused_gives_way_and_a_busy_one_never(
+def test_at_the_cap_the_least_recently_used_is_evicted_and_never_a_busy_one(
     gateway, upstreams, keys, tmp_path
 ):
     ada, bob, _ = (report(gateway, "capped", key=key)["pid"] for key in keys.values())
@@ -209,8 +209,8 @@ def test_at_the_cap_the_longest_unused_gives_way_and_a_busy_one_never(
     assert held[1].result()["calls"] == 2
 
 
-def test_idle_conversations_end(gateway, upstreams):
-    pid, name = report(gateway, "idle-stdio")["pid"], conversation(gateway, "idle-json")
+def test_idle_upstream_sessions_end(gateway, upstreams):
+    pid, name = report(gateway, "idle-stdio")["pid"], upstream_session(gateway, "idle-json")
     eventually(lambda: not is_running(pid) and name not in upstreams.http["idle-json"].sessions)
     assert report(gateway, "idle-stdio")["calls"] == report(gateway, "idle-json")["calls"] == 1
 
@@ -218,8 +218,8 @@ def test_idle_conversations_end(gateway, upstreams):
 def test_a_child_is_not_idle_while_its_call_waits_for_a_person(gateway):
     headers = session(gateway, "asking", elicitation={})["headers"]
     headers["Accept"] = "application/json, text/event-stream"
-    question = {"method": "elicitation/create", "params": {"message": "Sure?"}}
-    asks = {"resultType": "input_required", "inputRequests": {"q": question}}
+    request = {"method": "elicitation/create", "params": {"message": "Sure?"}}
+    asks = {"resultType": "input_required", "inputRequests": {"q": request}}
     body, _ = build_request("tools/call", {"name": "act", "arguments": {"result": asks}})
     with gateway.http.stream("POST", "/mcp/asking", json=body, headers=headers) as response:
         sent = (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))

@@ -1,6 +1,6 @@
-"""An upstream on the official SDK that asks, reports and announces.
+"""An upstream on the official SDK that sends server requests, progress, logs and changes.
 
-It speaks both eras at /both, and only one at /older and /newer.
+It supports both eras at /both, and only one at /legacy and /modern.
 """
 
 import asyncio
@@ -33,14 +33,14 @@ SIGN_IN = {
     "url": "https://example.com/",
     "elicitationId": "e",
 }
-QUESTIONS = {
+INPUT_REQUESTS = {
     "elicitation": form_question("Who are you?", name={"type": "string"}),
     "sampling": model_question("Say hello."),
     "roots": ROOTS_QUESTION,
 }
 
 bus = InMemorySubscriptionBus()
-sessions = {}  # of the older era, by id
+sessions = {}  # of the legacy era, by id
 subscribed = set()  # session ids and URIs
 waits = {}  # "waiting" or "cancelled", by name
 tasks = []
@@ -50,28 +50,28 @@ def session_id(context):
     return context.request.headers.get("mcp-session-id")
 
 
-async def interview(context, params, kinds, write_result):
-    """Put the questions one after the other, in the way of the client's era."""
+async def request_input(context, params, kinds, write_result):
+    """Request each kind of input in order, in the way of the client's era."""
     if context.protocol_version != MODERN:
-        return write_result([await ask(context, QUESTIONS[kind]) for kind in kinds])
+        return write_result([await ask(context, INPUT_REQUESTS[kind]) for kind in kinds])
     answers = json.loads(params.request_state or "[]")
     if response := (params.input_responses or {}).get("next"):
         answers.append(response.model_dump(mode="json", by_alias=True, exclude_none=True))
     if len(answers) == len(kinds):
         return write_result(answers)
-    return input_required({"next": QUESTIONS[kinds[len(answers)]]}, json.dumps(answers))
+    return input_required({"next": INPUT_REQUESTS[kinds[len(answers)]]}, json.dumps(answers))
 
 
-async def ask_in_turn(context, params):
+async def request_inputs(context, params):
     kinds = params.arguments["kinds"]
-    return await interview(context, params, kinds, lambda answers: said(json.dumps(answers)))
+    return await request_input(context, params, kinds, lambda answers: said(json.dumps(answers)))
 
 
 async def sign_in(context, params):
     if context.protocol_version == MODERN:
-        question = {name: value for name, value in SIGN_IN.items() if name != "elicitationId"}
+        request = {name: value for name, value in SIGN_IN.items() if name != "elicitationId"}
         if not params.input_responses:
-            return input_required({"url": {"method": "elicitation/create", "params": question}})
+            return input_required({"url": {"method": "elicitation/create", "params": request}})
         return said("Signed in.")
     raise MCPError(types.URL_ELICITATION_REQUIRED, "Sign in first.", {"elicitations": [SIGN_IN]})
 
@@ -98,13 +98,13 @@ async def wait(context, params):
         waits[name] = "cancelled"
 
 
-async def look(context, params):
+async def get_state(context, params):
     uris = sorted(uri for _, uri in subscribed)
     return said(json.dumps({"waits": waits, "subscribed": uris}))
 
 
-async def announce(context, params):
-    """Every list has changed, and then these resources."""
+async def notify_changes(context, params):
+    """Notify of a change to every list, and then to these resources."""
     uris = params.arguments["uris"]
     lists = events.ToolsListChanged(), events.PromptsListChanged(), events.ResourcesListChanged()
     for event in (*lists, *map(events.ResourceUpdated, uris)):
@@ -117,17 +117,26 @@ async def announce(context, params):
             for uri in uris:
                 if (key, uri) in subscribed:
                     await session.send_resource_updated(uri)
-    return said("Announced.")
+    return said("Notified.")
 
 
-async def hang_up(context, params):
+async def end_subscriptions(context, params):
     listen.close()
     return said("Every subscription of 2026-07-28 is over.")
 
 
 TOOLS = {
     tool.__name__: tool
-    for tool in (ask_in_turn, sign_in, describe_client, work, wait, look, announce, hang_up)
+    for tool in (
+        request_inputs,
+        sign_in,
+        describe_client,
+        work,
+        wait,
+        get_state,
+        notify_changes,
+        end_subscriptions,
+    )
 }
 
 
@@ -151,7 +160,7 @@ async def get_prompt(context, params):
         message = {"role": "user", "content": text(json.dumps(answers))}
         return types.GetPromptResult(messages=[message])
 
-    return await interview(context, params, ["elicitation"], write)
+    return await request_input(context, params, ["elicitation"], write)
 
 
 async def list_resources(context, params):
@@ -165,7 +174,7 @@ async def read_resource(context, params):
     if not params.uri.startswith("note://"):
         code = types.INVALID_PARAMS if context.protocol_version == MODERN else -32002
         raise MCPError(code, "No such note.", {"uri": params.uri})
-    return await interview(context, params, ["elicitation"], write)
+    return await request_input(context, params, ["elicitation"], write)
 
 
 async def subscribe(context, params):
@@ -193,8 +202,8 @@ async def keep_sessions_and_tasks(context, call_next):
     if context.method == "notifications/initialized":
         sessions[session_id(context)] = context.session
     if params.get("name") == "begin_task":
-        tasks.append(begun := task(secrets.token_hex(4)))
-        return begun | {"resultType": "task"} if is_modern else {"task": begun}
+        tasks.append(created := task(secrets.token_hex(4)))
+        return created | {"resultType": "task"} if is_modern else {"task": created}
     if context.method == "tasks/list":
         return {"tasks": tasks}
     if context.method.startswith("tasks/"):
@@ -206,16 +215,16 @@ async def keep_sessions_and_tasks(context, call_next):
     return result
 
 
-class Clerk(Server):
+class DualEraServer(Server):
     def create_initialization_options(self):
         return super().create_initialization_options(NotificationOptions(True, True, True))
 
 
 listen = ListenHandler(bus)
-server = Clerk(
-    "clerk",
+server = DualEraServer(
+    "dual-era",
     version="1",
-    instructions="Ask the clerk.",
+    instructions="Use these tools.",
     on_list_tools=list_tools,
     on_call_tool=call_tool,
     on_list_prompts=list_prompts,
@@ -234,7 +243,7 @@ both_eras = server.streamable_http_app()
 async def app(scope, receive, send):
     if scope["type"] == "http":
         is_modern = (b"mcp-protocol-version", MODERN.encode()) in scope["headers"]
-        if scope["path"] == ("/older" if is_modern else "/newer"):
+        if scope["path"] == ("/legacy" if is_modern else "/modern"):
             return await PlainTextResponse("Not in this era.", 400)(scope, receive, send)
         if scope["method"] == "DELETE":
             ended = dict(scope["headers"])[b"mcp-session-id"].decode()
