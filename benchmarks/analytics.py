@@ -98,8 +98,8 @@ def main(calls, days, rounds) -> None:
         gateway.with_database(lambda database: seed_calls(database, calls, days))
         before = all_cpu_seconds([postgres.pid])
         gateway.with_database(roll_up)
-        folding_us = (all_cpu_seconds([postgres.pid]) - before) / calls * 1e6
-        click.echo(f"Folding took {folding_us:.0f} µs of CPU for each call.\n")
+        rollup_us = (all_cpu_seconds([postgres.pid]) - before) / calls * 1e6
+        click.echo(f"The rollup took {rollup_us:.0f} µs of CPU for each call.\n")
         gateway.with_database(analyze)
         gateway.start()
         click.echo(gateway.with_database(partial(table, gateway, postgres, rounds)) + "\n")
