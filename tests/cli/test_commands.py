@@ -6,6 +6,7 @@ import json
 import shlex
 import signal
 import subprocess
+import sys
 
 import click
 import pytest
@@ -26,6 +27,14 @@ def test_every_command_has_help_and_takes_json():
     for leaf in leaf_commands():
         assert leaf.help, leaf.name
         assert any("--json" in parameter.opts for parameter in leaf.params), leaf.name
+
+
+def test_commands_that_need_no_catalog_do_not_import_it():
+    modules = ", ".join(f"gateway.cli.{name}" for name in ("admins", "approvals", "calls", "keys"))
+    program = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "gateway.admin.approvals" in loaded
+    assert "gateway.catalog" not in loaded
 
 
 @pytest.mark.parametrize("group", ["agent", "key", "grant", "calls", "changes"])
