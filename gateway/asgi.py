@@ -1,30 +1,54 @@
-"""The app for any ASGI server: `uvicorn gateway.asgi:app`."""
+"""The gateway as an ASGI app. See docs/embedding.md.
 
-import multiprocessing
+`create_app` returns one to mount in another app. `app` is the gateway with a process to itself, as
+in `uvicorn gateway.asgi:app`.
+"""
+
 import os
-import signal
-import threading
 from contextlib import AbstractAsyncContextManager
-from multiprocessing.process import BaseProcess
+from functools import cache
+from pathlib import Path
 
-from gateway.config import load_settings
+from gateway.config.load import load_settings, read_settings
 from gateway.console.mount import admin_routes
 from gateway.logs import configure_logging
 from gateway.runtime import Runtime, open_runtime
-from gateway.web.app import create_app
+from gateway.web import process
+from gateway.web.app import GatewayApp
+
+__all__ = ["GatewayApp", "create_app"]
 
 
-def _open() -> AbstractAsyncContextManager[Runtime]:
-    if supervisor := multiprocessing.parent_process():
-        threading.Thread(target=_end_with, args=[supervisor], daemon=True).start()
-    return open_runtime(load_settings())
+def create_app(
+    config: str | os.PathLike[str] | None = None, *, database_url: str | None = None
+) -> GatewayApp:
+    """Return a gateway that changes no process-wide setting. Its lifespan starts and stops it.
+
+    Args:
+        config: The TOML file. By default it is found as `gateway serve` finds it.
+        database_url: The database. By default it is the one that `gateway serve` uses.
+    """
+    file = None if config is None else Path(config).expanduser().absolute()
+
+    def start() -> AbstractAsyncContextManager[Runtime]:
+        settings = load_settings() if file is None else read_settings(file)
+        return open_runtime(settings, database_url=database_url)
+
+    return GatewayApp(start, admin_routes(), owns_process=False)
 
 
-def _end_with(supervisor: BaseProcess) -> None:
-    """Or the workers of a killed gateway would keep its port and its upstreams for ever."""
-    supervisor.join()
-    os.kill(os.getpid(), signal.SIGTERM)
+@cache
+def _standalone_app() -> GatewayApp:
+    def start() -> AbstractAsyncContextManager[Runtime]:
+        process.exit_with_supervisor()
+        return open_runtime(load_settings())
+
+    configure_logging()  # now, so that the server's first lines have the format too
+    return GatewayApp(start, admin_routes(), owns_process=True)
 
 
-configure_logging()  # now, so that the server's first lines have the format too
-app = create_app(_open, admin_routes())
+def __getattr__(name: str) -> GatewayApp:
+    """Build `app` on first use, so that importing `create_app` leaves logging alone."""
+    if name == "app":
+        return _standalone_app()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

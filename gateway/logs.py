@@ -1,4 +1,4 @@
-"""The process log on stderr. It holds no key, and no text can forge a line or steer a terminal."""
+"""The process log on stderr. Credentials are masked, and control characters are escaped."""
 
 import logging
 import os
@@ -36,10 +36,10 @@ class _JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "pid": record.process,
         }
-        return json_line(entry | {name: _fit_for_json(text) for name, text in texts.items()})
+        return json_line(entry | {name: _masked_utf8(text) for name, text in texts.items()})
 
 
-def _fit_for_json(text: str) -> str:
+def _masked_utf8(text: str) -> str:
     return CREDENTIAL.sub("[masked]", text).encode(errors="backslashreplace").decode()
 
 
@@ -55,7 +55,7 @@ def configure_logging(level: int = logging.INFO) -> None:
     if log_format() == "json":
         handler.setFormatter(_JsonFormatter())
         logging.captureWarnings(True)
-        for name in ("uvicorn", "uvicorn.access"):  # its own command gives them handlers
+        for name in ("uvicorn", "uvicorn.access"):  # the uvicorn command gives them handlers
             if (logger := logging.getLogger(name)).handlers:
                 logger.handlers, logger.propagate = [], True
     else:

@@ -55,7 +55,7 @@ class Runtime:
     sessions: Sessions
     metrics: Metrics
     scraper_tokens: ScraperTokenCache
-    stopping: asyncio.Event  # tells open streams and held calls to end
+    stopping: asyncio.Event  # set at shutdown, to end open streams and held calls
 
     @property
     def settings(self) -> Settings:
@@ -71,10 +71,18 @@ class Runtime:
 
 
 @asynccontextmanager
-async def open_runtime(settings: Settings, *, hooks: Sequence[Hook] = ()) -> AsyncIterator[Runtime]:
-    """Start a worker. `hooks` run after those that the settings ask for."""
+async def open_runtime(
+    settings: Settings, *, database_url: str | None = None, hooks: Sequence[Hook] = ()
+) -> AsyncIterator[Runtime]:
+    """Start a worker.
+
+    Args:
+        settings: Its settings. It reloads their file when that changes.
+        database_url: Its database, if not the one that the environment names.
+        hooks: These run after the hooks that the settings ask for.
+    """
     async with AsyncExitStack() as stack:
-        database = await open_database(environment.database_url())
+        database = await open_database(database_url or environment.database_url())
         stack.push_async_callback(database.close)
         stack.push_async_callback(background.stop, background.spawn(database.watch(), "watchdog"))
         signer = Signer(await _signing_secret(database))
@@ -122,7 +130,7 @@ async def open_runtime(settings: Settings, *, hooks: Sequence[Hook] = ()) -> Asy
         jobs = {
             "settings reload": watch_settings_file(settings, runtime.reload),
             "run retention": keep_pruning_runs(database, log),
-            "mail expiry": repeat(shared.mailbox.delete_expired, 30),
+            "mailbox expiry": repeat(shared.mailbox.delete_expired, 30),
             "approval expiry": repeat(controls.forget_expired, 60),
             "task expiry": repeat(partial(forget_expired_tasks, database), 3600),
             "scraper token refresh": repeat(runtime.scraper_tokens.refresh, 10),
@@ -142,7 +150,7 @@ def _configured_hooks() -> list[Hook]:
 
 
 async def _signing_secret(database: Database) -> str:
-    """A short secret could be guessed from one token, so the stored one is appended to it."""
+    """Return GATEWAY_SECRET. A short one could be guessed, so the stored secret is appended."""
     chosen = environment.signing_secret()
     if len(chosen) >= _MIN_SECRET_LENGTH:
         return chosen

@@ -1,4 +1,4 @@
-"""gateway serve"""
+"""The `gateway serve` command."""
 
 import asyncio
 import errno
@@ -20,7 +20,7 @@ from gateway.console.mount import admin_routes
 from gateway.errors import OperatorError
 from gateway.runtime import Runtime, open_runtime
 from gateway.web import open_files
-from gateway.web.app import create_app
+from gateway.web.app import GatewayApp
 from gateway.web.connection import Connection
 from gateway.web.uvicorn_internals import DrainingServer, DrainingWorkers
 
@@ -49,9 +49,9 @@ def serve(host: str | None, port: int | None, workers: int, log_format: str | No
         config = uvicorn.Config("gateway.asgi:app", workers=workers, **_server_options(settings))
         if workers == 1:
             with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-                runner.run(_serve_here(settings, config, listener, url))
+                runner.run(_serve_in_process(settings, config, listener, url))
         else:
-            asyncio.run(_check_and_announce(settings, url))
+            asyncio.run(_check_startup(settings, url))
             DrainingWorkers(config, sockets=[listener]).run()
 
 
@@ -63,7 +63,7 @@ def _server_options(settings: Settings) -> dict[str, Any]:
         "log_config": None,
         "access_log": False,  # the call log is the record
         "server_header": False,
-        "proxy_headers": False,  # http.trusted_proxies decides whom to believe
+        "proxy_headers": False,  # http.trusted_proxies decides which proxies are trusted
         "backlog": _BACKLOG,
         "timeout_keep_alive": 75,  # longer than proxies keep theirs, so that they close first
         # Time for a proxy to use or close its idle connections, which it must keep for less.
@@ -72,26 +72,26 @@ def _server_options(settings: Settings) -> dict[str, Any]:
     }
 
 
-async def _serve_here(
+async def _serve_in_process(
     settings: Settings, config: uvicorn.Config, listener: socket.socket, url: str
 ) -> None:
     # Opened before uvicorn starts, which would report a mistake in the settings with a traceback.
     async with open_runtime(settings) as runtime:
-        config.app = create_app(lambda: nullcontext(runtime), admin_routes())
+        config.app = GatewayApp(lambda: nullcontext(runtime), admin_routes(), owns_process=True)
         server = DrainingServer(config)
         # Once it has drained, uvicorn raises the signal again for the handler that it found.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        await _announce(runtime, url)
+        await _print_banner(runtime, url)
         await server.serve([listener])
 
 
-async def _check_and_announce(settings: Settings, url: str) -> None:
+async def _check_startup(settings: Settings, url: str) -> None:
     async with open_runtime(settings) as runtime:
-        await _announce(runtime, url)
+        await _print_banner(runtime, url)
 
 
-async def _announce(runtime: Runtime, url: str) -> None:
+async def _print_banner(runtime: Runtime, url: str) -> None:
     if await list_agents(runtime.database, limit=1):
         next_command = "gateway calls tail"
     else:

@@ -16,7 +16,7 @@ from gateway.auth import admin_sessions, admins, tokens
 from gateway.auth.admins import Admin
 from gateway.core.throttle import Throttle
 from gateway.storage import Database
-from gateway.web.callers import address_of
+from gateway.web.addresses import client_address
 
 _MAX_FAILURES_PER_MINUTE = 20
 _DELAY_SECONDS = 0.5
@@ -74,4 +74,4 @@ class AdminAuthenticator:
 
 
 def request_address(request: Request) -> str:
-    return address_of(request.scope, request.state.runtime.settings.http.trusted_proxies)
+    return client_address(request.scope, request.state.runtime.settings.http.trusted_proxies)

@@ -5,7 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from gateway.console.rendering import render
@@ -14,7 +14,6 @@ from gateway.errors import Conflict, NotFound, OperatorError
 from gateway.logs import CREDENTIAL
 from gateway.protocol.errors import Refusal
 from gateway.storage import DATABASE_ERRORS
-from gateway.web.exchange import ClientGone
 
 _CODES = {413: "too_large", 422: "invalid_request"}  # Python 3.13 renamed these two statuses
 
@@ -51,7 +50,7 @@ def _describe(exception: Exception) -> tuple[int, str, Mapping[str, str]]:
         case Refusal():
             wait = {"Retry-After": str(exception.retry_after)} if exception.retry_after else {}
             return exception.reason.plain_status, exception.message, wait
-        case ClientGone():
+        case ClientDisconnect():
             return 400, "The request was cut short.", {}
     return 503, "The database is unavailable. Try again shortly.", {"Retry-After": "1"}
 
@@ -62,5 +61,5 @@ def _wants_page(request: Request) -> bool:
 
 
 HANDLERS: dict[Any, Any] = dict.fromkeys(
-    (HTTPException, OperatorError, Refusal, ClientGone, *DATABASE_ERRORS), _handle
+    (HTTPException, OperatorError, Refusal, ClientDisconnect, *DATABASE_ERRORS), _handle
 )

@@ -6,7 +6,7 @@ from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import Request
 from starlette.types import Message
 
-from gateway.web.exchange import Exchange
+from gateway.web.exchange import HttpExchange
 
 Form = ImmutableMultiDict[str, str]
 
@@ -15,7 +15,7 @@ _MAX_FIELDS = 1000
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
     """Read the body under the same size and time limits as an agent's request."""
-    return await Exchange(request.scope, request.receive, _never_send).read_body(max_bytes)
+    return await HttpExchange(request.scope, request.receive, _never_send).read_body(max_bytes)
 
 
 def parse_form(body: bytes) -> Form:

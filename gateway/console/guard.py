@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gateway.auth import tokens
 from gateway.console.credentials import AdminAuthenticator
 from gateway.console.forms import parse_form, read_body
-from gateway.web.callers import bearer_token
+from gateway.web.headers import bearer_token
 
 SESSION_COOKIE = "gateway_session"
 

@@ -12,9 +12,9 @@ class _AnyPath(PathConvertor):
 
 
 def admin_routes() -> list[BaseRoute]:
-    register_url_convertor("any_path", _AnyPath())
+    register_url_convertor("gateway_path", _AnyPath())  # the registry is shared with a host app
     app = _LazyAdminApp()
-    return [Route(path, app) for path in ("/admin", "/admin/{rest:any_path}", "/metrics")]
+    return [Route(path, app) for path in ("/admin", "/admin/{rest:gateway_path}", "/metrics")]
 
 
 class _LazyAdminApp:

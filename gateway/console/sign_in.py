@@ -11,7 +11,7 @@ from gateway.console.credentials import AdminAuthenticator, request_address
 from gateway.console.forms import parse_form, read_body
 from gateway.console.guard import SESSION_COOKIE, check_csrf
 from gateway.console.rendering import render
-from gateway.web.callers import public_url
+from gateway.web.addresses import public_url
 
 _MAX_FORM_BYTES = 16 * 1024
 _CONSOLE_PATH = re.compile(r"/admin(?:[/?][!-~]*)?")

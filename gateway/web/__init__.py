@@ -1,1 +1,1 @@
-"""HTTP: the routes, and the guards in front of them."""
+"""The HTTP entry point: the ASGI app, its routes and its middleware."""

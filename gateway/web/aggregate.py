@@ -1,4 +1,4 @@
-"""Every category that a caller may use, as one MCP server."""
+"""The aggregate endpoint: every category that a caller may use, as one MCP server."""
 
 from starlette.types import Scope
 
@@ -8,8 +8,8 @@ from gateway.server.endpoint import Endpoint
 from gateway.web.mcp import McpRoute
 
 
-class AggregateMcp(McpRoute):
-    """POST /mcp"""
+class AggregateMcpRoute(McpRoute):
+    """Serves POST /mcp."""
 
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
         return None

@@ -1,100 +1,154 @@
 """The ASGI app: its route table and its lifespan."""
 
-import asyncio
-import gc
-import signal
-import threading
+import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from types import FrameType
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route
-from starlette.types import ASGIApp
+from starlette.types import Receive, Scope, Send
 
+from gateway import background
 from gateway.runtime import Runtime
-from gateway.web import health
-from gateway.web.aggregate import AggregateMcp
-from gateway.web.bodies import Bodies
+from gateway.web import health, process
+from gateway.web.aggregate import AggregateMcpRoute
+from gateway.web.body_reader import BodyReader
+from gateway.web.errors import error_body
 from gateway.web.fast_path import FastPath
-from gateway.web.guard import Guard, turned_away
+from gateway.web.headers import decode_headers
+from gateway.web.host_origin import HostOriginMiddleware
 from gateway.web.mcp import McpRoute
-from gateway.web.metadata import CategoryIndex, CategoryMetadata
-from gateway.web.plain import PlainCall, PlainList
-from gateway.web.root import RootMcp, RootStatus
-from gateway.web.run import RunIndex, RunRoute
+from gateway.web.memory_reclaimer import MemoryReclaimer
+from gateway.web.metadata import CategoryIndexRoute, CategoryMetadataRoute
+from gateway.web.plain import PlainCallRoute, PlainListRoute
+from gateway.web.root import RootMcpRoute, RootStatusRoute
+from gateway.web.run import RunIndexRoute, RunRoute
+from gateway.web.server_shutdown import set_when_uvicorn_stops
 from gateway.web.sessions import SessionRoute
+
+logger = logging.getLogger("gateway.web")
+
+_NOT_RUNNING = (
+    "The gateway's lifespan is not running. Pass it to the app that mounts the gateway, as in "
+    "FastAPI(lifespan=gateway.lifespan), or enter `async with gateway.lifespan(app)` in that "
+    "app's own lifespan. The ASGI server must have lifespan events on."
+)
 
 
 def routes() -> list[BaseRoute]:
-    """Matched in order, so the busiest comes first."""
+    """Return the agents' routes. They are matched in order, so the busiest comes first."""
     return [
         Route("/mcp/{category}", McpRoute(), methods=["POST"]),
         Route(
             "/mcp/{category}",
-            SessionRoute(McpRoute(), CategoryMetadata()),
+            SessionRoute(McpRoute(), CategoryMetadataRoute()),
             methods=["GET", "DELETE"],
         ),
-        Route("/mcp", AggregateMcp(), methods=["POST"]),
-        Route("/mcp", SessionRoute(AggregateMcp(), CategoryIndex()), methods=["GET", "DELETE"]),
-        Route("/", RootMcp(), methods=["POST"]),
-        Route("/", SessionRoute(RootMcp(), RootStatus()), methods=["GET", "DELETE"]),
-        Route("/tools/call", PlainCall(), methods=["POST"]),
-        Route("/tools/list", PlainList(), methods=["POST"]),
-        Route("/mcp/{category}/tools/call", PlainCall(), methods=["POST"]),
-        Route("/mcp/{category}/tools/list", PlainList(), methods=["POST"]),
+        Route("/mcp", AggregateMcpRoute(), methods=["POST"]),
+        Route(
+            "/mcp",
+            SessionRoute(AggregateMcpRoute(), CategoryIndexRoute()),
+            methods=["GET", "DELETE"],
+        ),
+        Route("/", RootMcpRoute(), methods=["POST"]),
+        Route("/", SessionRoute(RootMcpRoute(), RootStatusRoute()), methods=["GET", "DELETE"]),
+        Route("/tools/call", PlainCallRoute(), methods=["POST"]),
+        Route("/tools/list", PlainListRoute(), methods=["POST"]),
+        Route("/mcp/{category}/tools/call", PlainCallRoute(), methods=["POST"]),
+        Route("/mcp/{category}/tools/list", PlainListRoute(), methods=["POST"]),
         Route("/run", RunRoute(), methods=["POST"]),
-        Route("/run", RunIndex(), methods=["GET"]),
+        Route("/run", RunIndexRoute(), methods=["GET"]),
         Route("/health", health.health),
         Route("/ready", health.ready),
     ]
 
 
-def create_app(
-    open_runtime: Callable[[], AbstractAsyncContextManager[Runtime]],
-    admin_routes: Sequence[BaseRoute],
-) -> ASGIApp:
+class GatewayApp:
+    """The gateway as an ASGI app, which serves requests while its lifespan runs."""
+
+    def __init__(
+        self,
+        open_runtime: Callable[[], AbstractAsyncContextManager[Runtime]],
+        admin_routes: Sequence[BaseRoute],
+        *,
+        owns_process: bool,
+    ) -> None:
+        """Only an app that `owns_process` handles signals and controls the garbage collector."""
+        self._open_runtime = open_runtime
+        self._owns_process = owns_process
+        self._state: dict[str, object] | None = None  # set while the lifespan runs
+        self._has_logged_not_running = False
+        table = routes()
+        assert isinstance(table[0], Route)
+        self._starlette = Starlette(
+            routes=[*table, *admin_routes],
+            exception_handlers={HTTPException: _no_route},
+            lifespan=self.lifespan,
+        )
+        self._starlette.router.redirect_slashes = False
+        self._http = HostOriginMiddleware(FastPath(self._starlette, table[0]), admin_routes)
+
     @asynccontextmanager
-    async def lifespan(app: Starlette) -> AsyncIterator[dict[str, object]]:
-        async with open_runtime() as runtime:
-            _set_on_shutdown_signal(runtime.stopping)
-            gc.freeze()  # or each full collection walks every loaded module, for some 50 ms
-            gc.set_threshold(10_000)  # more than the calls in flight hold, which are no garbage
-            yield {"runtime": runtime, "bodies": Bodies()}
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Start the gateway, and stop it on exit. `app` is what Starlette passes, and is unused."""
+        if self._state is not None:
+            raise RuntimeError("This gateway's lifespan is already running.")
+        async with self._open_runtime() as runtime:
+            watcher = reclaimer = None
+            if self._owns_process:
+                process.set_on_shutdown_signal(runtime.stopping)
+                process.tune_garbage_collector()
+                reclaimer = MemoryReclaimer()
+            else:
+                watcher = background.spawn(set_when_uvicorn_stops(runtime.stopping), "shutdown")
+            self._state = {"runtime": runtime, "body_reader": BodyReader(reclaimer)}
+            try:
+                yield
+            finally:
+                self._state = None
+                runtime.stopping.set()
+                await background.stop(watcher)
 
-    table = routes()
-    assert isinstance(table[0], Route)
-    app = Starlette(
-        routes=[*table, *admin_routes],
-        exception_handlers={HTTPException: _no_route},
-        lifespan=lifespan,
-    )
-    app.router.redirect_slashes = False
-    return Guard(FastPath(app, table[0]), never_shared=admin_routes)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._owns_process:
+            scope = {**scope, "path_params": {}}  # the host's middleware still reads its own
+        if scope["type"] != "http":
+            await self._starlette(scope, receive, send)
+            return
+        if scope.get("root_path"):
+            _strip_prefix(scope)
+        if scope["path"].endswith("/"):
+            scope["path"] = scope["path"].rstrip("/") or "/"
+        if self._state is None:
+            await self._not_running(scope["path"])(scope, receive, send)
+            return
+        scope["state"] = self._state.copy()
+        scope["gateway.headers"] = decode_headers(scope["headers"])
+        await self._http(scope, receive, send)
+
+    def _not_running(self, path: str) -> JSONResponse:
+        if not self._has_logged_not_running:
+            self._has_logged_not_running = True
+            logger.error(_NOT_RUNNING)
+        return JSONResponse(error_body(path, 503, _NOT_RUNNING), 503)
 
 
-async def _no_route(request: Request, failure: Exception) -> JSONResponse:
-    assert isinstance(failure, HTTPException)
-    message = f"{failure.detail}. GET /mcp lists the categories; POST /mcp/<category> calls one."
-    body = turned_away(request.scope, failure.status_code, message)
-    return JSONResponse(body, failure.status_code, failure.headers)
+def _strip_prefix(scope: Scope) -> None:
+    """Make the path relative to the mount point, so that all later code sees the same paths."""
+    path, root_path = scope["path"], scope["root_path"]
+    # With FastAPI(root_path=...), a proxy has removed the host's part of the prefix already.
+    for prefix in (root_path, root_path.removeprefix(scope.get("app_root_path", ""))):
+        if f"{path}/".startswith(f"{prefix}/"):
+            scope["path"] = path.removeprefix(prefix) or "/"
+            break
+    scope["gateway.prefix"], scope["root_path"] = root_path, ""
 
 
-def _set_on_shutdown_signal(stopping: asyncio.Event) -> None:
-    """ASGI reports a shutdown only after every request has ended, which a stream never does."""
-    if threading.current_thread() is not threading.main_thread():
-        return
-    loop = asyncio.get_running_loop()
-    servers_own = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-
-    def on_signal(number: int, frame: FrameType | None) -> None:
-        loop.call_soon_threadsafe(stopping.set)
-        if callable(handler := servers_own[signal.Signals(number)]):
-            handler(number, frame)
-
-    for number, handler in servers_own.items():
-        if callable(handler):
-            signal.signal(number, on_signal)
+async def _no_route(request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, HTTPException)
+    message = f"{error.detail}. GET /mcp lists the categories; POST /mcp/<category> calls one."
+    body = error_body(request.scope["path"], error.status_code, message)
+    return JSONResponse(body, error.status_code, error.headers)

@@ -1,9 +1,10 @@
-"""One HTTP request and its answer, which is an event stream only if something precedes it."""
+"""Reading one HTTP request's body, and sending its response as JSON or as an event stream."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from gateway import background, jsontext
@@ -17,12 +18,12 @@ from gateway.web.asgi_request import WHOLE_BODY
 
 Headers = list[tuple[bytes, bytes]]
 
-_SKIM_SECONDS = 1
-# A sender has this long, and one more second for each 64 KiB that it delivers.
+_BODY_PREFIX_SECONDS = 1
+# A client has this long to send its body, and one more second for each 64 KiB that it sends.
 _BODY_SECONDS = 10
 _BYTES_PER_SECOND = 64 * 1024
 _KEEP_ALIVE_SECONDS = 15
-_MAX_CALL_IDS = 100  # proxies refuse an answer whose headers pass 4 KiB
+_MAX_CALL_IDS = 100  # proxies reject a response whose headers exceed 4 KiB
 _STATUS_HEADERS = {401: (b"www-authenticate", b"Bearer"), 408: (b"connection", b"close")}
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -31,11 +32,9 @@ _STREAM_HEADERS = [
 ]
 
 
-class ClientGone(Exception):
-    """The connection closed before the whole request had arrived."""
+class HttpExchange:
+    """One request and its response, which becomes a stream if a message is sent ahead of it."""
 
-
-class Exchange:
     _received = 0
     _has_more = True
     _keep_alive: asyncio.Task[None] | None = None  # set while streaming
@@ -45,39 +44,39 @@ class Exchange:
         self.scope = scope
         self.headers: Mapping[str, str] = scope["gateway.headers"]
         self.logged = LoggedCalls()
-        self.at_finish: list[Callable[[], None]] = []
+        self.on_finish: list[Callable[[], None]] = []
         self._receive = receive
         self._send = send
         self._chunks: list[bytes] = []
 
     @property
-    def declared_size(self) -> int | None:
+    def content_length(self) -> int | None:
         declared = self.headers.get("content-length", "")
         return int(declared.lstrip("0")[:20] or 0) if declared.isdecimal() else None
 
-    def buffered_body(self, most: int) -> bytes | None:
-        """The body, if the server has all of it already and it needs no closer look."""
+    def buffered_body(self, max_bytes: int) -> bytes | None:
+        """Return the body if the server has buffered all of it, and it is small and not encoded."""
         body: bytes | None = self.scope.get(WHOLE_BODY)
-        if body is None or len(body) > most or "content-encoding" in self.headers:
+        if body is None or len(body) > max_bytes or "content-encoding" in self.headers:
             return None
         return body
 
-    async def read_body(self, most: int) -> bytes:
-        await self.read_past(most, most)
+    async def read_body(self, max_bytes: int) -> bytes:
+        await self.read_more_than(max_bytes, max_bytes)
         return self.take_body()
 
-    async def read_past(self, enough: int, most: int) -> bool:
-        """Read until more than `enough` has come, and say so, or else to the body's end."""
-        if (self.declared_size or 0) > most:
-            raise _too_large(most)
+    async def read_more_than(self, threshold: int, max_bytes: int) -> bool:
+        """Return True as soon as over `threshold` bytes are read, or False at the body's end."""
+        if (self.content_length or 0) > max_bytes:
+            raise _too_large(max_bytes)
         if self.headers.get("content-encoding", "identity") != "identity":
             raise Refusal(Reason.NOT_JSON, "The body is compressed. Send plain JSON.")
         try:
             with Deadline(_BODY_SECONDS) as deadline:
                 while size := await self._read_chunk():
-                    if self._received > most:
-                        raise _too_large(most)
-                    if self._received > enough:
+                    if self._received > max_bytes:
+                        raise _too_large(max_bytes)
+                    if self._received > threshold:
                         return True
                     if not self._has_more:
                         break
@@ -91,10 +90,10 @@ class Exchange:
         self._chunks = [body[:PARTIAL_PARSE_BYTES]]
         return body
 
-    async def start_of_body(self) -> bytes:
-        """As much as is read of a caller that has been refused."""
-        with suppress(TimeoutError, ClientGone):
-            async with asyncio.timeout(_SKIM_SECONDS):
+    async def read_body_prefix(self) -> bytes:
+        """Return the start of a refused request's body, which may hold its JSON-RPC id."""
+        with suppress(TimeoutError, ClientDisconnect):
+            async with asyncio.timeout(_BODY_PREFIX_SECONDS):
                 while self._received < PARTIAL_PARSE_BYTES and await self._read_chunk():
                     pass
         start = b""
@@ -106,7 +105,7 @@ class Exchange:
         while self._has_more:
             message = await self._receive()
             if message["type"] != "http.request":
-                raise ClientGone
+                raise ClientDisconnect
             self._has_more = message.get("more_body", False)
             if chunk := message.get("body"):
                 self._chunks.append(chunk)
@@ -121,11 +120,11 @@ class Exchange:
         headers: Headers | None = None,
         retry_after: int | None = None,
     ) -> None:
-        """Send the answer as JSON, or as the last event if a stream has begun. None is no body."""
+        """Send the body as JSON, or as the last event of an open stream. None sends no body."""
         self._finished = True
         if self._keep_alive is not None:
             self._keep_alive.cancel()
-            await self._end_with(b"" if body is None else sse.frame(body))
+            await self._send_and_flush(b"" if body is None else sse.frame(body))
             return
         encoded, headers = b"", self._with_call_ids(headers or [])
         if body is not None:
@@ -138,13 +137,13 @@ class Exchange:
         if status in _STATUS_HEADERS:
             headers.append(_STATUS_HEADERS[status])
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
-        if self.at_finish:
-            await self._end_with(encoded)
+        if self.on_finish:
+            await self._send_and_flush(encoded)
         else:
             await self._send({"type": "http.response.body", "body": encoded})
 
-    async def _end_with(self, last: bytes) -> None:
-        """Return once it has left, since until then it takes memory. The second send waits."""
+    async def _send_and_flush(self, last: bytes) -> None:
+        """Wait until the data is flushed, since it uses memory until then. The last send waits."""
         await self._write(last)
         await self._send({"type": "http.response.body", "body": b""})
 
@@ -152,12 +151,12 @@ class Exchange:
         self._finished = True
         if self._keep_alive is not None:
             self._keep_alive.cancel()
-        while self.at_finish:
-            self.at_finish.pop()()
+        while self.on_finish:
+            self.on_finish.pop()()
 
     @property
     def can_stream(self) -> bool:
-        """Only if asked for by name: curl accepts */* and expects one JSON value."""
+        """Whether Accept names event streams: curl accepts */* and expects one JSON value."""
         return not self._finished and "text/event-stream" in self.headers.get("accept", "")
 
     @property
@@ -185,17 +184,19 @@ class Exchange:
             await self._write(sse.KEEP_ALIVE)
 
     async def _write(self, chunk: bytes) -> None:
-        with suppress(OSError):  # how a server may report a client that has left
+        with suppress(OSError):  # how a server may report a disconnected client
             await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
 
     def _with_call_ids(self, headers: Headers) -> Headers:
         if self.logged.call_ids:
-            named = self.logged.call_ids[:_MAX_CALL_IDS]
-            headers.append((b"x-call-id", ",".join(named).encode()))
+            call_ids = self.logged.call_ids[:_MAX_CALL_IDS]
+            headers.append((b"x-call-id", ",".join(call_ids).encode()))
         if self.logged.pending:
             headers.append((b"x-call-logged", b"pending"))
         return headers
 
 
-def _too_large(most: int) -> Refusal:
-    return Refusal(Reason.TOO_LARGE, f"The body is larger than {most} bytes (limits.body_bytes).")
+def _too_large(max_bytes: int) -> Refusal:
+    return Refusal(
+        Reason.TOO_LARGE, f"The body is larger than {max_bytes} bytes (limits.body_bytes)."
+    )

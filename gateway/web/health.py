@@ -1,4 +1,4 @@
-"""For load balancers: whether the process lives, and whether it can serve a call."""
+"""Liveness and readiness probes."""
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse

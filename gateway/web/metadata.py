@@ -1,4 +1,4 @@
-"""What anyone may read by GET: the list of categories, and each one's tools."""
+"""Public metadata, read by GET: the list of categories, and each one's tools."""
 
 import asyncio
 
@@ -13,20 +13,22 @@ from gateway.protocol import revisions
 from gateway.protocol.errors import Reason, Refusal, RemoteError, quoted
 from gateway.runtime import Runtime
 from gateway.server.dispatcher import server_info
-from gateway.web.callers import public_url
-from gateway.web.exchange import Exchange
+from gateway.web.addresses import public_url
+from gateway.web.exchange import HttpExchange
 from gateway.web.route import AuthenticatedRoute
 
-_PAGE_SECONDS = 10
-_INDEX_SECONDS = 3
+_CATEGORY_TIMEOUT_SECONDS = 10
+_INDEX_TIMEOUT_SECONDS = 3
 
 
-class CategoryMetadata(AuthenticatedRoute):
-    """GET /mcp/<category>"""
+class CategoryMetadataRoute(AuthenticatedRoute):
+    """Serves GET /mcp/<category>."""
 
     entrance = "metadata"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+    async def serve(
+        self, runtime: Runtime, exchange: HttpExchange, context: RequestContext
+    ) -> None:
         name = exchange.scope["path_params"]["category"]
         backend = runtime.catalog.categories.get(name)
         if backend is not None and not backend.listed and context.principal.agent is not None:
@@ -40,7 +42,7 @@ class CategoryMetadata(AuthenticatedRoute):
                 "description": as_listed(context, name, tool.definition).get("description", ""),
                 "access": "public" if backend.public and not tool.private else "private",
             }
-            for tool in await _tools_of(backend, _PAGE_SECONDS)
+            for tool in await _tools_of(backend, _CATEGORY_TIMEOUT_SECONDS)
         ]
         server = {
             "protocolVersion": revisions.OLDEST,
@@ -50,20 +52,22 @@ class CategoryMetadata(AuthenticatedRoute):
         await exchange.respond(200, {"server": server, "tools_count": len(tools), "tools": tools})
 
 
-class CategoryIndex(AuthenticatedRoute):
-    """GET /mcp"""
+class CategoryIndexRoute(AuthenticatedRoute):
+    """Serves GET /mcp."""
 
     entrance = "metadata"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
-        base = public_url(Request(exchange.scope)) + exchange.scope.get("root_path", "")
+    async def serve(
+        self, runtime: Runtime, exchange: HttpExchange, context: RequestContext
+    ) -> None:
+        base = public_url(Request(exchange.scope))
         listed = [backend for backend in runtime.catalog.categories.values() if backend.listed]
         entries = await asyncio.gather(*(_entry(backend, base) for backend in listed))
         await exchange.respond(200, {"categories": entries})
 
 
 async def _entry(backend: Backend, base: str) -> JsonObject:
-    tools = await _tools_of(backend, _INDEX_SECONDS)
+    tools = await _tools_of(backend, _INDEX_TIMEOUT_SECONDS)
     return {
         "name": backend.name,
         "description": backend.description,
@@ -73,10 +77,10 @@ async def _entry(backend: Backend, base: str) -> JsonObject:
     }
 
 
-async def _tools_of(backend: Backend, seconds: float) -> list[Tool]:
-    """An upstream that is down or slow is shown as it was last seen."""
+async def _tools_of(backend: Backend, timeout: float) -> list[Tool]:
+    """Return the tools, or the last known ones if an upstream is down or slow."""
     try:
-        tools = await background.join(background.share(backend.tools(None), "metadata"), seconds)
+        tools = await background.join(background.share(backend.tools(None), "metadata"), timeout)
     except (ToolFailure, RemoteError, Refusal, TimeoutError):
         tools = await backend.known_tools() or {}
     return list(tools.values())

@@ -1,4 +1,4 @@
-"""Tools over plain HTTP, for callers that do not speak JSON-RPC."""
+"""Tools over plain HTTP, for callers that do not use JSON-RPC."""
 
 from typing import Any
 
@@ -11,14 +11,16 @@ from gateway.jsontext import JsonObject, as_object
 from gateway.locales import Locale
 from gateway.protocol.errors import INVALID_PARAMS, Reason, Refusal, RemoteError, quoted
 from gateway.runtime import Runtime
-from gateway.web.exchange import Exchange
+from gateway.web.exchange import HttpExchange
 from gateway.web.route import AuthenticatedRoute, read_json
 
-# Where a caller is told something other than the outcome that is logged.
+# The error codes that differ from the logged outcome.
 _CODES = {Reason.UNAUTHENTICATED: "not_permitted", Reason.INVALID_PARAMS: "invalid_arguments"}
 
 
 class PlainRoute(AuthenticatedRoute):
+    """The base of the plain HTTP routes, whose refusals have the shape of a failed tool result."""
+
     entrance = "plain"
     method: str
 
@@ -28,7 +30,7 @@ class PlainRoute(AuthenticatedRoute):
     async def refuse(
         self,
         runtime: Runtime,
-        exchange: Exchange,
+        exchange: HttpExchange,
         context: RequestContext,
         refusal: Refusal,
         payload: Any,
@@ -37,28 +39,34 @@ class PlainRoute(AuthenticatedRoute):
         await runtime.pipeline.refuse(context, refusal, self.method, params)
         name = params.get("name")
         tool = quoted(name) if isinstance(name, str) else ""
-        body = refused(_CODES.get(reason, reason.outcome), refusal.message, tool, context.locale)
+        body = refusal_body(
+            _CODES.get(reason, reason.outcome), refusal.message, tool, context.locale
+        )
         await exchange.respond(reason.plain_status, body, retry_after=refusal.retry_after)
 
 
-class PlainList(PlainRoute):
-    """POST /tools/list"""
+class PlainListRoute(PlainRoute):
+    """Serves POST /tools/list."""
 
     method = "tools/list"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+    async def serve(
+        self, runtime: Runtime, exchange: HttpExchange, context: RequestContext
+    ) -> None:
         context.revision = None
         endpoint = runtime.endpoint(context.category or "")
         await exchange.respond(200, await endpoint.list_tools(context))
 
 
-class PlainCall(PlainRoute):
-    """POST /tools/call"""
+class PlainCallRoute(PlainRoute):
+    """Serves POST /tools/call."""
 
     method = "tools/call"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
-        context.revision = None  # whatever a header says, this caller is no MCP client
+    async def serve(
+        self, runtime: Runtime, exchange: HttpExchange, context: RequestContext
+    ) -> None:
+        context.revision = None  # this is not an MCP client, whatever its headers declare
         params, category = await read_json(runtime, exchange, context), context.category or ""
         if not isinstance(as_object(params).get("name"), str):
             message = 'Send an object with the tool\'s "name" and its "arguments".'
@@ -69,21 +77,21 @@ class PlainCall(PlainRoute):
         except RemoteError as remote:
             await exchange.respond(*upstream_error(params["name"], remote))
             return
-        body = _own(answer.result) if backend.wraps_results else answer.result
+        body = _flatten(answer.result) if backend.wraps_results else answer.result
         await exchange.respond(422 if answer.outcome == "invalid_arguments" else 200, body)
 
 
-def refused(code: str, message: str, tool: str = "", locale: Locale = "en") -> JsonObject:
-    return _own(results.structured_failure(tool, ToolFailure(code, message), locale))
+def refusal_body(code: str, message: str, tool: str = "", locale: Locale = "en") -> JsonObject:
+    return _flatten(results.structured_failure(tool, ToolFailure(code, message), locale))
 
 
-def _own(result: JsonObject) -> JsonObject:
-    """The MCP result, whose text callers match, with `ok`, `tool` and the rest at the top."""
+def _flatten(result: JsonObject) -> JsonObject:
+    """Return the MCP result, whose text callers match, with its structured fields at the top."""
     return {**result["structuredContent"], **result}
 
 
 def upstream_error(tool: str, remote: RemoteError) -> tuple[int, JsonObject]:
-    is_callers = remote.code == INVALID_PARAMS
-    status, code = (422, "invalid_arguments") if is_callers else (502, "upstream_error")
+    is_client_error = remote.code == INVALID_PARAMS
+    status, code = (422, "invalid_arguments") if is_client_error else (502, "upstream_error")
     failure = ToolFailure(code, str(remote), upstream=remote.error)
-    return status, _own(results.structured_failure(tool, failure, "en"))
+    return status, _flatten(results.structured_failure(tool, failure, "en"))

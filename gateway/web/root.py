@@ -5,22 +5,24 @@ from starlette.types import Scope
 from gateway.core.context import RequestContext
 from gateway.runtime import Runtime
 from gateway.server.endpoint import CategoryEndpoint, Endpoint
-from gateway.web.exchange import Exchange
+from gateway.web.exchange import HttpExchange
 from gateway.web.mcp import McpRoute
 from gateway.web.route import AuthenticatedRoute
 
 
-class RootStatus(AuthenticatedRoute):
-    """GET /"""
+class RootStatusRoute(AuthenticatedRoute):
+    """Serves GET /."""
 
     entrance = "metadata"
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+    async def serve(
+        self, runtime: Runtime, exchange: HttpExchange, context: RequestContext
+    ) -> None:
         await exchange.respond(200, {"status": "ok", "server": runtime.settings.name})
 
 
-class RootMcp(McpRoute):
-    """POST /"""
+class RootMcpRoute(McpRoute):
+    """Serves POST /."""
 
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
         return runtime.settings.default_category

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Any
 
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from gateway.core.context import RequestContext
@@ -12,28 +13,31 @@ from gateway.pipeline.failures import as_refusal
 from gateway.protocol import envelope, revisions
 from gateway.protocol.errors import Refusal
 from gateway.runtime import Runtime
-from gateway.web.bodies import Bodies
-from gateway.web.callers import address_of, key_in
-from gateway.web.exchange import ClientGone, Exchange
+from gateway.web.addresses import client_address
+from gateway.web.body_reader import BodyReader
+from gateway.web.exchange import HttpExchange
+from gateway.web.headers import credential_from
 
 
 class AuthenticatedRoute(ABC):
-    """A plain ASGI app. Subclasses say what is behind it, and how a refusal is worded there."""
+    """An ASGI app that authenticates a request. Subclasses serve it and format its refusals."""
 
     entrance: str
 
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
-        """The category that the caller must be allowed into, if any."""
+        """Return the category that the caller needs access to, if any."""
         return None
 
     @abstractmethod
-    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
-        """Answer an admitted caller, or raise a Refusal."""
+    async def serve(
+        self, runtime: Runtime, exchange: HttpExchange, context: RequestContext
+    ) -> None:
+        """Respond to an admitted caller, or raise a Refusal."""
 
     async def refuse(
         self,
         runtime: Runtime,
-        exchange: Exchange,
+        exchange: HttpExchange,
         context: RequestContext,
         refusal: Refusal,
         payload: Any,
@@ -45,13 +49,13 @@ class AuthenticatedRoute(ABC):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         runtime: Runtime = scope["state"]["runtime"]
         settings = runtime.settings
-        exchange = Exchange(scope, receive, send)
+        exchange = HttpExchange(scope, receive, send)
         headers = exchange.headers
         context = RequestContext(
             self.entrance,
             self.category(scope, runtime),
-            credential=key_in(headers),
-            address=address_of(scope, settings.http.trusted_proxies),
+            credential=credential_from(headers),
+            address=client_address(scope, settings.http.trusted_proxies),
             locale=choose_locale(headers.get("accept-language"), settings.locale),
             headers=headers,
             logged=exchange.logged,
@@ -62,16 +66,16 @@ class AuthenticatedRoute(ABC):
         try:
             await runtime.pipeline.admit(context)
             await self.serve(runtime, exchange, context)
-        except ClientGone:
+        except ClientDisconnect:
             pass
         except Exception as error:  # noqa: BLE001 - a check that fails denies
             refusal = as_refusal(error, "the gateway")
-            payload = envelope.parse_partial(await exchange.start_of_body())
+            payload = envelope.parse_partial(await exchange.read_body_prefix())
             await self.refuse(runtime, exchange, context, refusal, payload)
         finally:
             exchange.finish()
 
 
-def read_json(runtime: Runtime, exchange: Exchange, context: RequestContext) -> Awaitable[Any]:
-    bodies: Bodies = exchange.scope["state"]["bodies"]
-    return bodies.read_json(exchange, context.principal.agent, runtime.settings.limits)
+def read_json(runtime: Runtime, exchange: HttpExchange, context: RequestContext) -> Awaitable[Any]:
+    reader: BodyReader = exchange.scope["state"]["body_reader"]
+    return reader.read_json(exchange, context.principal.agent, runtime.settings.limits)

@@ -1,23 +1,23 @@
-"""What the older revisions do with a session besides POST: GET its stream, and DELETE it."""
+"""A legacy session's other HTTP methods: GET opens its stream, and DELETE ends it."""
 
 from starlette.types import Receive, Scope, Send
 
 from gateway.core.context import RequestContext
 from gateway.protocol import envelope, revisions
 from gateway.runtime import Runtime
-from gateway.web.exchange import Exchange
+from gateway.web.exchange import HttpExchange
 from gateway.web.mcp import McpRoute
 from gateway.web.route import AuthenticatedRoute
 
 
 class SessionRoute(AuthenticatedRoute):
-    """Stands beside an MCP door. A GET that wants no stream goes to `page`."""
+    """Serves GET and DELETE on an MCP path. A GET that asks for no stream goes to `metadata`."""
 
     entrance = "mcp"
 
-    def __init__(self, mcp: McpRoute, page: AuthenticatedRoute) -> None:
+    def __init__(self, mcp: McpRoute, metadata: AuthenticatedRoute) -> None:
         self._mcp = mcp
-        self._page = page
+        self._metadata = metadata
 
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
         return self._mcp.category(scope, runtime)
@@ -26,13 +26,15 @@ class SessionRoute(AuthenticatedRoute):
         headers = scope["gateway.headers"]
         has_sessions = revisions.has_sessions(headers.get("mcp-protocol-version"))
         if scope["method"] != "DELETE" and not _wants_stream(headers):
-            await self._page(scope, receive, send)
+            await self._metadata(scope, receive, send)
         elif "mcp-session-id" in headers and has_sessions and scope["method"] != "HEAD":
             await super().__call__(scope, receive, send)
         else:
-            await _only_post(Exchange(scope, receive, send))
+            await _method_not_allowed(HttpExchange(scope, receive, send))
 
-    async def serve(self, runtime: Runtime, exchange: Exchange, context: RequestContext) -> None:
+    async def serve(
+        self, runtime: Runtime, exchange: HttpExchange, context: RequestContext
+    ) -> None:
         session = context.session = runtime.sessions.resume(
             context, exchange.headers["mcp-session-id"]
         )
@@ -52,18 +54,18 @@ class SessionRoute(AuthenticatedRoute):
             await runtime.dispatcher.streams.serve_session(context, endpoint, exchange.open_stream)
             await exchange.respond(200, None)
         else:
-            await _only_post(exchange)
+            await _method_not_allowed(exchange)
 
 
 def _wants_stream(headers: dict[str, str]) -> bool:
-    """An MCP client opening its stream. The Python SDK accepts JSON too, but names a session."""
+    """Detect an MCP client's stream. The Python SDK accepts JSON too, but sends a session id."""
     accept = headers.get("accept", "")
     is_client = "mcp-session-id" in headers or "mcp-protocol-version" in headers
-    takes_json = "json" in accept or "*/*" in accept
-    return "text/event-stream" in accept and (is_client or not takes_json)
+    accepts_json = "json" in accept or "*/*" in accept
+    return "text/event-stream" in accept and (is_client or not accepts_json)
 
 
-async def _only_post(exchange: Exchange) -> None:
-    """Not logged: clients try this by routine, and 405 is the specification's "none here"."""
+async def _method_not_allowed(exchange: HttpExchange) -> None:
+    """Send the specification's 405. It is not logged, since clients routinely try a GET."""
     error = {"code": 405, "message": "There is no stream or session here. Send requests by POST."}
     await exchange.respond(405, envelope.error_message(None, error), [(b"allow", b"POST")])

@@ -62,7 +62,7 @@ def is_alive(process):
     return False
 
 
-def test_uvicorn_serves_the_same_app_and_believes_no_forwarded_address(new_gateway):
+def test_uvicorn_serves_the_same_app_and_trusts_no_forwarded_address(new_gateway):
     gateway = new_gateway('name = "acme"\n' + WORKSHOP, start=False)
     server = subprocess.Popen(
         [sys.executable, "-m", "uvicorn", "gateway.asgi:app", "--port", "0"],

@@ -1,4 +1,4 @@
-"""Origin and Host, proxies, and the limits on callers with no key."""
+"""Origin and Host, proxies, and the limits on anonymous callers."""
 
 import itertools
 
@@ -19,7 +19,7 @@ anonymous_requests_per_second = 10
 anonymous_writes_per_minute = 2
 batch = 300
 """
-_subscribers = itertools.count(1)
+_addresses = itertools.count(1)
 
 
 @pytest.fixture(scope="module")
@@ -27,9 +27,9 @@ def proxied(gateways):
     return gateways(PROXIED + WORKSHOP)
 
 
-def someone():
-    """The header of a caller whose address has spent nothing."""
-    return {"X-Forwarded-For": f"192.0.2.{next(_subscribers)}"}
+def new_address():
+    """Return the header of a caller whose address has made no requests."""
+    return {"X-Forwarded-For": f"192.0.2.{next(_addresses)}"}
 
 
 def write(gateway, **options):
@@ -47,7 +47,9 @@ def write(gateway, **options):
         ("Host", "127.0.0.1.other.example:8080", "http.allowed_hosts"),
     ],
 )
-def test_a_foreign_origin_or_host_is_told_the_setting(workshop, proxied, header, value, setting):
+def test_the_refusal_of_a_foreign_origin_or_host_names_the_setting(
+    workshop, proxied, header, value, setting
+):
     headers = {header: value}
     for gateway in (workshop, proxied):
         for response in (echo(gateway, headers=headers), gateway.http.get("/mcp", headers=headers)):
@@ -56,7 +58,7 @@ def test_a_foreign_origin_or_host_is_told_the_setting(workshop, proxied, header,
 
 
 @pytest.mark.parametrize("header", ["Origin", "Host"])
-def test_a_foreign_site_is_answered_under_its_id(workshop, header):
+def test_the_refusal_of_a_foreign_site_has_the_request_id(workshop, header):
     ping = {"jsonrpc": "2.0", "id": "mine", "method": "ping"}
     response = workshop.http.post("/mcp/workshop", json=ping, headers={header: "other.example"})
     assert (response.status_code, response.json()["id"]) == (403, "mine")
@@ -80,15 +82,15 @@ def test_a_foreign_origin_is_logged(proxied):
     ids=str,
 )
 def test_the_gateways_own_names_pass(proxied, headers):
-    assert "result" in echo(proxied, headers=headers | someone()).json()
+    assert "result" in echo(proxied, headers=headers | new_address()).json()
 
 
 def test_an_allowed_origin_gets_cors(proxied):
     origin = {"Origin": "https://app.example"}
-    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "a-b"}
-    preflight = proxied.http.options("/mcp/vault", headers=origin | asking)
+    requested = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "a-b"}
+    preflight = proxied.http.options("/mcp/vault", headers=origin | requested)
     assert preflight.headers["access-control-allow-headers"] == "a-b"
-    response = echo(proxied, headers=origin | someone())
+    response = echo(proxied, headers=origin | new_address())
     assert response.headers["access-control-allow-origin"] == "https://app.example"
     assert "Mcp-Session-Id" in response.headers["access-control-expose-headers"]
 
@@ -112,34 +114,34 @@ def test_a_forwarded_address_counts_only_from_a_proxy(workshop, proxied, forward
 
 
 def test_anonymous_writes_are_limited_by_address(proxied):
-    caller = someone()
+    caller = new_address()
     assert [write(proxied, headers=caller).status_code for _ in range(2)] == [200, 200]
     response = write(proxied, headers=caller)
     assert refusal(response) == (429, 429)
     assert 1 <= int(response.headers["retry-after"]) <= 30
     assert row_of(proxied, response)["outcome"] == "rate_limited"
     assert echo(proxied, headers=caller).status_code == 200
-    assert write(proxied, headers=someone()).status_code == 200
+    assert write(proxied, headers=new_address()).status_code == 200
     assert write(proxied, headers=caller, key=proxied.agent().key).status_code == 200
 
 
-def test_one_ipv6_subscriber_has_one_allowance(proxied):
+def test_one_ipv6_subnet_shares_one_rate_limit(proxied):
     callers = [{"X-Forwarded-For": f"2001:db8:0:7::{n}"} for n in (1, 2, 3)]
     assert [write(proxied, headers=caller).status_code for caller in callers] == [200, 200, 429]
 
 
 def test_a_batch_does_not_escape_the_limits(proxied):
     writes = [message("note", {"text": "x"}, id=n) for n in range(4)]
-    answers = proxied.http.post("/mcp/workshop", json=writes, headers=someone()).json()
+    answers = proxied.http.post("/mcp/workshop", json=writes, headers=new_address()).json()
     assert [answer.get("error", {}).get("code") for answer in answers] == [None, None, 429, 429]
     pings = [build_request("ping", id=n)[0] for n in range(12)]
-    answers = proxied.http.post("/mcp/workshop", json=pings, headers=someone()).json()
+    answers = proxied.http.post("/mcp/workshop", json=pings, headers=new_address()).json()
     assert all("result" in answer for answer in answers[:10])
     assert 429 in [answer.get("error", {}).get("code") for answer in answers[10:]]
 
 
-def test_anonymous_requests_are_limited_and_earned_back(proxied):
-    caller = someone()
+def test_the_rate_limit_on_anonymous_requests_refills(proxied):
+    caller = new_address()
 
     def status():
         return proxied.rpc("workshop", "ping", headers=caller).status_code

@@ -34,7 +34,7 @@ def logged(gateway, response):
     return list(row.values())
 
 
-def test_the_root_says_who_it_is_but_opens_no_stream(gateway):
+def test_the_root_returns_its_status_but_opens_no_stream(gateway):
     assert gateway.http.get("/").json() == {"status": "ok", "server": "acme"}
     assert gateway.http.get("/", headers={"Accept": "text/event-stream"}).status_code == 405
 
@@ -62,7 +62,7 @@ def test_the_list_holds_what_the_caller_may_use(gateway):
 
 
 @pytest.mark.parametrize("path", ["/tools/call", "/mcp/office/tools/call/"])
-def test_a_call_gives_the_result_bare_and_is_logged(gateway, path):
+def test_a_call_returns_the_unwrapped_result_and_is_logged(gateway, path):
     response = gateway.http.post(path, content=json.dumps(SUM))
     structured = {"ok": True, "tool": "add", "result": {"a": 4, "b": 5, "value": 9}}
     assert response.json() == {

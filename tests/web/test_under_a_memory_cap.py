@@ -16,7 +16,7 @@ from gateway.auth.tokens import AGENT_KEY_PREFIX, new_token
 from tests.support import MODERN, UNLIMITED
 from tests.support.workshop import WORKSHOP, message, post_call
 
-ROOM = 768 * 1024 * 1024  # beyond what the gateway has once it serves
+HEADROOM_BYTES = 768 * 1024 * 1024  # beyond what the gateway has once it serves
 ENDLESS = {
     "one_line": ("text/event-stream", b"x" * 65536),
     "one_event": ("text/event-stream", b"data: " + b"x" * 65536 + b"\n"),
@@ -61,7 +61,7 @@ def gateway(gateways):
         gateway = gateways(UNLIMITED + WORKSHOP + "\n" + table)
         if sys.platform == "linux":
             process = psutil.Process(gateway.pid)
-            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + ROOM,) * 2)
+            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + HEADROOM_BYTES,) * 2)
         yield gateway
         assert "MemoryError" not in gateway.output
         upstream.shutdown()
@@ -73,7 +73,7 @@ def key(gateway):
 
 
 def while_serving(gateway, key, work, inputs, threads):
-    """The results of the work, during all of which the agent's small calls succeed."""
+    """Return the results of the work, and check that small calls succeed meanwhile."""
     gateway.call("workshop", "echo", {"text": "hi"}, key=key)
     with ThreadPoolExecutor(threads) as pool:
         futures = [pool.submit(work, one) for one in inputs]

@@ -15,7 +15,7 @@ from gateway.clock import parse_duration, utc_now
 from gateway.console.pages.page import Handler, Page, get, post
 from gateway.core.grant import PERIOD_SECONDS, Grant
 from gateway.errors import OperatorError
-from gateway.web.callers import public_url
+from gateway.web.addresses import public_url
 
 _RECENT_CALLS = 8
 

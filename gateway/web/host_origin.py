@@ -1,0 +1,109 @@
+"""Checking the Host and Origin headers of every request, and CORS.
+
+A page on any site can make its visitor's browser call this machine, by a cross-origin request or
+by DNS rebinding. The Origin check stops the first, and the Host check the second.
+"""
+
+from collections.abc import Awaitable, Sequence
+from functools import lru_cache
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import BaseRoute, Match
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.config import environment
+from gateway.config.models import Http
+from gateway.core.context import RequestContext
+from gateway.protocol.envelope import id_of, parse_partial
+from gateway.protocol.errors import Reason, Refusal, quoted
+from gateway.runtime import Runtime
+from gateway.web.addresses import client_address, parse_address, without_port
+from gateway.web.errors import error_body
+from gateway.web.exchange import HttpExchange
+
+_EXPOSED_HEADERS = [
+    "Idempotent-Replayed",
+    "Mcp-Session-Id",
+    "Retry-After",
+    "X-Call-Id",
+    "X-Call-Logged",
+]
+
+
+class HostOriginMiddleware:
+    """Refuses a request whose Host or Origin is not allowed."""
+
+    def __init__(self, app: ASGIApp, same_origin_routes: Sequence[BaseRoute]) -> None:
+        """No setting opens the routes in `same_origin_routes` to another origin."""
+        self._app = app
+        self._same_origin_routes = same_origin_routes
+        self._with_cors = CORSMiddleware(
+            app,
+            allow_origin_regex=".*",  # reached only by origins that are allowed
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=_EXPOSED_HEADERS,
+        )
+        # A listener on every address is reached over loopback by a proxy on the same machine.
+        self._may_be_loopback = is_loopback(environment.listen_host())
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        headers = scope["gateway.headers"]
+        http: Http = scope["state"]["runtime"].settings.http
+        origin = headers.get("origin")
+        problem = self._host_problem(scope, headers.get("host"), http)
+        app = self._app
+        if origin is not None and problem is None:
+            if any(route.matches(scope)[0] is not Match.NONE for route in self._same_origin_routes):
+                if origin.lower().partition("://")[2] != headers.get("host", "").lower():
+                    problem = (
+                        f"The origin {quoted(origin)} is not the console's own. "
+                        "A proxy in front must pass the Host header on."
+                    )
+            elif origin.lower() in http.allowed_origins or "*" in http.allowed_origins:
+                app = self._with_cors
+            elif not _is_same_origin(origin.lower(), headers.get("host", "").lower()):
+                problem = f"The origin {quoted(origin)} is not allowed: see http.allowed_origins."
+        if problem is None:
+            return app(scope, receive, send)
+        return _refuse(HttpExchange(scope, receive, send), problem)
+
+    def _host_problem(self, scope: Scope, host: str | None, http: Http) -> str | None:
+        if host is None or is_loopback(host) or "*" in http.allowed_hosts:
+            return None
+        on_loopback = self._may_be_loopback and is_loopback((scope.get("server") or [""])[0])
+        if not on_loopback and not http.allowed_hosts:
+            return None
+        if {host.lower(), without_port(host.lower())} & set(http.allowed_hosts):
+            return None
+        # Probes use an IP address, which DNS rebinding cannot produce.
+        if not on_loopback and parse_address(host) is not None:
+            return None
+        return f"The host {quoted(host)} is not allowed: see http.allowed_hosts."
+
+
+async def _refuse(exchange: HttpExchange, problem: str) -> None:
+    runtime: Runtime = exchange.scope["state"]["runtime"]
+    context = RequestContext(
+        "http",
+        None,
+        address=client_address(exchange.scope, runtime.settings.http.trusted_proxies),
+        logged=exchange.logged,
+        client=exchange.headers.get("user-agent"),
+    )
+    await runtime.pipeline.refuse(context, Refusal(Reason.FOREIGN_SITE, problem))
+    request_id = id_of(parse_partial(await exchange.read_body_prefix()))
+    await exchange.respond(403, error_body(exchange.scope["path"], 403, problem, request_id))
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    address = parse_address(host)
+    return address.is_loopback if address else without_port(host).lower() == "localhost"
+
+
+def _is_same_origin(origin: str, host: str) -> bool:
+    scheme, _, authority = origin.partition("://")
+    return scheme in ("http", "https") and (
+        authority == host or (is_loopback(authority) and is_loopback(host))
+    )
