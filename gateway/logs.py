@@ -19,8 +19,7 @@ class _TextFormatter(logging.Formatter):
         return printable(super().formatMessage(record))
 
     def format(self, record: logging.LogRecord) -> str:
-        # `trace` is a traceback that was formatted early, to take the call's secrets out of it.
-        lines = [*super().format(record).split("\n"), *getattr(record, "trace", "").splitlines()]
+        lines = super().format(record).split("\n")
         return CREDENTIAL.sub("[masked]", "\n  ".join(map(printable, lines)))
 
 
@@ -29,8 +28,8 @@ class _JsonFormatter(logging.Formatter):
         texts = {"logger": record.name, "message": record.getMessage()}
         if record.exc_info:
             texts["exception"] = self.formatException(record.exc_info)
-        elif trace := getattr(record, "trace", ""):
-            texts["exception"] = trace
+        elif record.exc_text:
+            texts["exception"] = record.exc_text
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
@@ -41,6 +40,20 @@ class _JsonFormatter(logging.Formatter):
 
 def _masked_utf8(text: str) -> str:
     return CREDENTIAL.sub("[masked]", text).encode(errors="backslashreplace").decode()
+
+
+def log_traceback(logger: logging.Logger, traceback: str, message: str, *args: object) -> None:
+    """Log an error with a traceback that was formatted early, to mask a call's secrets in it.
+
+    It goes in the standard `exc_text`, so that a host app's formatter and pytest's show it too.
+    """
+    if logger.isEnabledFor(logging.ERROR):
+        file, line, function, _ = logger.findCaller(stacklevel=2)
+        record = logger.makeRecord(
+            logger.name, logging.ERROR, file, line, message, args, None, function
+        )
+        record.exc_text = "\n".join(traceback.splitlines())
+        logger.handle(record)
 
 
 def log_format() -> str:

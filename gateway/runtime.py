@@ -13,8 +13,9 @@ from gateway.audit.usage.aggregator import UsageAggregator
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
 from gateway.backends.mcp.tasks import forget_expired_tasks
+from gateway.backends.registry import BACKEND_KINDS
 from gateway.backends.runs.retention import keep_pruning_runs
-from gateway.backends.spec import SharedState
+from gateway.backends.spec import BackendKind, SharedState
 from gateway.catalog import Catalog
 from gateway.catalog.reload import watch_settings_file
 from gateway.config import Settings, environment
@@ -72,14 +73,21 @@ class Runtime:
 
 @asynccontextmanager
 async def open_runtime(
-    settings: Settings, *, database_url: str | None = None, hooks: Sequence[Hook] = ()
+    settings: Settings,
+    *,
+    database_url: str | None = None,
+    backend_kinds: Sequence[BackendKind] = BACKEND_KINDS,
+    hooks: Sequence[Hook] = (),
+    isolated: bool = False,
 ) -> AsyncIterator[Runtime]:
     """Start a worker.
 
     Args:
         settings: Its settings. It reloads their file when that changes.
         database_url: Its database, if not the one that the environment names.
+        backend_kinds: The kinds of backend that its catalog builds.
         hooks: These run after the hooks that the settings ask for.
+        isolated: For tests: it follows no file, exports no traces and shares no metrics.
     """
     async with AsyncExitStack() as stack:
         database = await open_database(database_url or environment.database_url())
@@ -90,19 +98,19 @@ async def open_runtime(
         stack.push_async_callback(shared.close)
         log = CallLog(database, settings.log)
         stack.push_async_callback(log.close)
-        catalog = Catalog(settings, shared)
+        catalog = Catalog(settings, shared, backend_kinds)
         stack.push_async_callback(catalog.close)
         await create_missing_tables(database.engine, catalog.declared_tables())
         usage = UsageAggregator(database, lambda: log.settings.retention_days, catalog.names)
         stack.push_async_callback(usage.close)
-        metrics = Metrics(log, catalog)
+        metrics = Metrics(log, catalog, None if isolated else f"{settings.file} {database.label}")
         stack.push_async_callback(metrics.close)
 
         stopping = asyncio.Event()
         approvals = ApprovalCoordinator(lambda: catalog.settings, database, signer, stopping)
         controls = Controls(RateLimiter(database), approvals, RequestStates(signer, database))
         stack.push_async_callback(controls.close)
-        hooks = [*_configured_hooks(), *hooks]
+        hooks = hooks if isolated else [*_configured_hooks(), *hooks]
         for hook in hooks:
             stack.push_async_callback(hook.close)
         identities = IdentityCache(database, shared.lease)
@@ -128,7 +136,6 @@ async def open_runtime(
             stopping,
         )
         jobs = {
-            "settings reload": watch_settings_file(settings, runtime.reload),
             "run retention": keep_pruning_runs(database, log),
             "mailbox expiry": repeat(shared.mailbox.delete_expired, 30),
             "approval expiry": repeat(controls.forget_expired, 60),
@@ -136,6 +143,8 @@ async def open_runtime(
             "scraper token refresh": repeat(runtime.scraper_tokens.refresh, 10),
             "link expiry": repeat(links.forget_expired, 600),
         }
+        if not isolated:
+            jobs["settings reload"] = watch_settings_file(settings, runtime.reload)
         tasks = [background.spawn(job, name) for name, job in jobs.items()]
         stack.push_async_callback(background.stop, *tasks)
         yield runtime

@@ -5,6 +5,7 @@ import traceback
 
 from gateway.core.call import CheckedCall
 from gateway.core.tool import ToolFailure
+from gateway.logs import log_traceback
 
 logger = logging.getLogger("gateway.tools")
 
@@ -13,5 +14,5 @@ def report_crash(call: CheckedCall, tool: str, error: BaseException) -> ToolFail
     """Log the traceback, and return a failure that tells the caller only the call's id."""
     # An exception's message often repeats the arguments.
     trace = call.mask("".join(traceback.format_exception(error)))
-    logger.error("%s/%s failed in call %s", call.category, tool, call.id, extra={"trace": trace})
+    log_traceback(logger, trace, "%s/%s failed in call %s", call.category, tool, call.id)
     return ToolFailure("internal_error", f"Internal error. The call's id is {call.id}.")

@@ -27,14 +27,16 @@ class MetricsUnavailable(OperatorError):
 class Metrics:
     """Publishes this worker's snapshot and reads the others'. A single worker uses no files."""
 
-    def __init__(self, log: CallLog, catalog: Catalog) -> None:
+    def __init__(self, log: CallLog, catalog: Catalog, group: str | None) -> None:
+        """`group` tells apart two gateways in one server. With None, nothing is shared."""
+        self._group = group or ""
         self._log = log
         self._catalog = catalog
         self._files: WorkerMetricsFiles | None = None
         self._lock = asyncio.Lock()
         self._has_warned = False
         self._publisher = None
-        if multiprocessing.parent_process() is not None:
+        if group is not None and multiprocessing.parent_process() is not None:
             self._publisher = background.spawn(self._publish_periodically(), "metrics")
 
     async def collect(self) -> list[Snapshot]:
@@ -79,7 +81,7 @@ class Metrics:
     async def _open_files(self) -> "WorkerMetricsFiles":
         from gateway.monitoring.worker_files import WorkerMetricsFiles
 
-        files = await asyncio.to_thread(WorkerMetricsFiles)
+        files = await asyncio.to_thread(WorkerMetricsFiles, self._group)
         for labels, earlier in files.predecessor.calls if files.predecessor else ():
             series = self._log.counts.series_for(labels)
             series[:] = map(sum, zip(series, earlier, strict=True))

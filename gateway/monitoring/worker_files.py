@@ -27,9 +27,10 @@ _ABANDONED_SECONDS = 24 * 3600
 class WorkerMetricsFiles:
     """Writes this worker's snapshot file and reads all of them. Its methods block."""
 
-    def __init__(self) -> None:
+    def __init__(self, group: str) -> None:
         # A supervisor generates this key at random, and passes it to each worker that it starts.
-        server = hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]
+        key = multiprocessing.current_process().authkey
+        server = hashlib.sha256(key + os.fsencode(group)).hexdigest()[:16]
         self._folder = environment.data_folder() / "metrics" / server
         environment.data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -157,7 +157,9 @@ def explained(gateway, agent, category):
         catalog = Catalog(read_settings(gateway.config_path), SharedState(database))
         return [
             [
-                await explain_call(catalog, database, agent and agent.name, f"{category}/{tool}", given)
+                await explain_call(
+                    catalog, database, agent and agent.name, f"{category}/{tool}", given
+                )
                 for given in (None, arguments)
             ]
             for tool, arguments in CALLS

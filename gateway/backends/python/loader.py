@@ -1,6 +1,6 @@
 """Build a backend for each enabled Python category, whether built in or a plugin."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from pydantic import BaseModel
@@ -18,14 +18,17 @@ from gateway.errors import OperatorError, did_you_mean
 ENTRY_POINT_GROUP = "gateway.categories"
 
 
-def python_backends(settings: Settings, shared: SharedState) -> Iterator[BackendSpec]:
+def python_backends(
+    settings: Settings, shared: SharedState, provided: Mapping[str, Category] = {}
+) -> Iterator[BackendSpec]:
     database = shared.database
     usage = Usage(database, settings.log.retention_days)
-    for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.categories}):
+    for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.categories, *provided}):
         section = settings.categories.get(name) or CategorySection()
-        _check_known(name, section, settings)  # even if disabled: a misspelt name disables nothing
+        if name not in provided:  # even if disabled: a misspelt name disables nothing
+            _check_known(name, section, settings)
         if section.enabled:
-            category = _find_category(name, section, settings)
+            category = _find_category(name, section, settings, provided.get(name))
             category_settings = _category_settings(name, category, section, settings)
             timeout = section.timeout or settings.limits.call_seconds
             build = partial(
@@ -56,10 +59,12 @@ def _check_known(name: str, section: CategorySection, settings: Settings) -> Non
         raise setting_error(settings.file, ("categories", name), problem)
 
 
-def _find_category(name: str, section: CategorySection, settings: Settings) -> Category:
+def _find_category(
+    name: str, section: CategorySection, settings: Settings, provided: Category | None = None
+) -> Category:
     try:
         check_category_name(name)
-        loaded = load_plugin(
+        loaded = provided or load_plugin(
             ENTRY_POINT_GROUP,
             name,
             module=section.module,

@@ -1,6 +1,6 @@
 """Build the backend for runnable agents: built in, plugins and remote."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from gateway.authoring.agent import Agent
@@ -18,25 +18,38 @@ from gateway.storage import Database
 ENTRY_POINT_GROUP = "gateway.agents"
 
 
-def run_backends(settings: Settings, shared: SharedState) -> Iterator[BackendSpec]:
+def run_backends(
+    settings: Settings, shared: SharedState, provided: Mapping[str, AgentClass] = {}
+) -> Iterator[BackendSpec]:
     """One backend serves all runnable agents. It has no state, so each reload rebuilds it."""
-    yield BackendSpec("agents", RUN, object(), partial(_build, settings, shared.database))
+    yield BackendSpec("agents", RUN, object(), partial(_build, settings, shared.database, provided))
 
 
-def _build(settings: Settings, database: Database) -> RunBackend:
+def _build(
+    settings: Settings, database: Database, provided: Mapping[str, AgentClass]
+) -> RunBackend:
     agents = {}
-    for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.agents}):
+    for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.agents, *provided}):
         section = settings.agents.get(name) or AgentSection()
         try:
             if section.enabled:
-                agents[name] = _runnable(check_agent_name(name), section, settings, database)
+                check_agent_name(name)
+                agents[name] = _runnable(name, section, settings, database, provided.get(name))
         except (OperatorError, ValueError) as error:
             raise setting_error(settings.file, ("agents", name), str(error)) from None
     return RunBackend(agents, settings.log, database)
 
 
-def _runnable(name: str, section: AgentSection, settings: Settings, database: Database) -> Runnable:
+def _runnable(
+    name: str,
+    section: AgentSection,
+    settings: Settings,
+    database: Database,
+    provided: AgentClass | None,
+) -> Runnable:
     timeout = section.timeout or settings.limits.call_seconds
+    if provided is not None:
+        return PythonAgent(name, _select_class(name, provided), section, timeout, database)
     if section.url is not None:
         return RemoteAgent(name, section, timeout, settings.limits)
     if not (section.module or section.path or name in installed(ENTRY_POINT_GROUP)):

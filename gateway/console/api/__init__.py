@@ -1,6 +1,6 @@
 """The JSON API under /admin/api. One table defines both its routes and its OpenAPI document."""
 
-from functools import cache
+from functools import lru_cache
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -11,6 +11,7 @@ from gateway.console.api import agents, approvals, audit, calls, grants, limits,
 from gateway.console.api.endpoint import Endpoint
 from gateway.console.api.openapi import PREFIX, openapi_document
 from gateway.console.api.operation import Operation
+from gateway.web.addresses import path_prefix
 
 OPERATIONS = [
     Operation("GET", "/agents", agents.list_agents),
@@ -60,9 +61,9 @@ def routes() -> list[BaseRoute]:
 
 
 async def _openapi(request: Request) -> Response:
-    return Response(_document(), media_type="application/json")
+    return Response(_document(path_prefix(request)), media_type="application/json")
 
 
-@cache
-def _document() -> bytes:
-    return jsontext.encode(openapi_document(OPERATIONS))
+@lru_cache(maxsize=1)
+def _document(prefix: str) -> bytes:
+    return jsontext.encode(openapi_document(OPERATIONS) | {"servers": [{"url": prefix + PREFIX}]})
