@@ -1,4 +1,4 @@
-"""All that the author of a category or an agent needs. See docs/writing-a-category.md."""
+"""The public API for writing a category or an agent. See docs/writing-a-category.md."""
 
 from gateway.audit.usage import figures
 from gateway.audit.usage.reports import Usage

@@ -1,1 +1,1 @@
-"""Reading any Ethereum JSON-RPC node. See docs/blockchain.md."""
+"""Read-only tools for any Ethereum JSON-RPC node. See docs/blockchain.md."""

@@ -1,8 +1,8 @@
-"""The little of ERC-20 that is read: three functions and one event."""
+"""The parts of ERC-20 that the tools read: three functions and one event."""
 
-from categories.blockchain import wire
+from categories.blockchain import rpc_types
 from categories.blockchain.fields import checksummed
-from categories.blockchain.node import Node, Rejected
+from categories.blockchain.node import Node, RpcError
 
 _WORD = 32
 _MAX_SYMBOL_LENGTH = 32
@@ -14,7 +14,7 @@ _TRANSFER = "0xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef"
 
 
 class Contract:
-    """Each function gives None if the contract lacks it."""
+    """An ERC-20 contract, whose methods return None if it lacks the function."""
 
     def __init__(self, node: Node, address: str, block: object) -> None:
         self._node = node
@@ -29,7 +29,7 @@ class Contract:
         return decimals if decimals is not None and decimals < 256 else None
 
     async def symbol(self) -> str | None:
-        """Whoever deployed the contract wrote it, so it is kept short and printable."""
+        """Return the symbol, kept short and printable because the deployer chose it."""
         returned = await self._call(_SYMBOL)
         if len(returned) > _WORD:  # a string; early tokens return a bytes32 instead
             start = int.from_bytes(returned[:_WORD]) + _WORD
@@ -41,15 +41,15 @@ class Contract:
     async def _call(self, data: str) -> bytes:
         call = {"to": self._address, "data": data}
         try:
-            return (await self._node.ask(wire.Returned, "eth_call", call, self._block)).root
-        except Rejected as rejected:
-            if rejected.reverted:
+            return (await self._node.call(rpc_types.ReturnData, "eth_call", call, self._block)).root
+        except RpcError as error:
+            if error.reverted:
                 return b""
             raise
 
 
-def transfer_in(log: wire.Log) -> tuple[str, str, int] | None:
-    """Sender, recipient and amount. An NFT's event has the same name, and one more topic."""
+def decode_transfer(log: rpc_types.Log) -> tuple[str, str, int] | None:
+    """Return the sender, recipient and amount. An NFT's Transfer event has one more topic."""
     if len(log.topics) != 3 or log.topics[0] != _TRANSFER or len(log.data) != _WORD:
         return None
     sender, recipient = (checksummed("0x" + topic[-40:]) for topic in log.topics[1:])

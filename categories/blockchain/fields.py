@@ -1,4 +1,4 @@
-"""Addresses, hashes and blocks as callers write them, each checked and put into one form."""
+"""The argument types for addresses, hashes and blocks, which validate and normalize."""
 
 import re
 from typing import Annotated
@@ -32,7 +32,7 @@ def _address(text: str) -> str:
     if not _ADDRESS.fullmatch(text):
         raise ValueError("an address is 0x and 40 hexadecimal digits (ENS names are not looked up)")
     address, digits = checksummed(text), text[2:]
-    # The right case is not suggested: it would make a mistyped address look sound.
+    # The right case is not suggested: it would make a mistyped address look valid.
     if digits not in (digits.lower(), digits.upper(), address[2:]):
         raise ValueError("its EIP-55 checksum is wrong, so it was probably mistyped")
     return address
@@ -56,4 +56,4 @@ def _block(block: int | str) -> int | str:
 
 Address = Annotated[str, AfterValidator(_address)]
 Hash = Annotated[str, AfterValidator(_hash)]
-BlockName = Annotated[int | str, AfterValidator(_block)]
+BlockId = Annotated[int | str, AfterValidator(_block)]

@@ -19,12 +19,12 @@ T = TypeVar("T")
 
 _MAX_MEBIBYTES = 8
 _MAX_CONNECTIONS = 20
-_OVER_A_LIMIT = (429, -32005)
+_RATE_LIMIT_CODES = (429, -32005)
 _SETTING = "rpc_url under [categories.blockchain] in gateway.toml"
 
 
-class Rejected(ToolError):
-    """The node understood the request, and answered it with an error."""
+class RpcError(ToolError):
+    """A JSON-RPC error from the node."""
 
     def __init__(self, method: str, code: int, *, reverted: bool) -> None:
         super().__init__(
@@ -39,39 +39,43 @@ class _Error(BaseModel):
     message: str = ""
 
 
-class _Answer(BaseModel):
+class _Response(BaseModel):
     result: Any = None
     error: _Error | None = None
 
 
 class Node:
+    """The configured Ethereum node, which all the tools of a worker share."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         url = settings.rpc_url.get_secret_value()
         self._http = HttpClient(url, {"Content-Type": "application/json"})
         self._connections = asyncio.Semaphore(_MAX_CONNECTIONS)
 
-    async def ask(self, shape: type[T], method: str, *params: object) -> T:
-        found = await self.find(shape, method, *params)
-        if found is None:
-            raise _nonsense(method)
-        return found
+    async def call(self, result_type: type[T], method: str, *params: object) -> T:
+        result = await self.call_optional(result_type, method, *params)
+        if result is None:
+            raise _invalid_response(method)
+        return result
 
-    async def find(self, shape: type[T], method: str, *params: object) -> T | None:
-        """As `ask`, for a method that answers null about what does not exist."""
+    async def call_optional(self, result_type: type[T], method: str, *params: object) -> T | None:
+        """Call a method whose result is null for something that does not exist."""
         status, body = await self._post(
             {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         )
         try:
-            answer = _Answer.model_validate_json(body)
-            if answer.error is not None:
-                raise _failure(method, answer.error)
-            if status == 200 and "result" in answer.model_fields_set:
-                found: T | None = _reader(cast(Hashable, shape)).validate_python(answer.result)
-                return found
+            response = _Response.model_validate_json(body)
+            if response.error is not None:
+                raise _rpc_failure(method, response.error)
+            if status == 200 and "result" in response.model_fields_set:
+                result: T | None = _adapter(cast(Hashable, result_type)).validate_python(
+                    response.result
+                )
+                return result
         except ValidationError:
             pass
-        raise _nonsense(method) if status == 200 else _bad_status(status)
+        raise _invalid_response(method) if status == 200 else _bad_status(status)
 
     async def close(self) -> None:
         await self._http.close()
@@ -103,18 +107,18 @@ class Node:
 
 
 @cache
-def _reader(shape: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(shape | None)
+def _adapter(result_type: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(result_type | None)
 
 
-def _failure(method: str, error: _Error) -> ToolError:
-    if error.code in _OVER_A_LIMIT:
+def _rpc_failure(method: str, error: _Error) -> ToolError:
+    if error.code in _RATE_LIMIT_CODES:
         return _bad_status(429)
-    words = error.message.lower()
+    message = error.message.lower()
     reverted = error.code == 3 or any(
-        sign in words for sign in ("revert", "invalid opcode", "invalid jump", "evm error")
+        marker in message for marker in ("revert", "invalid opcode", "invalid jump", "evm error")
     )
-    return Rejected(method, error.code, reverted=reverted)
+    return RpcError(method, error.code, reverted=reverted)
 
 
 def _http_failure(error: HttpError) -> ToolError:
@@ -134,7 +138,7 @@ def _bad_status(status: int) -> ToolError:
     return _unavailable(f"answered with HTTP {status}")
 
 
-def _nonsense(method: str) -> ToolError:
+def _invalid_response(method: str) -> ToolError:
     return _unavailable(f"gave an answer to {method} that makes no sense")
 
 

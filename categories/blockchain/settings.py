@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 
 
 class Settings(BaseModel):
+    """The node's URL and timeout."""
+
     rpc_url: SecretStr = SecretStr("")
     rpc_timeout: Annotated[float, Field(gt=0, le=3600)] = 10
 
@@ -23,5 +25,5 @@ def _is_http(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:  # its words would repeat part of the URL
+    except ValueError:  # its message would repeat part of the URL
         return False

@@ -1,10 +1,10 @@
-"""What the tools return. Amounts are decimal strings: a JSON number would lose their digits."""
+"""The tools' results. Amounts are decimal strings, since a JSON number would lose digits."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from categories.blockchain import erc20, wire
+from categories.blockchain import erc20, rpc_types
 from categories.blockchain.fields import checksummed
 
 ETHER_DECIMALS = 18
@@ -102,74 +102,76 @@ def decimal_text(units: int, decimals: int) -> str:
     return f"{whole}.{fraction:0{decimals}}".rstrip("0") if fraction else str(whole)
 
 
-def chain(chain_id: int, latest: wire.Block, gas_price: int) -> Chain:
+def chain(chain_id: int, latest: rpc_types.Block, gas_price: int) -> Chain:
     time = datetime.fromtimestamp(latest.timestamp, UTC)
     return Chain(chain_id, latest.number, time, str(gas_price), _text(latest.base_fee_per_gas))
 
 
-def block(sent: wire.Block, listed: slice) -> Block:
+def block(raw: rpc_types.Block, page: slice) -> Block:
     return Block(
-        number=sent.number,
-        hash=sent.hash,
-        parent_hash=sent.parent_hash,
-        time=datetime.fromtimestamp(sent.timestamp, UTC),
-        miner=sent.miner,
-        gas_used=sent.gas_used,
-        gas_limit=sent.gas_limit,
-        base_fee_wei=_text(sent.base_fee_per_gas),
-        transaction_count=len(sent.transactions),
-        transactions=sent.transactions[listed],
+        number=raw.number,
+        hash=raw.hash,
+        parent_hash=raw.parent_hash,
+        time=datetime.fromtimestamp(raw.timestamp, UTC),
+        miner=raw.miner,
+        gas_used=raw.gas_used,
+        gas_limit=raw.gas_limit,
+        base_fee_wei=_text(raw.base_fee_per_gas),
+        transaction_count=len(raw.transactions),
+        transactions=raw.transactions[page],
     )
 
 
-def transaction(hash: str, sent: wire.Transaction, receipt: wire.Receipt | None) -> Transaction:
+def transaction(
+    hash: str, raw: rpc_types.Transaction, receipt: rpc_types.Receipt | None
+) -> Transaction:
     return Transaction(
         hash=hash,
         status=_status(receipt),
-        sender=sent.sender,
-        recipient=sent.to,
-        value_wei=str(sent.value),
-        value_ether=decimal_text(sent.value, ETHER_DECIMALS),
-        nonce=sent.nonce,
-        gas_limit=sent.gas,
-        input=_shortened(sent.input),
-        input_bytes=len(sent.input),
-        receipt=None if receipt is None else _receipt(receipt, sent),
+        sender=raw.sender,
+        recipient=raw.to,
+        value_wei=str(raw.value),
+        value_ether=decimal_text(raw.value, ETHER_DECIMALS),
+        nonce=raw.nonce,
+        gas_limit=raw.gas,
+        input=_truncated_hex(raw.input),
+        input_bytes=len(raw.input),
+        receipt=None if receipt is None else _receipt(receipt, raw),
     )
 
 
-def _status(receipt: wire.Receipt | None) -> Literal["pending", "success", "failed", "mined"]:
+def _status(receipt: rpc_types.Receipt | None) -> Literal["pending", "success", "failed", "mined"]:
     if receipt is None:
         return "pending"
     return "mined" if receipt.status is None else "success" if receipt.status else "failed"
 
 
-def _receipt(sent: wire.Receipt, of: wire.Transaction) -> Receipt:
-    price = of.gas_price if sent.effective_gas_price is None else sent.effective_gas_price
-    other_fees = (sent.blob_gas_used or 0) * (sent.blob_gas_price or 0) + (sent.l1_fee or 0)
-    fee = None if price is None else sent.gas_used * price + other_fees
+def _receipt(raw: rpc_types.Receipt, transaction: rpc_types.Transaction) -> Receipt:
+    price = transaction.gas_price if raw.effective_gas_price is None else raw.effective_gas_price
+    other_fees = (raw.blob_gas_used or 0) * (raw.blob_gas_price or 0) + (raw.l1_fee or 0)
+    fee = None if price is None else raw.gas_used * price + other_fees
     return Receipt(
-        block_number=sent.block_number,
-        block_hash=sent.block_hash,
-        gas_used=sent.gas_used,
+        block_number=raw.block_number,
+        block_hash=raw.block_hash,
+        gas_used=raw.gas_used,
         fee_wei=_text(fee),
         fee_ether=None if fee is None else decimal_text(fee, ETHER_DECIMALS),
         # A node names the address even when the creation failed.
-        created_contract=None if sent.status == 0 else sent.contract_address,
-        log_count=len(sent.logs),
-        logs=[_log(log) for log in sent.logs[:_MAX_LOGS]],
+        created_contract=None if raw.status == 0 else raw.contract_address,
+        log_count=len(raw.logs),
+        logs=[_log(log) for log in raw.logs[:_MAX_LOGS]],
     )
 
 
-def _log(sent: wire.Log) -> Log:
-    moved = erc20.transfer_in(sent)
-    transfer = None if moved is None else Transfer(moved[0], moved[1], str(moved[2]))
+def _log(raw: rpc_types.Log) -> Log:
+    decoded = erc20.decode_transfer(raw)
+    transfer = None if decoded is None else Transfer(decoded[0], decoded[1], str(decoded[2]))
     return Log(
-        checksummed(sent.address), sent.topics, _shortened(sent.data), len(sent.data), transfer
+        checksummed(raw.address), raw.topics, _truncated_hex(raw.data), len(raw.data), transfer
     )
 
 
-def _shortened(data: bytes) -> str:
+def _truncated_hex(data: bytes) -> str:
     return "0x" + data[:_MAX_DATA_BYTES].hex()
 
 

@@ -1,4 +1,4 @@
-"""Announcing a new approval, in the Standard Webhooks format. No call waits for this."""
+"""Post each new approval to a webhook, in the Standard Webhooks format."""
 
 import asyncio
 import base64
@@ -14,13 +14,15 @@ from gateway.http_client import HttpClient, HttpError
 
 logger = logging.getLogger("gateway.approvals")
 
-_ATTEMPT_SECONDS = 5
-_PAUSES = (0, 1, 10)  # before each attempt
+_ATTEMPT_TIMEOUT = 5
+_DELAYS = (0, 1, 10)  # before each attempt
 _MAX_UNDELIVERED = 100
-_CLOSING_SECONDS = 2
+_CLOSE_TIMEOUT = 2
 
 
 class Webhook:
+    """The sender of webhook deliveries, which run in the background so that no call waits."""
+
     def __init__(self) -> None:
         self._deliveries: set[asyncio.Task[None]] = set()
 
@@ -32,9 +34,9 @@ class Webhook:
         if len(self._deliveries) >= _MAX_UNDELIVERED:
             logger.warning("%s was not announced: the webhook is too far behind", approval.id)
             return
-        # Not the arguments: they may hold secrets, and the receiver is often a chat room.
-        about = {"agent": request.agent, "category": request.category, "tool": request.tool}
-        data = {"id": approval.id, **about, "expires_at": approval.expires_at}
+        # The arguments are left out: they may hold secrets, and the receiver is often a chat room.
+        call = {"agent": request.agent, "category": request.category, "tool": request.tool}
+        data = {"id": approval.id, **call, "expires_at": approval.expires_at}
         body = jsontext.encode({"type": "approval.requested", "timestamp": utc_now(), "data": data})
         delivery = background.spawn(_deliver(settings, approval.id, body), "webhook")
         self._deliveries.add(delivery)
@@ -42,7 +44,7 @@ class Webhook:
 
     async def close(self) -> None:
         if self._deliveries:
-            await asyncio.wait(self._deliveries, timeout=_CLOSING_SECONDS)
+            await asyncio.wait(self._deliveries, timeout=_CLOSE_TIMEOUT)
         await background.stop(*self._deliveries)
 
 
@@ -52,15 +54,16 @@ def signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
 
 
 async def _deliver(settings: Approvals, message_id: str, body: bytes) -> None:
-    for number, pause in enumerate(_PAUSES, start=1):
-        await asyncio.sleep(pause)
+    for number, delay in enumerate(_DELAYS, start=1):
+        await asyncio.sleep(delay)
         if (problem := await _attempt(settings, message_id, body)) is None:
             return
-        attempt = f"attempt {number} of {len(_PAUSES)}"
+        attempt = f"attempt {number} of {len(_DELAYS)}"
         logger.warning("%s was not announced (%s): the webhook %s", message_id, attempt, problem)
 
 
 async def _attempt(settings: Approvals, message_id: str, body: bytes) -> str | None:
+    """Post once. Return what went wrong, or None if the webhook accepted it."""
     timestamp = str(int(time.time()))
     headers = {
         "content-type": "application/json",
@@ -69,10 +72,10 @@ async def _attempt(settings: Approvals, message_id: str, body: bytes) -> str | N
         "webhook-signature": signature(settings.webhook_key, message_id, timestamp, body),
     }
     try:
-        async with HttpClient(str(settings.webhook_url)) as http, asyncio.timeout(_ATTEMPT_SECONDS):
+        async with HttpClient(str(settings.webhook_url)) as http, asyncio.timeout(_ATTEMPT_TIMEOUT):
             with await http.request("POST", headers, body) as response:
                 return None if 200 <= response.status < 300 else f"answered {response.status}"
     except HttpError as error:
         return str(error)
     except TimeoutError:
-        return f"did not answer in {_ATTEMPT_SECONDS} s"
+        return f"did not answer in {_ATTEMPT_TIMEOUT} s"

@@ -80,7 +80,9 @@ class _Handler(ResponseHandler):
         """End a connection that sends endless headers, 1xx responses or chunk extensions."""
         size_before = self._body_size()
         super().data_received(data)
-        if self._reading_paused or self._body_size() != size_before:
+        if self.exception() is not None:  # aiohttp reports a bad chunk to no reader of the body
+            self.abort()
+        elif self._body_size() != size_before:
             self._bytes_without_body = 0
         else:
             self._bytes_without_body += len(data)
@@ -115,7 +117,12 @@ class _Handler(ResponseHandler):
     def _body_size(self) -> int:
         return getattr(self._payload, "total_bytes", 0)
 
-    # A paused TLS transport loses its buffered data if the server closes, so TCP is paused instead.
+    # If the server closes, a paused parser or TLS transport loses the data that it has buffered.
+    # So flow control pauses only TCP.
+
+    def pause_reading(self) -> None:
+        self._reading_paused = True
+        self._pause_transport_reading()
 
     def _pause_transport_reading(self) -> None:
         if not self.tcp.is_closing():

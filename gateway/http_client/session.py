@@ -31,7 +31,7 @@ class Session:
             full_url = URL(url)
             self._url = full_url.with_user(None)
             self._headers = _default_headers(full_url, headers)
-            proxy = _proxy_for(self._url)
+            proxy = proxy_for(self._url)
             proxy_login = _basic_auth("Proxy-Authorization", proxy) if proxy else {}
         except ValueError:  # its message may hold the password
             raise invalid_request() from None
@@ -142,7 +142,8 @@ def _basic_auth(header: str, url: URL) -> dict[str, str]:
     return {header: aiohttp.encode_basic_auth(url.user or "", url.password or "")}
 
 
-def _proxy_for(url: URL) -> URL | None:
+def proxy_for(url: URL) -> URL | None:
+    """Return the proxy that the environment names for `url`, if any."""
     setting = urllib.request.getproxies().get(url.scheme)
     host = url.host or ""
     if not setting or _is_loopback(host) or urllib.request.proxy_bypass(f"{host}:{url.port}"):

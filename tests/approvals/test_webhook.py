@@ -40,7 +40,7 @@ def receiver():
         server.shutdown()
 
 
-def test_the_announcement(receiver, new_gateway):
+def test_a_delivery_is_signed_and_retried_until_accepted(receiver, new_gateway):
     gateway = new_gateway(f"""
         [approvals]
         wait_seconds = 0.1
@@ -48,7 +48,7 @@ def test_the_announcement(receiver, new_gateway):
         webhook_secret = "{SECRET}"
         {WORKSHOP}""")
     agent = supervised(gateway, "vault/note")
-    for _ in range(2):  # both are answered before the receiver has said anything
+    for _ in range(2):  # both are answered before the receiver has responded
         result = gateway.call("vault", "note", {"text": "private"}, key=agent.key)
     approval_id = result["structuredContent"]["error"]["approval_id"]
     for answer in (307, 204):
@@ -71,7 +71,7 @@ def test_the_announcement(receiver, new_gateway):
 @pytest.mark.parametrize(
     "secret", [None, "whsec_c2hvcnQ=", "not base64, though long enough for it"]
 )
-def test_it_needs_a_sound_secret(secret):
+def test_it_needs_a_valid_secret(secret):
     table = {"approvals": {"webhook_url": "http://127.0.0.1/", "webhook_secret": secret}}
     with pytest.raises(OperatorError, match="webhook_secret") as refused:
         settings_from(table, Path("gateway.toml"))

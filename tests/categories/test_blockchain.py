@@ -30,19 +30,19 @@ def scripted():
 
 
 @pytest.fixture(scope="module")
-def deaf_port():
+def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
-def gateway(gateways, anvil, scripted, deaf_port):
+def gateway(gateways, anvil, scripted, closed_port):
     scripted_url = f"http://me:{SECRET}@127.0.0.1:{scripted.server_port}/{SECRET}?key={SECRET}"
     others = {
         "scripted": f'rpc_url = "{scripted_url}"',
-        "impatient": f'rpc_url = "{scripted_url}"\nrpc_timeout = 0.2',
-        "down": f'rpc_url = "http://127.0.0.1:{deaf_port}/{SECRET}"',
+        "short_timeout": f'rpc_url = "{scripted_url}"\nrpc_timeout = 0.2',
+        "down": f'rpc_url = "http://127.0.0.1:{closed_port}/{SECRET}"',
         "unset": "",
     }
     config = f'[categories.blockchain]\nrpc_url = "{anvil.url}"\n'
@@ -52,15 +52,15 @@ def gateway(gateways, anvil, scripted, deaf_port):
 
 
 @pytest.fixture(scope="module")
-def ask(gateway):
-    """A tool's result or error, once it is seen to fit its schema and to hold no part of a URL."""
+def call(gateway):
+    """Call a tool, and check that its answer fits its schema and holds no part of a URL."""
     key = gateway.agent("*").key
     tools = gateway.rpc("blockchain", "tools/list", key=key).json()["result"]["tools"]
     schemas = {
         tool["name"]: jsonschema.Draft202012Validator(tool["outputSchema"]) for tool in tools
     }
 
-    def ask(tool, on="blockchain", **arguments):
+    def call(tool, on="blockchain", **arguments):
         result = gateway.call(on, tool, arguments, key=key)
         for private in (SECRET, "127.0.0.1"):
             assert private not in json.dumps(result)
@@ -69,7 +69,7 @@ def ask(gateway):
         schemas[tool].validate(answer)
         return answer["result"] if answer["ok"] else answer["error"]
 
-    return ask
+    return call
 
 
 @pytest.fixture(scope="module")
@@ -109,8 +109,8 @@ def test_it_needs_a_grant(gateway):
     assert answer.json()["error"]["message"] == "Agent not permitted for MCP category: blockchain"
 
 
-def test_chain_info(anvil, ask, payment):
-    chain = ask("get_chain_info")
+def test_chain_info(anvil, call, payment):
+    chain = call("get_chain_info")
     assert (chain["chain_id"], chain["block_number"]) == (
         31337,
         int(anvil.ask("eth_blockNumber"), 16),
@@ -118,8 +118,8 @@ def test_chain_info(anvil, ask, payment):
     assert chain["gas_price_wei"] == str(int(anvil.ask("eth_gasPrice"), 16))
 
 
-def test_a_balance_is_exact_at_any_block(ask, payment):
-    assert ask("get_balance", address=ADA.lower()) == {
+def test_a_balance_is_exact_at_any_block(call, payment):
+    assert call("get_balance", address=ADA.lower()) == {
         "address": ADA,
         "block": "latest",
         "balance_wei": str(WEI),
@@ -127,70 +127,70 @@ def test_a_balance_is_exact_at_any_block(ask, payment):
     }
     number = int(payment["blockNumber"], 16)
     for block in (number, str(number), hex(number), payment["blockHash"]):
-        assert ask("get_balance", address=ADA, block=block)["balance_wei"] == str(WEI)
-    assert ask("get_balance", address=ADA, block=number - 1)["balance_ether"] == "0"
-    assert ask("get_balance", address=FIRST_ACCOUNT, block="earliest")["balance_ether"] == "10000"
+        assert call("get_balance", address=ADA, block=block)["balance_wei"] == str(WEI)
+    assert call("get_balance", address=ADA, block=number - 1)["balance_ether"] == "0"
+    assert call("get_balance", address=FIRST_ACCOUNT, block="earliest")["balance_ether"] == "10000"
 
 
-def test_a_transfer_and_its_fee(ask, payment):
-    sent = ask("get_transaction", hash=payment["transactionHash"])
+def test_a_transfer_and_its_fee(call, payment):
+    sent = call("get_transaction", hash=payment["transactionHash"])
     assert (sent["status"], sent["sender"], sent["recipient"]) == ("success", FIRST_ACCOUNT, ADA)
     assert (sent["value_wei"], sent["input"]) == (str(WEI), "0x")
     receipt = sent["receipt"]
     before, after = (
-        int(ask("get_balance", address=FIRST_ACCOUNT, block=block)["balance_wei"])
+        int(call("get_balance", address=FIRST_ACCOUNT, block=block)["balance_wei"])
         for block in (receipt["block_number"] - 1, receipt["block_number"])
     )
     assert int(receipt["fee_wei"]) == before - after - WEI == Decimal(receipt["fee_ether"]) * 10**18
 
 
-def test_a_deployed_token(anvil, ask, coin):
-    creation = ask("get_transaction", hash=coin["transactionHash"])
+def test_a_deployed_token(anvil, call, coin):
+    creation = call("get_transaction", hash=coin["transactionHash"])
     contract = creation["receipt"]["created_contract"]
     assert (contract.lower(), creation["recipient"]) == (coin["contractAddress"], None)
     assert creation["input_bytes"] > len(bytes.fromhex(creation["input"][2:])) == 512
 
     moved = anvil.mine(to=contract, data=transfer(1_050_000))
-    held = ask("get_erc20_balance", contract=contract, address=ADA)
+    held = call("get_erc20_balance", contract=contract, address=ADA)
     assert (held["symbol"], held["decimals"], held["balance"]) == ("COIN", 6, "1.05")
-    rest = ask("get_erc20_balance", contract=contract, address=FIRST_ACCOUNT)
+    rest = call("get_erc20_balance", contract=contract, address=FIRST_ACCOUNT)
     assert rest["balance_units"] == rest["balance"].replace(".", "") == str(2**256 - 1 - 1_050_000)
-    earlier = ask("get_erc20_balance", contract=contract, address=ADA, block=coin["blockHash"])
+    earlier = call("get_erc20_balance", contract=contract, address=ADA, block=coin["blockHash"])
     assert earlier["balance"] == "0"
 
-    [log] = ask("get_transaction", hash=moved["transactionHash"])["receipt"]["logs"]
+    [log] = call("get_transaction", hash=moved["transactionHash"])["receipt"]["logs"]
     expected = {"sender": FIRST_ACCOUNT, "recipient": ADA, "amount_units": "1050000"}
     assert (log["contract"], log["erc20_transfer"]) == (contract, expected)
 
 
-def test_a_transaction_is_pending_and_then_fails(anvil, ask, coin):
+def test_a_transaction_is_pending_and_then_fails(anvil, call, coin):
     sent = anvil.send(to=coin["contractAddress"], data=transfer(1), value="0x1")
-    pending = ask("get_transaction", hash=sent)
+    pending = call("get_transaction", hash=sent)
     assert (pending["status"], pending["receipt"]) == ("pending", None)
-    assert ask("get_block", block="pending")["transactions"] == [sent]
+    assert call("get_block", block="pending")["transactions"] == [sent]
     anvil.ask("evm_mine")
-    assert ask("get_transaction", hash=sent)["status"] == "failed"
+    assert call("get_transaction", hash=sent)["status"] == "failed"
 
 
-def test_a_block_lists_a_page_of_its_transactions(anvil, ask):
+def test_a_block_lists_a_page_of_its_transactions(anvil, call):
     sent = [anvil.send(to=FIRST_ACCOUNT) for _ in range(3)]
     anvil.ask("evm_mine")
-    block = ask("get_block")
+    block = call("get_block")
     assert (block["transactions"], block["gas_used"]) == (sent, 3 * 21000)
-    assert ask("get_block", block=block["number"]) == block
-    page = ask("get_block", block=block["hash"], limit=1, offset=1)
+    assert call("get_block", block=block["number"]) == block
+    page = call("get_block", block=block["hash"], limit=1, offset=1)
     assert (page["transaction_count"], page["transactions"]) == (3, sent[1:2])
 
 
-def test_what_does_not_exist(anvil, ask):
+def test_what_does_not_exist(anvil, call):
     always_reverts = "0x" + "11" * 20
     anvil.ask("anvil_setCode", always_reverts, "0x5f5ffd")
     for error, words in [
-        (ask("get_block", block=10**9), "no block 1000000000"),
-        (ask("get_transaction", hash="0x" + "0" * 64), "no transaction"),
-        (ask("get_balance", address=ADA, block=10**9), "may not exist yet"),
-        (ask("get_erc20_balance", contract=ADA, address=ADA), "no ERC-20 contract"),
-        (ask("get_erc20_balance", contract=always_reverts, address=ADA), "no ERC-20 contract"),
+        (call("get_block", block=10**9), "no block 1000000000"),
+        (call("get_transaction", hash="0x" + "0" * 64), "no transaction"),
+        (call("get_balance", address=ADA, block=10**9), "may not exist yet"),
+        (call("get_erc20_balance", contract=ADA, address=ADA), "no ERC-20 contract"),
+        (call("get_erc20_balance", contract=always_reverts, address=ADA), "no ERC-20 contract"),
     ]:
         assert error["code"] == "tool_error"
         assert words in error["message"]
@@ -209,15 +209,15 @@ def test_what_does_not_exist(anvil, ask):
         ("get_block", {"block": True}, "boolean"),
     ],
 )
-def test_bad_arguments_say_what_to_mend(ask, tool, arguments, words):
-    error = ask(tool, on="unset", **arguments)
+def test_bad_arguments_say_what_to_fix(call, tool, arguments, words):
+    error = call(tool, on="unset", **arguments)
     assert error["code"] == "invalid_arguments"
     assert words in error["message"]
 
 
 @pytest.mark.parametrize(("on", "words"), [("unset", "No Ethereum node"), ("down", "be reached")])
-def test_with_no_node_it_says_what_to_set(ask, on, words):
-    error = ask("get_chain_info", on=on)
+def test_with_no_node_it_says_what_to_set(call, on, words):
+    error = call("get_chain_info", on=on)
     assert error["code"] == "tool_unavailable"
     assert words in error["message"]
     assert "rpc_url" in error["message"]
@@ -242,9 +242,9 @@ def test_with_no_node_it_says_what_to_set(ask, on, words):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_faulty_node(scripted, ask, answer, code, words):
+def test_a_failing_node(scripted, call, answer, code, words):
     scripted.script = lambda request: answer
-    error = ask("get_balance", on="scripted", address=ADA)
+    error = call("get_balance", on="scripted", address=ADA)
     assert error["code"] == code
     assert words in error["message"]
     path, headers = scripted.requests[-1]
@@ -252,10 +252,10 @@ def test_a_faulty_node(scripted, ask, answer, code, words):
     assert base64.b64decode(headers["authorization"].split()[1]).decode() == f"me:{SECRET}"
 
 
-def test_a_node_that_hangs(scripted, ask):
+def test_a_node_that_hangs(scripted, call):
     released = threading.Event()
     scripted.script = lambda request: released.wait() and None
-    error = ask("get_balance", on="impatient", address=ADA)
+    error = call("get_balance", on="short_timeout", address=ADA)
     released.set()
     assert error["code"] == "tool_unavailable"
     assert "did not answer in 0.2 s" in error["message"]
@@ -270,14 +270,14 @@ def test_a_node_that_hangs(scripted, ask):
     ],
     ids=["bytes32", "long", "garbage"],
 )
-def test_an_odd_token(scripted, ask, returned, symbol):
+def test_a_nonstandard_token(scripted, call, returned, symbol):
     answers = {
         "0x70a08231": {"result": f"0x{7:064x}"},
         "0x313ce567": {"error": {"code": -32000, "message": "execution reverted"}},
         "0x95d89b41": {"result": "0x" + returned.hex()},
     }
     scripted.script = lambda request: (200, answers[request["params"][0]["data"][:10]])
-    held = ask("get_erc20_balance", on="scripted", contract=ADA, address=ADA)
+    held = call("get_erc20_balance", on="scripted", contract=ADA, address=ADA)
     assert (held["balance_units"], held["balance"], held["symbol"]) == ("7", None, symbol)
 
 
@@ -289,7 +289,7 @@ def test_a_bad_url_stops_start_up_and_is_not_repeated(new_gateway):
     assert SECRET not in done.stdout + done.stderr
 
 
-def test_connections_are_closed_when_the_gateway_stops(gateway, ask):
-    ask("get_chain_info")
+def test_connections_are_closed_when_the_gateway_stops(gateway, call):
+    call("get_chain_info")
     assert gateway.stop() == 0
     assert "Unclosed" not in gateway.output

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway import jsontext
-from gateway.backends.mcp.transports.decoding import messages_in
+from gateway.backends.mcp.transports.decoding import decode_messages
 from gateway.protocol import envelope
 from gateway.protocol.errors import Refusal
 
@@ -36,5 +36,5 @@ def test_a_body_is_parsed_as_the_json_module_parses_it_or_refused(body):
 
 @given(bodies)
 def test_whatever_is_parsed_from_an_upstream_can_be_encoded_again(text):
-    for message in messages_in(text):
+    for message in decode_messages(text):
         assert jsontext.decode(jsontext.encode(message)) == message

@@ -26,6 +26,7 @@ PRELOADED = (
     "gateway.backends.mcp.transports.stdio",
     "gateway.backends.mcp.backend",
     "gateway.backends.mcp.transports.streamable_http",
+    "gateway.http_client.session",
     "sqlalchemy.dialects.sqlite.aiosqlite",
 )
 

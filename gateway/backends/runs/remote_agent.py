@@ -1,4 +1,4 @@
-"""Running an agent that lives at a URL. No error names the URL or a header: both hold secrets."""
+"""Run an agent over HTTP. No error names the URL or a header, since both may hold secrets."""
 
 from gateway import jsontext
 from gateway.audit.masking import MASK
@@ -10,14 +10,16 @@ from gateway.core.tool import ToolFailure
 from gateway.http_client import HttpClient, HttpError
 from gateway.jsontext import JsonObject, as_object
 
-_SHORTEST_SECRET = 8
+_MIN_SECRET_LENGTH = 8
 
 
 class RemoteAgent(Runnable):
+    """A runnable agent that is served at a URL."""
+
     def __init__(self, name: str, section: AgentSection, timeout: float, limits: Limits) -> None:
-        about = {"version": section.version, "description": section.description}
+        metadata = {"version": section.version, "description": section.description}
         schemas = {"inputs": {"type": "object"}, "outputs": {"type": "object"}}
-        super().__init__(name, section, timeout, about | schemas)
+        super().__init__(name, section, timeout, metadata | schemas)
         self._section = section
         self._limits = limits
 
@@ -31,10 +33,10 @@ class RemoteAgent(Runnable):
             reply = as_object(jsontext.decode(content, self._limits.nesting))
         except jsontext.NotJson:
             reply = {}
-        problem = _wrong_with(reply)
+        problem = _find_problem(reply)
         if not problem and reply["decision"] == "failed":
             result = reply["result"] if status < 300 else None
-            return answer("failed", self._without_secrets(reply["reasoning"]), result)
+            return answer("failed", self._mask_secrets(reply["reasoning"]), result)
         if status >= 300:
             raise ToolFailure("upstream_error", f"The agent answered with HTTP status {status}.")
         if problem:
@@ -68,16 +70,16 @@ class RemoteAgent(Runnable):
                 message = "The connection ended with no whole answer. The agent may have acted."
         return ToolFailure("upstream_error", message)
 
-    def _without_secrets(self, text: str) -> str:
-        """A server that refuses a credential often repeats it."""
+    def _mask_secrets(self, text: str) -> str:
+        """Mask the header values, since a server that rejects a credential often repeats it."""
         for value in self._section.headers.values():
             for word in value.split():
-                if len(word) >= _SHORTEST_SECRET:
+                if len(word) >= _MIN_SECRET_LENGTH:
                     text = text.replace(word, MASK)
         return text
 
 
-def _wrong_with(reply: JsonObject) -> str | None:
+def _find_problem(reply: JsonObject) -> str | None:
     if not reply.keys() >= {"success", "result", "decision", "reasoning"}:
         return "it must be a JSON object with success, result, decision and reasoning"
     if reply["decision"] not in ("acted", "skipped", "failed"):

@@ -84,7 +84,7 @@ class LegacySession(UpstreamSession):
         if not (isinstance(revision, str) and revision.isascii() and revision.isprintable()):
             raise RejectedError("named no revision in its handshake")
         self.handshake_result, self.revision = result, revision[:20]
-        self._transport.agree_on(self.revision)
+        self._transport.set_protocol_version(self.revision)
 
     def _request_meta(self, channel: ClientChannel | None) -> JsonObject:
         return {}

@@ -1,4 +1,4 @@
-"""Creating an upstream's sessions, each with its transport."""
+"""Create an upstream's sessions, each with its transport."""
 
 import asyncio
 import secrets
@@ -18,12 +18,14 @@ AGENT_HEADER = "X-Agent-Name"
 
 
 class Connector:
+    """The factory of one upstream's sessions, which owns what their transports share."""
+
     def __init__(self, name: str, section: UpstreamSection, folder: Path) -> None:
         self._name = name
         self._section = section
         self._folder = folder
         self._client: UpstreamClient | None = None
-        self._family: str | None = None  # what marks its children, once it has had one
+        self._family: str | None = None  # identifies its child processes, once it has any
 
     def new_session(
         self, mode: ConnectionMode, capabilities: JsonObject, agent: str | None, *, is_shared: bool
@@ -40,23 +42,23 @@ class Connector:
         if client is not None:
             await client.close()
         if self._family is not None:
-            from gateway.backends.mcp.transports.processes import kill_marked
+            from gateway.backends.mcp.transports.processes import kill_family
 
-            await asyncio.to_thread(kill_marked, self._family)
+            await asyncio.to_thread(kill_family, self._family)
 
     def _transport(
         self, mode: ConnectionMode, receiver: Receiver, headers: dict[str, str]
     ) -> Transport:
-        # Imported late: a gateway pays in start-up time and memory only for what it uses.
+        # The imports are late, so that an unused transport costs no start-up time or memory.
         if mode.transport == "stdio":
-            from gateway.backends.mcp.transports.stdio import ChildTransport
+            from gateway.backends.mcp.transports.stdio import StdioTransport
 
             self._family = self._family or secrets.token_hex(8)
-            return ChildTransport(receiver, self._name, self._section, self._folder, self._family)
-        from gateway.backends.mcp.transports.sse import OldSseTransport
-        from gateway.backends.mcp.transports.streamable_http import StreamableTransport
+            return StdioTransport(receiver, self._name, self._section, self._folder, self._family)
+        from gateway.backends.mcp.transports.sse import SseTransport
+        from gateway.backends.mcp.transports.streamable_http import StreamableHttpTransport
         from gateway.backends.mcp.transports.upstream_client import UpstreamClient
 
         self._client = self._client or UpstreamClient(self._section)
-        kind = StreamableTransport if mode.transport == "http" else OldSseTransport
-        return kind(receiver, self._client, headers)
+        transport_class = StreamableHttpTransport if mode.transport == "http" else SseTransport
+        return transport_class(receiver, self._client, headers)

@@ -1,1 +1,1 @@
-"""Reaching a server by HTTP: the two transports of MCP, and the client beneath them."""
+"""The MCP transports towards an upstream: stdio, Streamable HTTP and legacy HTTP+SSE."""

@@ -1,4 +1,4 @@
-"""What a link needs of any way to reach a server."""
+"""The interface between an upstream session and its transport."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -6,28 +6,32 @@ from typing import Protocol
 
 from gateway.backends.mcp.errors import UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
-from gateway.backends.mcp.transports.decoding import messages_in
+from gateway.backends.mcp.transports.decoding import decode_messages
 from gateway.jsontext import JsonObject
 from gateway.throttle import ReadThrottle
 
-_UNASKED_PER_SECOND = 4000
+_UNSOLICITED_PER_SECOND = 4000  # messages that are not a response
 
 
 class Receiver(Protocol):
+    """The object to which a transport delivers what it receives."""
+
     def receive(self, message: JsonObject, size: int, pending: PendingRequest | None) -> bool:
-        """Take a message, from `pending`'s own stream if given. True if it is a response."""
+        """Handle a message from `pending`'s stream, if any. Return True if it is a response."""
 
     def connection_lost(self, error: UpstreamError) -> None:
-        """The connection has ended for good."""
+        """Handle the permanent end of the connection."""
 
 
 class Transport(ABC):
+    """A connection over which JSON-RPC messages are exchanged with an upstream."""
+
     def __init__(self, receiver: Receiver) -> None:
         self._receiver = receiver
-        self._throttle = ReadThrottle(_UNASKED_PER_SECOND)
+        self._throttle = ReadThrottle(_UNSOLICITED_PER_SECOND)
 
     async def open(self) -> None:  # noqa: B027 - HTTP has nothing to open
-        """Make ready to send."""
+        """Prepare to send."""
 
     @abstractmethod
     async def send(
@@ -36,23 +40,23 @@ class Transport(ABC):
         pending: PendingRequest | None = None,
         headers: Mapping[str, str] = {},
     ) -> None:
-        """Send a message. A request's answer goes to the receiver, before or after this returns."""
+        """Send a message. Its response reaches the receiver before or after this returns."""
 
     async def renew(self) -> None:  # noqa: B027 - for most, `initialize` is enough
-        """Make ready for a new session, after the server forgot the last."""
+        """Prepare for a new session, after the last one expired on the server."""
 
-    def agree_on(self, revision: str) -> None:  # noqa: B027 - only HTTP repeats it
-        """Note the revision that the handshake chose."""
+    def set_protocol_version(self, revision: str) -> None:  # noqa: B027 - only HTTP sends it
+        """Record the revision that the handshake negotiated."""
 
     async def listen(self, on_expiry: Callable[[], None]) -> None:  # noqa: B027
-        """Start to receive what the server sends outside any request, as most transports do."""
+        """Start receiving messages outside any request. Most transports always receive them."""
 
     @abstractmethod
     async def close(self) -> None: ...
 
     def _deliver(self, text: bytes, pending: PendingRequest | None = None) -> bool:
-        """Pass on the messages in a text. False if it holds none."""
-        messages = messages_in(text)
+        """Deliver the messages in `text` to the receiver. Return False if there are none."""
+        messages = decode_messages(text)
         for message in messages:
             if not self._receiver.receive(message, len(text), pending):
                 self._throttle.spend()

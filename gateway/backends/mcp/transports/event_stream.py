@@ -1,4 +1,4 @@
-"""What the two HTTP transports share: reading an event stream."""
+"""The base of both HTTP transports, which reads event streams."""
 
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,15 @@ from gateway.protocol.sse import Event, EventParser
 if TYPE_CHECKING:
     from gateway.http_client.response import Response
 
-_BYTES_WORTH_A_MESSAGE = 4096
-_LEAST_WORTH = 0.5  # of any read, in messages
-_SLICE = 16 * 1024
+# The throttle counts messages, so the cost of a read is given in messages.
+_BYTES_PER_MESSAGE = 4096
+_MIN_READ_COST = 0.5
+_READ_BYTES = 16 * 1024
 
 
 class HttpTransport(Transport):
+    """A transport that receives messages as server-sent events."""
+
     def __init__(self, receiver: Receiver, client: UpstreamClient, headers: dict[str, str]) -> None:
         super().__init__(receiver)
         self._client = client
@@ -27,15 +30,15 @@ class HttpTransport(Transport):
     async def _read_events(
         self, response: "Response", parser: EventParser, pending: PendingRequest | None
     ) -> None:
-        """Relay events as they arrive, until the stream ends or the flight is answered."""
+        """Relay events as they arrive, until the stream ends or `pending` has its response."""
         try:
-            while chunk := await response.read_some(_SLICE):
+            while chunk := await response.read_some(_READ_BYTES):
                 for event in parser.feed(chunk):
-                    self._take_event(event, pending)
+                    self._handle_event(event, pending)
                 if pending is not None and pending.answer.done():
                     return
-                worth = len(chunk) / _BYTES_WORTH_A_MESSAGE + chunk.count(b"\n") / 50
-                self._throttle.spend(max(worth, _LEAST_WORTH))
+                cost = len(chunk) / _BYTES_PER_MESSAGE + chunk.count(b"\n") / 50
+                self._throttle.spend(max(cost, _MIN_READ_COST))
                 await self._throttle.wait()
         except TooLong:
             raise too_large(self._client.max_answer_bytes) from None
@@ -43,6 +46,6 @@ class HttpTransport(Transport):
             if error.kind != "disconnected":
                 raise upstream_error(error) from None
 
-    def _take_event(self, event: Event, pending: PendingRequest | None) -> None:
+    def _handle_event(self, event: Event, pending: PendingRequest | None) -> None:
         if event.name == "message" and event.data:
             self._deliver(event.data, pending)

@@ -1,4 +1,4 @@
-"""Ending a child process, and all that it has started."""
+"""Terminate a child process and its descendants."""
 
 import asyncio
 import os
@@ -9,39 +9,40 @@ from contextlib import suppress
 
 import psutil
 
-# In each child's environment, with a value for its upstream and worker. What it starts inherits it.
-MARK = "MCP_SERVER_FAMILY"
+# Each child has this variable, with one value per upstream and worker. Its descendants inherit it.
+FAMILY_VARIABLE = "MCP_SERVER_FAMILY"
 
-_SECONDS_TO_LEAVE = 1.0  # after its input closes, and again after SIGTERM
+_EXIT_SECONDS = 1.0  # after its input closes, and again after SIGTERM
 
 
-async def end(process: Process) -> None:
+async def terminate(process: Process) -> None:
     assert process.stdin is not None
-    # Noted first: once the child is gone, those that left its group cannot be traced.
+    # List them first: once the child has exited, those that left its group cannot be found.
     descendants = _descendants(process) if process.returncode is None else []
     process.stdin.close()
     try:
-        if not await exits(process):
+        if not await wait_for_exit(process):
             _signal_group(process, signal.SIGTERM)
-            await exits(process)
+            await wait_for_exit(process)
     finally:
         _signal_group(process, getattr(signal, "SIGKILL", signal.SIGTERM))
         for descendant in descendants:
             with suppress(psutil.Error):
                 descendant.kill()
-    await exits(process)
+    await wait_for_exit(process)
 
 
-def kill_marked(family: str) -> None:
-    """Daemons, which have left both their group and their parent. Children may share one."""
+def kill_family(family: str) -> None:
+    """Kill the daemons, which have left their group and parent, and which children may share."""
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if process.environ().get(MARK) == family:
+            if process.environ().get(FAMILY_VARIABLE) == family:
                 process.kill()
 
 
-async def exits(process: Process, seconds: float = _SECONDS_TO_LEAVE) -> bool:
+async def wait_for_exit(process: Process, seconds: float = _EXIT_SECONDS) -> bool:
+    """Return whether the process exited in time."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await process.wait()

@@ -1,4 +1,4 @@
-"""The HTTP+SSE transport of 2024-11-05: one stream names where to POST, and has the answers."""
+"""The legacy HTTP+SSE transport of revision 2024-11-05."""
 
 import asyncio
 from collections.abc import Mapping
@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from gateway.http_client.response import Response
 
 
-class OldSseTransport(HttpTransport):
+class SseTransport(HttpTransport):
+    """A transport whose one event stream names the URL to POST to and carries all responses."""
+
     def __init__(self, receiver: Receiver, client: UpstreamClient, headers: dict[str, str]) -> None:
         super().__init__(receiver, client, headers)
         self._endpoint: asyncio.Future[URL | UpstreamError] = asyncio.Future()
-        self._reading: asyncio.Task[None] | None = None
+        self._reader: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         response = await self._client.request(
@@ -37,7 +39,7 @@ class OldSseTransport(HttpTransport):
         if not is_event_stream(response):
             response.close()
             raise error_for_status(response.status)
-        self._reading = background.spawn(self._read(response), "upstream stream")
+        self._reader = background.spawn(self._read(response), "upstream stream")
 
     async def send(
         self,
@@ -62,23 +64,23 @@ class OldSseTransport(HttpTransport):
         await self.open()
 
     async def close(self) -> None:
-        await background.stop(self._reading)
+        await background.stop(self._reader)
 
     async def _read(self, response: "Response") -> None:
-        fault = UpstreamError("ended its stream")
+        reason = UpstreamError("ended its stream")
         try:
             await self._read_events(response, EventParser(self._client.max_answer_bytes), None)
         except UpstreamError as error:
-            fault = error
+            reason = error
         finally:
             response.close()
             if not self._endpoint.done():
-                self._endpoint.set_result(fault)
-        self._receiver.connection_lost(fault)
+                self._endpoint.set_result(reason)
+        self._receiver.connection_lost(reason)
 
-    def _take_event(self, event: Event, pending: PendingRequest | None) -> None:
+    def _handle_event(self, event: Event, pending: PendingRequest | None) -> None:
         if event.name != "endpoint":
-            super()._take_event(event, pending)
+            super()._handle_event(event, pending)
         elif not self._endpoint.done():
             reference = event.data.decode(errors="replace").strip()
             self._endpoint.set_result(resolve_within_origin(reference, self._client.url))

@@ -1,4 +1,4 @@
-"""A server that runs as our child process and speaks on its standard streams."""
+"""The stdio transport."""
 
 import asyncio
 import logging
@@ -22,21 +22,23 @@ from gateway.throttle import ReadThrottle
 
 logger = logging.getLogger("gateway.upstreams")
 
-_INHERITED = (
+_INHERITED_VARIABLES = (
     *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"),
     *("NODE_EXTRA_CA_CERTS", "SSL_CERT_DIR", "SSL_CERT_FILE"),  # or npx hangs behind a private CA
     *("APPDATA", "COMSPEC", "LOCALAPPDATA", "PATHEXT", "SYSTEMROOT", "TEMP", "USERPROFILE"),
 )
-_CHUNK = 64 * 1024
+_READ_BYTES = 64 * 1024
 _MAX_UNREAD_INPUT = 64 * 1024 * 1024
 _LOG_LINES_PER_SECOND = 200
-_SHORTEST_SECRET = 8
+_MIN_SECRET_LENGTH = 8
 _FLAG = re.compile(r"--[a-z-]+")
-# A word, what follows an equals sign, and the password of a URL.
-_PARTS = tuple(map(re.compile, (r"\S+", r"=([^\s&;]+)", r"://[^/:@\s]*:([^@\s]+)@")))
+# These match a word, the value after an equals sign, and the password in a URL.
+_SECRET_PARTS = tuple(map(re.compile, (r"\S+", r"=([^\s&;]+)", r"://[^/:@\s]*:([^@\s]+)@")))
 
 
-class ChildTransport(Transport):
+class StdioTransport(Transport):
+    """A transport that runs the upstream as a child process and uses its standard streams."""
+
     def __init__(
         self, receiver: Receiver, name: str, section: UpstreamSection, folder: Path, family: str
     ) -> None:
@@ -52,18 +54,20 @@ class ChildTransport(Transport):
         self._secrets = _possible_secrets(section, self._folder)
 
     async def open(self) -> None:
-        # Apart from the caller, so that a cancellation cannot lose a process half started.
+        # This is a separate task, so that cancelling the caller cannot leak a starting process.
         self._starting = background.share(self._start(), "child start")
         await background.join(self._starting, None)
 
     async def _start(self) -> None:
-        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        environment |= {**self._section.env, processes.MARK: self._family}
+        environment = {
+            name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ
+        }
+        environment |= {**self._section.env, processes.FAMILY_VARIABLE: self._family}
         found = self._find_program(environment.get("PATH"))
         if found is None or not self._folder.is_dir():
             missing = "command" if found is None else "cwd"
             raise UnreachableError(f"could not be started: its {missing} was not found")
-        _keep_descriptors_to_ourselves()
+        _make_descriptors_non_inheritable()
         try:
             process = self._process = await asyncio.create_subprocess_exec(
                 found,
@@ -73,7 +77,7 @@ class ChildTransport(Transport):
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
-                start_new_session=True,  # a group of its own, so that all of it can be ended
+                start_new_session=True,  # so that its whole process group can be signalled
             )
         except OSError as error:
             raise UnreachableError(f"could not be started: {error.strerror}") from None
@@ -110,26 +114,26 @@ class ChildTransport(Transport):
             await asyncio.wait([self._starting])
         if self._process is None:
             return
-        await processes.end(self._process)
-        await asyncio.wait(self._tasks, timeout=0.2)  # its last words on stderr
+        await processes.terminate(self._process)
+        await asyncio.wait(self._tasks, timeout=0.2)  # to log the rest of its stderr
         await background.stop(*self._tasks)
 
     async def _read(self, stdout: asyncio.StreamReader) -> None:
         lines = LineSplitter(self._section.max_answer_bytes)
         with suppress(ConnectionError):
-            while chunk := await stdout.read(_CHUNK):
+            while chunk := await stdout.read(_READ_BYTES):
                 for line, too_long in lines.feed(chunk):
-                    if too_long:  # whose answer it was cannot be known
+                    if too_long:  # there is no way to tell which request it answered
                         self._receiver.connection_lost(too_large(self._section.max_answer_bytes))
                         return
-                    self._take_line(line)
+                    self._handle_line(line)
                     if self._throttle.delay:
                         await self._throttle.wait()
-                if len(chunk) == _CHUNK:
+                if len(chunk) == _READ_BYTES:
                     self._throttle.spend()
                     await self._throttle.wait()
 
-    def _take_line(self, line: bytes) -> None:
+    def _handle_line(self, line: bytes) -> None:
         if self._deliver(line):
             return
         # Text printed with no line break ends up in front of the next message.
@@ -138,9 +142,9 @@ class ChildTransport(Transport):
             self._log("stdout", line)
 
     async def _relay_log(self, stderr: asyncio.StreamReader) -> None:
-        lines = LineSplitter(_CHUNK)
+        lines = LineSplitter(_READ_BYTES)
         with suppress(ConnectionError):
-            while chunk := await stderr.read(_CHUNK):
+            while chunk := await stderr.read(_READ_BYTES):
                 for line in lines.feed(chunk)[:_LOG_LINES_PER_SECOND]:
                     self._log("stderr", line.text)
                 await asyncio.sleep(0.01)
@@ -150,7 +154,7 @@ class ChildTransport(Transport):
         if self._log_throttle.delay or not line.strip():
             return
         self._log_throttle.spend()
-        text = line[:_CHUNK].decode(errors="replace").rstrip()
+        text = line[:_READ_BYTES].decode(errors="replace").rstrip()
         for secret in self._secrets:
             text = text.replace(secret, "[masked]")
         logger.info("%s %s: %s", self._name, stream, text[:2000])
@@ -162,13 +166,15 @@ class ChildTransport(Transport):
         while process.returncode is None and not reading.done():
             await asyncio.wait([reading], timeout=0.25)
         await asyncio.wait([reading], timeout=0.25)
-        await processes.exits(process, 0.25)  # its output may close before its status is known
+        await processes.wait_for_exit(
+            process, 0.25
+        )  # its output may close before its status is known
         status = "" if process.returncode is None else f" with status {process.returncode}"
         self._receiver.connection_lost(UpstreamError(f"exited{status}"))
 
 
-def _keep_descriptors_to_ourselves() -> None:
-    """A worker is handed the listening socket, and uvloop would pass it on to a child."""
+def _make_descriptors_non_inheritable() -> None:
+    """Keep a child from inheriting the worker's listening socket, as it would under uvloop."""
     for entry in Path("/dev/fd").glob("*"):
         with suppress(OSError):
             if int(entry.name) > 2:
@@ -176,9 +182,9 @@ def _keep_descriptors_to_ourselves() -> None:
 
 
 def _possible_secrets(section: UpstreamSection, folder: Path) -> list[str]:
-    """What a child was given, whole and in parts, longest first. A file's path is no secret."""
+    """Return a child's settings, whole and in parts, longest first. Paths are not secrets."""
     given = [*section.env.values(), *substituted_values]
     given += [arg for arg in section.args if not os.access(folder / arg, os.F_OK)]
-    parts = {part for text in given for found in _PARTS for part in found.findall(text)}
-    kept = [text for text in {*given, *parts} if len(text) >= _SHORTEST_SECRET]
+    parts = {part for text in given for pattern in _SECRET_PARTS for part in pattern.findall(text)}
+    kept = [text for text in {*given, *parts} if len(text) >= _MIN_SECRET_LENGTH]
     return sorted((text for text in kept if not _FLAG.fullmatch(text)), key=len, reverse=True)

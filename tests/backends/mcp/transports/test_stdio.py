@@ -26,7 +26,7 @@ def upstreams(tmp_path):
 
 @pytest.fixture
 def family():
-    """The processes that a test has caused. Whichever it leaves are ended."""
+    """Collect the processes that a test starts, and kill any that it leaves."""
     processes = []
     yield processes
     for process in processes:
@@ -54,7 +54,7 @@ def test_no_descendant_outlives_a_shutdown(new_gateway, upstreams, family, worke
     assert "Traceback" not in gateway.output
 
 
-def test_a_daemon_ends_with_the_gateway_whose_child_began_it(new_gateway, upstreams, family):
+def test_a_daemon_ends_with_the_gateway_whose_child_started_it(new_gateway, upstreams, family):
     gateways = [new_gateway(UNLIMITED + upstreams.config) for _ in range(2)]
     family += (psutil.Process(report(one, "polite", {"daemon": 1})["daemon"]) for one in gateways)
     assert gateways[0].stop() == 0
@@ -68,17 +68,17 @@ def test_no_descendant_outlives_gateway_stdio(new_gateway, upstreams, family, en
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         [*gateway.command, "stdio", "stubborn"], env=gateway.env, **pipes
-    ) as ours:
-        family.append(psutil.Process(ours.pid))
+    ) as process:
+        family.append(psutil.Process(process.pid))
 
         def call(_, steps):
             request, _ = build_request("tools/call", {"name": "act", "arguments": steps})
-            print(json.dumps(request), file=ours.stdin, flush=True)
-            return json.loads(ours.stdout.readline())["result"]["structuredContent"]
+            print(json.dumps(request), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())["result"]["structuredContent"]
 
         start_families(call, family)
-        ours.terminate() if ending == "SIGTERM" else ours.stdin.close()
-        assert ours.wait(30) == 0
+        process.terminate() if ending == "SIGTERM" else process.stdin.close()
+        assert process.wait(30) == 0
     assert_all_end(family)
 
 

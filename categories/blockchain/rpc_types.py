@@ -1,4 +1,4 @@
-"""What a node sends. Fields that chains add or leave out are ignored or optional."""
+"""The results that a node sends. Fields that vary between chains are ignored or optional."""
 
 from typing import Annotated
 
@@ -26,18 +26,26 @@ Address = Annotated[str, Field(pattern="^0x[0-9a-fA-F]{40}$"), AfterValidator(ch
 
 
 class Number(RootModel[Quantity]):
+    """A result that is one integer."""
+
     model_config = ConfigDict(defer_build=True)
 
 
-class Returned(RootModel[Data]):
+class ReturnData(RootModel[Data]):
+    """The bytes that a contract returns to `eth_call`."""
+
     model_config = ConfigDict(defer_build=True)
 
 
-class Shape(BaseModel):
+class RpcModel(BaseModel):
+    """The base of results whose fields are in camel case."""
+
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
 
 
-class Block(Shape):
+class Block(RpcModel):
+    """A block, with the hashes of its transactions."""
+
     # A pending block has no hash and no miner yet, and on some nodes no number.
     number: Quantity | None = None
     hash: Hash | None = None
@@ -50,7 +58,9 @@ class Block(Shape):
     transactions: list[Hash] = []
 
 
-class Transaction(Shape):
+class Transaction(RpcModel):
+    """A pending or mined transaction."""
+
     sender: Address = Field(alias="from")
     to: Address | None = None
     value: Quantity = 0
@@ -60,13 +70,17 @@ class Transaction(Shape):
     input: Data = b""
 
 
-class Log(Shape):
+class Log(RpcModel):
+    """An event that a contract emitted."""
+
     address: Annotated[str, Field(pattern="^0x[0-9a-fA-F]{40}$")]
     topics: Annotated[list[Hash], Field(max_length=4)]
     data: Data
 
 
-class Receipt(Shape):
+class Receipt(RpcModel):
+    """The outcome of a mined transaction."""
+
     block_number: Quantity
     block_hash: Hash
     status: Quantity | None = None  # not before the Byzantium upgrade
