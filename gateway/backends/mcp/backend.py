@@ -99,7 +99,11 @@ class McpBackend(Backend):
     def execute(self, call: CheckedCall) -> Awaitable[Answer]:
         tool = call.tool
         assert isinstance(tool, UpstreamTool)
-        headers = param_headers.headers_for(tool.mirrors, call.arguments) if tool.mirrors else {}
+        headers = (
+            param_headers.headers_for(tool.header_params, call.arguments)
+            if tool.header_params
+            else {}
+        )
         return self._responder.respond(call, headers)
 
     async def forward(self, call: CheckedCall) -> Answer:

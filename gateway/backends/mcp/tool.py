@@ -31,7 +31,8 @@ class UpstreamTool(Tool):
         self.read_only = hints.get("readOnlyHint") is True
         self.writes = hints.get("readOnlyHint") is False or hints.get("destructiveHint") is True
         self._schema = as_object(definition.get("inputSchema"))
-        self.mirrors = param_headers.read_annotations(self._schema)
+        # The arguments to repeat in HTTP headers, or None if an `x-mcp-header` is not valid.
+        self.header_params = param_headers.read_annotations(self._schema)
         self._has_references = schema_cost.has_references(self._schema)
         self._defaults = Defaults(self._schema)
 
@@ -52,8 +53,12 @@ class UpstreamTool(Tool):
             return None
 
     def check(self, arguments: JsonObject, context: RequestContext) -> JsonObject:
-        if self.mirrors and era_of(context).sends_param_headers and context.headers is not None:
-            param_headers.check_headers(self.mirrors, arguments, context.headers)
+        if (
+            self.header_params
+            and era_of(context).sends_param_headers
+            and context.headers is not None
+        ):
+            param_headers.check_headers(self.header_params, arguments, context.headers)
         if self._has_references and not schema_cost.is_affordable(self._schema, arguments):
             return arguments  # as with a schema that does not compile, its server checks them
         try:

@@ -62,7 +62,7 @@ class ToolCache:
         tools = self._make_tools(named)
         if self._session.requires_param_headers:
             # The specification has a client leave out a tool whose headers it cannot send.
-            invalid = {name for name, tool in tools.items() if tool.mirrors is None}
+            invalid = {name for name, tool in tools.items() if tool.header_params is None}
             tools = {name: tool for name, tool in tools.items() if name not in invalid}
             for name in invalid - self._invalid_names:
                 logger.warning("The tool %r is left out: an x-mcp-header of it is not valid", name)

@@ -29,7 +29,7 @@ def meets_log_level(message: JsonObject, min_level: str | None) -> bool:
 
 
 class ClientChannel:
-    """The way back to the client of one call, for messages that precede the response."""
+    """Sends one call's client the notifications and requests that precede the response."""
 
     def __init__(self, context: RequestContext, params: JsonObject | None = None) -> None:
         self.context = context

@@ -26,6 +26,7 @@ class RootsResponder:
         self._requested = asyncio.Event()
 
     async def resend(self, channel: ClientChannel) -> None:
+        """Get the roots from this client, and make the upstream request them again."""
         response = await channel.request("roots/list", {})
         self.was_missed = False
         if "result" not in response:

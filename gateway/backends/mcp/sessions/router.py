@@ -41,16 +41,15 @@ class Router:
     ) -> None:
         self.pending_requests: dict[int, PendingRequest] = {}
         self.response_count = 0
-        self._on_lost = on_lost
         self.roots = RootsResponder(reply)
         self._capabilities = capabilities
         self._subscribers = subscribers
         self._reply = reply
         self._on_tools_changed = on_tools_changed
+        self._on_lost = on_lost
         self._server_requests: dict[RequestId, tuple[asyncio.Task[None], ClientChannel | None]] = {}
-        self._cancelled_clients: dict[
-            object, float
-        ] = {}  # until when a message may be for each client
+        # For each client with a cancelled call, the time until which a message may be for it.
+        self._cancelled_clients: dict[object, float] = {}
 
     def receive(self, message: JsonObject, size: int, pending: PendingRequest | None) -> bool:
         """Route a message, from `pending`'s stream if given. Return True for a response."""
