@@ -91,7 +91,11 @@ class Connection(UvicornProtocol):
         self._target += piece
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name.lower(), value.rstrip()))
+        name, value = name.lower(), value.rstrip()
+        if name == b"transfer-encoding" and value.lower() != b"chunked":
+            # llhttp accepts "gzip, chunked", and would deliver the body still compressed.
+            raise ValueError("unsupported transfer coding")
+        self._headers.append((name, value))
 
     def on_headers_complete(self) -> None:
         parser = self._parser
