@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from starlette.types import Message, Scope
 
-from gateway.protocol.http_head import as_writes, join_lines
+from gateway.web.http_head import as_writes, join_lines
 
 if TYPE_CHECKING:
     from gateway.web.connection import Connection

@@ -12,9 +12,9 @@ from urllib.parse import unquote
 
 import httptools
 
-from gateway.protocol.http_head import MAX_HEAD_BYTES
 from gateway.web import open_files
 from gateway.web.asgi_request import AsgiRequest, plain_response
+from gateway.web.http_head import MAX_HEAD_BYTES
 from gateway.web.uvicorn_internals import UvicornProtocol
 
 _MAX_UNREAD_BYTES = 64 * 1024  # of a body; reading pauses beyond this
