@@ -12,7 +12,7 @@ from gateway.audit.log import CallLog
 from gateway.audit.usage.aggregator import UsageAggregator
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
-from gateway.backends.mcp.tasks import forget_expired_tasks
+from gateway.backends.mcp.tasks import delete_expired_tasks
 from gateway.backends.registry import BACKEND_KINDS
 from gateway.backends.runs.retention import keep_pruning_runs
 from gateway.backends.spec import BackendKind, SharedState
@@ -138,10 +138,10 @@ async def open_runtime(
         jobs = {
             "run retention": keep_pruning_runs(database, log),
             "mailbox expiry": repeat(shared.mailbox.delete_expired, 30),
-            "approval expiry": repeat(controls.forget_expired, 60),
-            "task expiry": repeat(partial(forget_expired_tasks, database), 3600),
+            "approval expiry": repeat(controls.delete_expired, 60),
+            "task expiry": repeat(partial(delete_expired_tasks, database), 3600),
             "scraper token refresh": repeat(runtime.scraper_tokens.refresh, 10),
-            "link expiry": repeat(links.forget_expired, 600),
+            "link expiry": repeat(links.delete_expired, 600),
         }
         if not isolated:
             jobs["settings reload"] = watch_settings_file(settings, runtime.reload)

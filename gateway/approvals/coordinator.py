@@ -111,9 +111,9 @@ class ApprovalCoordinator:
         task.add_done_callback(self._releases.discard)
         return task
 
-    async def forget_expired(self) -> None:
+    async def delete_expired(self) -> None:
         retention = timedelta(days=self._get_settings().log.retention_days)
-        await self._store.forget_expired(retention)
+        await self._store.delete_expired(retention)
 
     async def close(self) -> None:
         if self._releases:

@@ -96,7 +96,7 @@ class ApprovalStore:
         async with lock_agent(self._database, agent) as (connection, _):
             await connection.execute(used_by_call.values(status="approved", used_by_call=None))
 
-    async def forget_expired(self, retention: timedelta) -> None:
+    async def delete_expired(self, retention: timedelta) -> None:
         """Erase the arguments of expired approvals, and delete rows older than `retention`."""
         async with self._database.engine.connect() as connection:
             now = (await connection.execute(select(database_time(self._database)))).scalar_one()

@@ -14,7 +14,7 @@ from gateway.audit.usage.rollup import roll_up
 from gateway.audit.writer import LogWriter
 from gateway.clock import utc_now
 from gateway.config.models import Log
-from gateway.core.throttle import Throttle
+from gateway.core.address_limiter import AddressLimiter
 from gateway.storage import Database
 from gateway.storage.maintenance import delete_gradually, repeat
 from gateway.storage.tables import calls
@@ -36,7 +36,7 @@ class CallLog:
         self.counts = CallCounts()
         self.writer = LogWriter(database)
         self._database = database
-        self._anonymous_refusals = Throttle()
+        self._anonymous_refusals = AddressLimiter()
         self._refusal_counts: Counter[RefusalKey] = Counter()
         self._anonymous_since_pruning = 0
         self._prune_now = asyncio.Event()

@@ -9,8 +9,8 @@ from functools import partial
 from gateway import background
 from gateway.auth import tokens
 from gateway.auth.principal_loader import BY_DIGEST, BY_NAME, PrincipalLoader, Principals
+from gateway.core.address_limiter import AddressLimiter
 from gateway.core.principal import Principal
-from gateway.core.throttle import Throttle
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.lease import TIMEOUT_SECONDS, Lease
@@ -34,7 +34,7 @@ class IdentityCache:
         self._name_loader = PrincipalLoader(
             database, self.lease, BY_NAME, partial(_add_to_cache, self._names)
         )
-        self._misses = Throttle()
+        self._misses = AddressLimiter()
 
     def is_current(self, principal: Principal) -> bool:
         """Whether a principal that was loaded earlier is still valid. It does not wait."""

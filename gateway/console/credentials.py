@@ -14,7 +14,7 @@ from starlette.requests import Request
 from gateway import background
 from gateway.auth import admin_sessions, admins, tokens
 from gateway.auth.admins import Admin
-from gateway.core.throttle import Throttle
+from gateway.core.address_limiter import AddressLimiter
 from gateway.storage import Database
 from gateway.web.addresses import client_address
 
@@ -32,7 +32,7 @@ class AdminAuthenticator:
     """Authenticates admins' secrets."""
 
     def __init__(self) -> None:
-        self._failures = Throttle()
+        self._failures = AddressLimiter()
         self._next_query: asyncio.Task[set[str]] | None = None
 
     async def authenticate(self, request: Request, secret: str, prefix: str) -> Admin | None:

@@ -8,7 +8,7 @@ import aiohttp
 
 from gateway.http_client.connector import read_available
 from gateway.http_client.errors import HttpError, disconnected
-from gateway.throttle import ReadThrottle
+from gateway.read_throttle import ReadThrottle
 
 CHUNKS_PER_SECOND = 20_000
 

@@ -12,7 +12,7 @@ from yarl import URL
 from gateway.http_client.connector import MAX_HEAD_BYTES, Connector, disable_retries
 from gateway.http_client.errors import HttpError, disconnected, invalid_request
 from gateway.http_client.response import CHUNKS_PER_SECOND, Response
-from gateway.throttle import ReadThrottle
+from gateway.read_throttle import ReadThrottle
 from gateway.version import __version__
 
 _CONNECT_SECONDS = 10

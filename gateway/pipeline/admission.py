@@ -3,9 +3,9 @@
 import math
 
 from gateway.catalog import Catalog
+from gateway.core.address_limiter import AddressLimiter
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
-from gateway.core.throttle import Throttle
 from gateway.errors import did_you_mean
 from gateway.policy.decision import decide_category
 from gateway.protocol.errors import Reason, Refusal, quoted
@@ -22,8 +22,8 @@ class Admission:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._requests = Throttle()
-        self._writes = Throttle()
+        self._requests = AddressLimiter()
+        self._writes = AddressLimiter()
 
     def backend_for(self, context: RequestContext, category: str) -> Backend:
         """Return the category's backend, or refuse a caller that has no grant in it."""

@@ -19,7 +19,7 @@ from gateway.core.grant import Limit
 from gateway.core.tool import Tool
 from gateway.limits.limiter import AgentLimiter, RateLimiter
 from gateway.pipeline.request_state import RequestStates
-from gateway.protocol.modern import TAKES_INPUT
+from gateway.protocol.methods import TAKES_INPUT
 from gateway.storage.locks import TIMEOUT_SECONDS
 
 
@@ -62,9 +62,9 @@ class Controls:
             raise
         return authorized
 
-    async def forget_expired(self) -> None:
-        await self.approvals.forget_expired()
-        await self.request_states.forget_expired()
+    async def delete_expired(self) -> None:
+        await self.approvals.delete_expired()
+        await self.request_states.delete_expired()
 
     async def close(self) -> None:
         await asyncio.gather(self.limiter.close(), self.approvals.close())

@@ -58,7 +58,7 @@ class RequestStates:
             if await connection.scalar(first) is None:
                 raise _refused("was used already")
 
-    async def forget_expired(self) -> None:
+    async def delete_expired(self) -> None:
         is_old = continuations.c.used_at < utc_now() - _RETENTION
         await delete_gradually(self._database, continuations.c.id, is_old)
 

@@ -23,6 +23,8 @@ FORWARDED_LEGACY = frozenset(
         "tasks/result",
     }
 )
+# These do a caller's work, and may be answered `input_required`.
+TAKES_INPUT = frozenset({"tools/call", "prompts/get", "resources/read"})
 # These serve a caller's own calls, and so need no grant for the whole category.
 CALLER_SCOPED_PREFIXES = ("logging/", "tasks/")
 

@@ -30,7 +30,6 @@ CACHEABLE = frozenset(
         "resources/read",
     }
 )
-TAKES_INPUT = frozenset({"tools/call", "prompts/get", "resources/read"})  # may be input_required
 _ENCODED_START, _ENCODED_END = "=?base64?", "?="
 
 

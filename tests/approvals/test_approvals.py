@@ -207,7 +207,7 @@ def test_an_approval_expires_whether_decided_or_not(replicas):
     assert "has expired" in fails(gateway, "approval", "approve", undecided)
     assert required_approval(write(gateway, agent, "later")) != approved
     gateway.with_database(
-        lambda database: ApprovalStore(database).forget_expired(timedelta(days=1))
+        lambda database: ApprovalStore(database).delete_expired(timedelta(days=1))
     )
     kept = "SELECT arguments FROM gateway_approvals WHERE id = :id"
     assert gateway.sql(kept, id=undecided) == [{"arguments": None}]

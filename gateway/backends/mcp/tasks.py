@@ -62,7 +62,7 @@ class TaskOwners:
         }
 
 
-async def forget_expired_tasks(database: Database) -> None:
+async def delete_expired_tasks(database: Database) -> None:
     await delete_gradually(database, tasks.c.seq, tasks.c.expires_at < utc_now())
 
 

@@ -41,7 +41,7 @@ class ResourceLinks:
         async with self._database.engine.connect() as connection:
             return set(await connection.scalars(query))
 
-    async def forget_expired(self) -> None:
+    async def delete_expired(self) -> None:
         await delete_gradually(self._database, links.c.seq, links.c.expires_at < utc_now())
 
 

@@ -8,7 +8,7 @@ from gateway.protocol import revisions
 from gateway.protocol.capabilities import TASKS_EXTENSION, without_tasks
 from gateway.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS
 from gateway.protocol.log_levels import checked_level
-from gateway.protocol.modern import TAKES_INPUT
+from gateway.protocol.methods import TAKES_INPUT
 
 META_AGENT = "gateway/agent"
 URL_ELICITATION_REQUIRED = -32042

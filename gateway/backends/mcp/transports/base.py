@@ -8,7 +8,7 @@ from gateway.backends.mcp.errors import UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.decoding import decode_messages
 from gateway.jsontext import JsonObject
-from gateway.throttle import ReadThrottle
+from gateway.read_throttle import ReadThrottle
 
 _UNSOLICITED_PER_SECOND = 4000  # messages that are not a response
 

@@ -18,7 +18,7 @@ from gateway.config.load import substituted_values
 from gateway.config.upstream import UpstreamSection
 from gateway.jsontext import JsonObject
 from gateway.protocol.splitting import LineSplitter
-from gateway.throttle import ReadThrottle
+from gateway.read_throttle import ReadThrottle
 
 logger = logging.getLogger("gateway.upstreams")
 

@@ -7,7 +7,7 @@ from collections import OrderedDict
 _MAX_ADDRESSES = 50_000
 
 
-class Throttle:
+class AddressLimiter:
     """A token bucket for each address: it holds `limit` tokens, and refills over `seconds`."""
 
     def __init__(self) -> None:
