@@ -17,7 +17,7 @@ _IDLE_SECONDS = 60
 
 
 class Threads:
-    """A pool of daemon threads that belongs to one user, such as a tool."""
+    """A pool of daemon threads that is dedicated to one component, such as a tool."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -17,7 +17,7 @@ from gateway.core.grant import Effect, Grant
 from gateway.core.principal import Principal
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
-from gateway.pipeline.authorization import decide_tool, decide_whole, permit
+from gateway.pipeline.authorization import authorize_call, decide_resources_and_prompts, decide_tool
 from gateway.policy.decision import Decision
 from gateway.policy.store import choose_grants
 from gateway.protocol.errors import Refusal
@@ -116,7 +116,9 @@ async def _compare(
             one.matches(use.category, use.tool) for one in changed_patterns
         ):
             continue
-        decide: Callable[[RequestContext], Decision] = partial(decide_whole, backend=backend)
+        decide: Callable[[RequestContext], Decision] = partial(
+            decide_resources_and_prompts, backend=backend
+        )
         tool = None
         if use.tool is not None:
             if (tool := await _find_tool(backend, use.tool)) is None:
@@ -174,6 +176,6 @@ def _effect(
     context: RequestContext, backend: Backend, tool: Tool, arguments: object, now: datetime
 ) -> Effect:
     try:
-        return permit(context, backend, tool, arguments, now)[0].effect
+        return authorize_call(context, backend, tool, arguments, now)[0].effect
     except Refusal:
         return "deny"

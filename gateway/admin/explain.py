@@ -20,7 +20,7 @@ from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
 from gateway.limits.store import exhausted_limit, list_limits
 from gateway.pipeline.admission import Admission
-from gateway.pipeline.authorization import permit, permit_tool, unknown_tool
+from gateway.pipeline.authorization import authorize_call, authorize_tool, unknown_tool
 from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
@@ -130,7 +130,7 @@ def _decide(
     tool: Tool,
     arguments: JsonObject | None,
 ) -> None:
-    decision = permit_tool(context, backend, tool)
+    decision = authorize_tool(context, backend, tool)
     explanation.listed = True
     if arguments is not None:
         if backend.name == RUN:
@@ -140,7 +140,7 @@ def _decide(
         explanation.grants = [
             _evaluate(grant, explanation, now) for grant in _matching_grants(explanation, context)
         ]
-        decision, _ = permit(context, backend, tool, arguments, now)
+        decision, _ = authorize_call(context, backend, tool, arguments, now)
     if decision.provisional:
         explanation.decision, explanation.reason = (
             "depends",

@@ -1,4 +1,4 @@
-"""Issue, rotate and revoke agents' keys."""
+"""The use cases for agents' keys. Each is one function of `auth.keys`, exported here."""
 
 from gateway.auth.keys import IssuedKey, StoredKey, create_key, list_keys, revoke_key, rotate_key
 from gateway.errors import NotFound

@@ -80,7 +80,9 @@ def narrow_grants(
             )
         else:
             yield from (
-                Pattern(name, pattern.tool) for name in open_categories if pattern.reaches(name)
+                Pattern(name, pattern.tool)
+                for name in open_categories
+                if pattern.matches_category(name)
             )
         for category, tool in used:
             has_rule = any(

@@ -23,7 +23,9 @@ def key_snippets(
 ) -> Snippets | None:
     """Return None if the key can reach no category."""
     allows = [grant.pattern for grant in grants if grant.effect != "deny"]
-    names = [name for name in catalog.categories if any(allow.reaches(name) for allow in allows)]
+    names = [
+        name for name in catalog.categories if any(allow.matches_category(name) for allow in allows)
+    ]
     names = names or [name for name, backend in catalog.categories.items() if backend.public]
     if not names:
         return None

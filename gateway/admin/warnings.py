@@ -12,7 +12,7 @@ from gateway.policy.rules.text import RuleText, read_rule
 
 
 async def grant_warnings(catalog: Catalog, grant: Grant, others: Sequence[Grant]) -> list[str]:
-    """The grant's rule, if it has one, must have passed `check_rule`."""
+    """Return the warnings for a new grant. Any rule must have passed `check_rule`."""
     pattern_warnings = await _pattern_warnings(catalog, grant)
     return [*pattern_warnings, *_path_warnings(grant, others), *_overlap_warnings(grant, others)]
 
@@ -26,7 +26,9 @@ async def limit_warnings(catalog: Catalog, pattern: str) -> list[str]:
 
 async def _pattern_warnings(catalog: Catalog, grant: Grant) -> list[str]:
     pattern = grant.pattern
-    backends = [backend for name, backend in catalog.backends.items() if pattern.reaches(name)]
+    backends = [
+        backend for name, backend in catalog.backends.items() if pattern.matches_category(name)
+    ]
     if not backends:
         hint = did_you_mean(pattern.category, catalog.backends)
         return [f"{pattern} matches no category.{hint}"]
@@ -79,7 +81,7 @@ def _argument_warnings(rule: RuleText, tools: Mapping[str, Tool]) -> Iterator[st
         optional = [
             name
             for name, members in declared.items()
-            if argument in members and tools[name].may_lack(argument)
+            if argument in members and tools[name].may_be_absent(argument)
         ]
         if lacking and (len(lacking) == len(declared) or not is_guarded):
             hint = did_you_mean(argument, declared[lacking[0]])

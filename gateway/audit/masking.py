@@ -60,7 +60,7 @@ def _is_secret_name(name: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def mask_rules(reason: str) -> str:
+def mask_decision_reason(reason: str) -> str:
     """Return a decision's reason, with its rules masked if they name a secret."""
     start, when, rules = reason.partition(" when ")
     if any(_is_secret_name(name[-100:]) for name in re.findall(r"[\w-]+", rules)):

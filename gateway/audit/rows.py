@@ -78,7 +78,7 @@ class CallIds:
 
 
 def sanitize(text: str | None, max_length: int = 200) -> str | None:
-    """Return a caller's text fit to store: truncated, storable, and with credentials masked."""
+    """Return a caller's text truncated and storable, with the gateway's own tokens masked."""
     if text is None or ("gw" not in text and len(text) <= max_length and text.isprintable()):
         return text
     if "gw" in text:

@@ -63,7 +63,7 @@ class IdentityCache:
         if principal := await self._from_cache(self._keys, digest):
             return principal
         # Anyone can compute a checksum, so failed lookups, which cost a query, are rate-limited.
-        if address and digest not in self._keys and self._misses.is_spent(address):
+        if address and digest not in self._keys and self._misses.is_exhausted(address):
             message = "Too many unknown keys from this address."
             raise Refusal(Reason.RATE_LIMITED, message, retry_after=1)
         principal = await _load(self._key_loader, digest)
@@ -78,7 +78,7 @@ class IdentityCache:
 
     async def _from_cache(self, cached: Principals, lookup_key: str) -> Principal | None:
         if not self.lease.is_valid():
-            await self.lease.acquire()
+            await self.lease.refresh()
         return self._if_current(cached, lookup_key)
 
     def _if_current(self, cached: Principals, lookup_key: str) -> Principal | None:

@@ -15,7 +15,7 @@ from gateway.core.context import RequestContext
 from gateway.errors import OperatorError
 from gateway.protocol.errors import Reason, Refusal
 from gateway.runtime import Runtime, open_runtime
-from gateway.stdio.isolation import claim_standard_streams, distrust_working_directory
+from gateway.stdio.process_setup import claim_standard_streams, remove_working_directory_from_path
 from gateway.stdio.server import StdioServer
 from gateway.stdio.streams import LineWriter, read_lines
 
@@ -26,7 +26,7 @@ def stdio(category: str) -> None:
     """Serve CATEGORY on stdin and stdout, as the agent whose key is in GATEWAY_AGENT_KEY."""
     # Before the event loop opens descriptors of its own, and before any category is imported.
     incoming, outgoing = claim_standard_streams()
-    distrust_working_directory()
+    remove_working_directory_from_path()
     key = os.environ.pop("GATEWAY_AGENT_KEY", "").strip() or None  # no child process may have it
     asyncio.run(_serve(category, key, incoming, outgoing))
 

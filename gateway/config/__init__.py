@@ -1,4 +1,4 @@
-"""Settings: the environment says where things are, and the TOML file says how to behave."""
+"""Settings: paths, addresses and secrets come from the environment, and the rest from TOML."""
 
 from gateway.config.load import load_settings
 from gateway.config.models import Settings

@@ -43,7 +43,7 @@ class AdminAuthenticator:
             scraper_tokens = request.state.runtime.scraper_tokens
             is_scrape = request.scope["path"] == "/metrics" and prefix == tokens.ADMIN_TOKEN_PREFIX
             if (
-                not self._failures.is_spent(address)
+                not self._failures.is_exhausted(address)
                 or (is_scrape and scraper_tokens.is_cached(digest))
                 or await self._is_known(database, digest)
             ):

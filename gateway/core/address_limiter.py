@@ -29,7 +29,7 @@ class AddressLimiter:
             self._buckets.popitem(last=False)
         return 0
 
-    def is_spent(self, address: str) -> bool:
+    def is_exhausted(self, address: str) -> bool:
         return self._buckets.get(_bucket_key(address), (0, 0))[1] > time.monotonic()
 
 

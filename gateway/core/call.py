@@ -42,7 +42,7 @@ class Answer(Struct):
 
 
 class CheckedCall(Struct, frozen=True):
-    """A call that has passed the pipeline's checks. It is all that a backend receives.
+    """A call that has passed the pipeline's checks. It is all that a backend executes.
 
     The arguments as sent are not in it, so a backend can only execute the value that was
     validated, judged and approved.

@@ -21,12 +21,12 @@ class Pattern:
     def __str__(self) -> str:
         return self.category if self.tool is None else f"{self.category}/{self.tool}"
 
-    def reaches(self, category: str) -> bool:
+    def matches_category(self, category: str) -> bool:
         return fnmatchcase(category, self.category)
 
     def matches(self, category: str, tool: str | None) -> bool:
         """With no tool, whether it covers the category's resources and prompts."""
-        if not self.reaches(category):
+        if not self.matches_category(category):
             return False
         return self.tool is None or (tool is not None and fnmatchcase(tool, self.tool))
 

@@ -36,7 +36,7 @@ class Tool(ABC):
         """Whether `check` returned these arguments unvalidated, because of what that costs."""
         return False
 
-    def may_lack(self, argument: str) -> bool:
+    def may_be_absent(self, argument: str) -> bool:
         """Whether an argument in the schema can be missing from `rule_arguments`."""
         return False
 

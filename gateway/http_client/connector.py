@@ -1,4 +1,4 @@
-"""Guarantees that aiohttp has no setting for.
+"""Connection limits and safeguards that aiohttp has no setting for.
 
 Every use of its private parts is in this module, and pyproject.toml caps its version for that.
 """

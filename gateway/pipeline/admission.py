@@ -7,7 +7,7 @@ from gateway.core.address_limiter import AddressLimiter
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
 from gateway.errors import did_you_mean
-from gateway.policy.decision import decide_category
+from gateway.policy.decision import decide_admission
 from gateway.protocol.errors import Reason, Refusal, quoted
 
 
@@ -33,7 +33,7 @@ class Admission:
             hint = did_you_mean(category, (name for name in categories if categories[name].listed))
             message = f"Unknown MCP category: {quoted(category)}"
             raise Refusal(Reason.UNKNOWN_CATEGORY, f"{message}.{hint}" if hint else message)
-        decision = decide_category(context.principal.grants, category, backend.public)
+        decision = decide_admission(context.principal.grants, category, backend.public)
         if not decision.denied:
             return backend
         if context.principal.agent is None:
@@ -46,7 +46,7 @@ class Admission:
         return [
             backend
             for name, backend in self._catalog.categories.items()
-            if not decide_category(context.principal.grants, name, backend.public).denied
+            if not decide_admission(context.principal.grants, name, backend.public).denied
         ]
 
     def rate_limit_request(self, context: RequestContext) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from gateway.audit.masking import mask_rules
+from gateway.audit.masking import mask_decision_reason
 from gateway.clock import utc_now
 from gateway.core.argument_errors import invalid_arguments
 from gateway.core.backend import Backend
@@ -31,7 +31,7 @@ def decide_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decisi
     )
 
 
-def decide_whole(context: RequestContext, backend: Backend) -> Decision:
+def decide_resources_and_prompts(context: RequestContext, backend: Backend) -> Decision:
     """Decide on the whole category, which is what its resources and prompts need."""
     return decide_cached(context.principal.grants, backend.name, None, backend.public)
 
@@ -42,7 +42,7 @@ def callable_tools(
     return [tool for tool in tools.values() if not decide_tool(context, backend, tool).denied]
 
 
-def permit(
+def authorize_call(
     context: RequestContext,
     backend: Backend,
     tool: Tool,
@@ -53,7 +53,7 @@ def permit(
 
     A denial raises a Refusal. Nothing is changed, so this can be repeated after a wait.
     """
-    decision = permit_tool(context, backend, tool)
+    decision = authorize_tool(context, backend, tool)
     if arguments is not None and not isinstance(arguments, dict):
         raise invalid_arguments(tool.name, ["'arguments' must be an object of names and values."])
     checked = tool.check(arguments or {}, context)
@@ -66,14 +66,14 @@ def permit(
         decision = _NOT_VALIDATED
     else:
         decision = decide(principal.grants, backend.name, tool.name, public, rule_input)
-    decision = replace(decision, reason=mask_rules(decision.reason))
+    decision = replace(decision, reason=mask_decision_reason(decision.reason))
     if decision.denied:
         message = f"Agent not permitted to call {backend.name}/{tool.name} with these arguments."
         raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=decision.reason)
     return decision, checked
 
 
-def permit_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decision:
+def authorize_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decision:
     decision = decide_tool(context, backend, tool)
     if not decision.denied:
         return decision

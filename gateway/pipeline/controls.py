@@ -43,7 +43,7 @@ class Controls:
         self.request_states = request_states
 
     @staticmethod
-    def apply_to(call: Call, authorized: Authorized) -> bool:
+    def any_applies(call: Call, authorized: Authorized) -> bool:
         """Whether any control applies. For most calls none does."""
         is_resumed = call.params.get("requestState") is not None
         return bool(is_resumed or authorized.needs_approval or call.context.principal.limits)
@@ -51,7 +51,7 @@ class Controls:
     async def enforce(
         self, call: Call, authorized: Authorized, authorize: Callable[[], Awaitable[Authorized]]
     ) -> Authorized:
-        """Take every step, and return the last authorization. The caller must not wait after it."""
+        """Take every step, and return the last authorization. It is stale after any `await`."""
         is_resumed = call.params.get("requestState") is not None
         steps = _Steps(self, call, self.request_states.resume(call) if is_resumed else None)
         try:

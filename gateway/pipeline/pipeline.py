@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gateway.audit.log import CallLog
-from gateway.audit.masking import Masker, mask_rules
+from gateway.audit.masking import Masker, mask_decision_reason
 from gateway.auth.authenticators import AuthenticatorChain
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend, Description
@@ -23,10 +23,10 @@ from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import (
+    authorize_call,
+    authorize_tool,
     callable_tools,
-    decide_whole,
-    permit,
-    permit_tool,
+    decide_resources_and_prompts,
     unknown_tool,
 )
 from gateway.pipeline.controls import Authorized, Controls
@@ -66,7 +66,7 @@ class Pipeline:
         self._hook = hook  # None rather than an empty chain, so that it costs nothing
 
     async def admit(self, context: RequestContext) -> None:
-        """Make the checks that need no body. The entry point passes any Refusal to `refuse`."""
+        """Make the checks that need no body. The entry point records any Refusal."""
         if self._log.writer.stalled:
             raise database_unavailable()
         await self.authentication.authenticate(context)
@@ -74,7 +74,7 @@ class Pipeline:
         if context.category is not None:
             self.admission.backend_for(context, context.category)
 
-    async def refuse(
+    async def record_refusal(
         self,
         context: RequestContext,
         refusal: Refusal,
@@ -87,7 +87,7 @@ class Pipeline:
             with self._hook.around_call(call) if self._hook else nullcontext():
                 await self._recorder.record_refusal(call, refusal)
 
-    async def watch(self, context: RequestContext) -> None:
+    async def until_grants_change(self, context: RequestContext) -> None:
         """Run beside a stream. Return when the caller's grants change; raise if it is refused."""
         grants = context.principal.grants
         while context.principal.grants == grants:
@@ -100,7 +100,7 @@ class Pipeline:
     async def describe(self, context: RequestContext, category: str) -> Description:
         backend = await self._backend_for(context, category)
         description = await backend.describe(context)
-        if not decide_whole(context, backend).denied:
+        if not decide_resources_and_prompts(context, backend).denied:
             return description
         offered = description.capabilities.items()
         return replace(description, capabilities={k: v for k, v in offered if k not in _NOT_TOOLS})
@@ -115,7 +115,7 @@ class Pipeline:
 
         async def subscribe() -> Answer:
             backend = await self._backend_for(context, category)
-            if decide_whole(context, backend).denied:
+            if decide_resources_and_prompts(context, backend).denied:
                 wanted = subscription.wanted.items()
                 subscription.wanted = {k: v for k, v in wanted if k in (TOOL_CHANGES, TASK_UPDATES)}
             try:
@@ -174,7 +174,7 @@ class Pipeline:
                 authorized = await authorize()  # that lookup may have waited
                 if earlier is not None:
                     return earlier
-            if self._controls.apply_to(call, authorized):
+            if self._controls.any_applies(call, authorized):
                 authorized = await self._controls.enforce(call, authorized, authorize)
             assert authorized.tool is not None
             if authorized.tool.writes and call.state is None:
@@ -201,29 +201,31 @@ class Pipeline:
             await self._backend_for(context, call.category)
         arguments = received.get("arguments")
         if self._hook and isinstance(arguments, dict | None):
-            permit_tool(context, backend, tool)
+            authorize_tool(context, backend, tool)
             changed = self._hook.on_arguments(call, tool, arguments or {})
             if changed or arguments:
                 arguments = changed
             call.params = received if arguments is None else received | {"arguments": arguments}
-        decision, checked = permit(context, backend, tool, arguments)
+        decision, checked = authorize_call(context, backend, tool, arguments)
         call.reason = decision.reason
         return Authorized(backend, tool, checked, decision.effect == "approval")
 
     async def _execute_method(self, call: Call) -> Answer:
         authorize = partial(self._authorize_method, call)
         authorized = await authorize()
-        if self._controls.apply_to(call, authorized):
+        if self._controls.any_applies(call, authorized):
             authorized = await self._controls.enforce(call, authorized, authorize)
         return await authorized.backend.forward(self._checked(call, authorized))
 
     async def _authorize_method(self, call: Call) -> Authorized:
         backend = await self._backend_for(call.context, call.category)
-        decision = decide_whole(call.context, backend)
+        decision = decide_resources_and_prompts(call.context, backend)
         call.reason = None if decision.denied else decision.reason
         if decision.denied and not call.method.startswith(methods.CALLER_SCOPED_PREFIXES):
             message = f"Agent not permitted for {call.method}: it needs the grant {backend.name}"
-            raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=mask_rules(decision.reason))
+            raise Refusal(
+                Reason.TOOL_FORBIDDEN, message, detail=mask_decision_reason(decision.reason)
+            )
         return Authorized(backend)
 
     async def _backend_for(self, context: RequestContext, category: str) -> Backend:
@@ -288,12 +290,12 @@ class Pipeline:
         try:
             answer = await execute(call)
             if answer.state is not None:
-                self._controls.request_states.seal(call, answer)
+                self._controls.request_states.attach(call, answer)
         except RemoteError as remote:
             await self._recorder.record(call, "upstream_error", remote.error)
             raise
         except asyncio.CancelledError:
-            self._recorder.record_soon(call, "cancelled", None)
+            self._recorder.enqueue_row(call, "cancelled", None)
             raise
         except Exception as error:  # noqa: BLE001 - a check that fails denies
             refusal = as_refusal(error, f"call {call.id}")

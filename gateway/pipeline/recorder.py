@@ -19,7 +19,7 @@ class Recorder:
         self._log = log
 
     async def record(self, call: Call, outcome: str, result: Any) -> None:
-        if not await self.record_soon(call, outcome, result):
+        if not await self.enqueue_row(call, outcome, result):
             call.context.logged.pending = True
 
     async def record_refusal(self, call: Call, refusal: Refusal) -> None:
@@ -40,10 +40,10 @@ class Recorder:
             return
         call.reason = refusal.detail or refusal.message
         trusted = reason is not Reason.UNAUTHENTICATED
-        if not await self.record_soon(call, reason.outcome, refusal.as_error(), trusted=trusted):
+        if not await self.enqueue_row(call, reason.outcome, refusal.as_error(), trusted=trusted):
             context.logged.pending = True
 
-    def record_soon(
+    def enqueue_row(
         self, call: Call, outcome: str, result: Any, *, trusted: bool = True
     ) -> asyncio.Future[bool]:
         context, settings, call.outcome = call.context, self._log.settings, outcome

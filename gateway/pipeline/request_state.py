@@ -32,7 +32,8 @@ class RequestStates:
         self._signer = signer
         self._database = database
 
-    def seal(self, call: Call, answer: Answer) -> None:
+    def attach(self, call: Call, answer: Answer) -> None:
+        """Add a signed `requestState` to the answer's result."""
         round_ = [secrets.token_hex(12), call.first_call_id or call.id, answer.state]
         payload = [_binding(call), *round_, call.counted_under, call.approved]
         answer.result = answer.result | {"requestState": self._signer.sign(_PURPOSE, payload)}

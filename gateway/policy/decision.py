@@ -90,9 +90,9 @@ def decide_cached(
 
 
 @lru_cache(maxsize=32768)
-def decide_category(grants: tuple[Grant, ...], category: str, public: bool) -> Decision:
+def decide_admission(grants: tuple[Grant, ...], category: str, public: bool) -> Decision:
     """Decide whether a caller may send any request to a category."""
-    relevant = [grant for grant in grants if grant.pattern.reaches(category)]
+    relevant = [grant for grant in grants if grant.pattern.matches_category(category)]
     for grant in relevant:
         if grant.effect == "deny" and grant.condition is None and grant.pattern.tool is None:
             return Decision("deny", f"grant: {grant}", grant)

@@ -94,7 +94,7 @@ class Cancellations:
         """
         while True:
             try:
-                await self._pipeline.watch(context)
+                await self._pipeline.until_grants_change(context)
             except Refusal as refusal:
                 is_streaming = context.stream is not None and context.stream.is_streaming
                 if is_streaming and refusal.reason in (Reason.UNAUTHENTICATED, Reason.FORBIDDEN):

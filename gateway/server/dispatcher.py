@@ -73,7 +73,9 @@ class Dispatcher:
         first = as_object(messages[0]) if messages else {}
         method = first.get("method")
         params = as_object(first.get("params"))
-        await self._pipeline.refuse(context, refusal, method if type(method) is str else "", params)
+        await self._pipeline.record_refusal(
+            context, refusal, method if type(method) is str else "", params
+        )
         reason, error = refusal.reason, refusal.as_error()
         is_modern = context.revision == revisions.MODERN
         status = 404 if is_modern and reason is Reason.UNKNOWN_METHOD else reason.status

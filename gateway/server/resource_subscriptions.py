@@ -128,7 +128,7 @@ class _ResourceSubscription:
             async with self._pipeline.listen(subscription, self._category):
                 self.attempted.set()
                 await background.first(
-                    subscription.ended.wait(), self._pipeline.watch(self._context)
+                    subscription.ended.wait(), self._pipeline.until_grants_change(self._context)
                 )
         finally:
             self.attempted.set()

@@ -112,7 +112,7 @@ class Streams:
 
     async def _until_closed(self, context: RequestContext, stream: ResponseStream) -> None:
         with suppress(Refusal):
-            watching = self._pipeline.watch(context)
+            watching = self._pipeline.until_grants_change(context)
             await background.first(watching, stream.closed(), self._stopping.wait())
 
 

@@ -33,13 +33,13 @@ class Lease:
         self._watch: asyncio.Task[None] | None = None
 
     def is_valid(self) -> bool:
-        """Return whether the version is still trusted. Only use renews it, so idling is free."""
+        """Return whether the version is still trusted, and start renewing it if that ends soon."""
         remaining = self._valid_until - time.monotonic()
         if remaining < LEASE_SECONDS / 2:
             self._renew()
         return remaining > 0
 
-    async def acquire(self) -> None:
+    async def refresh(self) -> None:
         """Return once the version is known to cover every change that returned before now."""
         requested_at = time.monotonic()
         try:

@@ -168,7 +168,7 @@ class AsyncTestGateway:
             await runtime.pipeline.admit(context)
             yield context
         except Refusal as refusal:
-            await runtime.pipeline.refuse(context, refusal, method, params)
+            await runtime.pipeline.record_refusal(context, refusal, method, params)
             raise CallError(refusal.reason.outcome, refusal.message) from None
         except RemoteError as error:
             raise CallError("upstream_error", str(error)) from None

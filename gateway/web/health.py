@@ -26,7 +26,7 @@ async def _why_not_ready(runtime: Runtime) -> str | None:
     if runtime.database.is_unresponsive:
         return "The database does not answer."
     try:
-        await runtime.lease.acquire()
+        await runtime.lease.refresh()
     except Refusal as refusal:
         return refusal.message
     return None

@@ -91,7 +91,7 @@ async def _refuse(exchange: HttpExchange, problem: str) -> None:
         logged=exchange.logged,
         client=exchange.headers.get("user-agent"),
     )
-    await runtime.pipeline.refuse(context, Refusal(Reason.FOREIGN_SITE, problem))
+    await runtime.pipeline.record_refusal(context, Refusal(Reason.FOREIGN_SITE, problem))
     request_id = id_of(parse_partial(await exchange.read_body_prefix()))
     await exchange.respond(403, error_body(exchange.scope["path"], 403, problem, request_id))
 

@@ -36,7 +36,7 @@ class PlainRoute(AuthenticatedRoute):
         payload: Any,
     ) -> None:
         params, reason = as_object(payload), refusal.reason
-        await runtime.pipeline.refuse(context, refusal, self.method, params)
+        await runtime.pipeline.record_refusal(context, refusal, self.method, params)
         name = params.get("name")
         tool = quoted(name) if isinstance(name, str) else ""
         body = refusal_body(

@@ -27,7 +27,7 @@ class _RunRouteBase(AuthenticatedRoute):
         refusal: Refusal,
         payload: Any,
     ) -> None:
-        await runtime.pipeline.refuse(context, refusal, "tools/call", _as_call(payload))
+        await runtime.pipeline.record_refusal(context, refusal, "tools/call", _as_call(payload))
         reason = refusal.reason
         body = messages.failure(reason.outcome, _refusal_message(refusal, payload))
         status = 422 if reason.plain_status == 400 else reason.plain_status

@@ -177,5 +177,5 @@ async def test_around_call_sees_every_outcome_and_is_closed_at_shutdown(site):
         await site.call({})
         with pytest.raises(Refusal):
             await site.call({}, name="absent")
-        await site.pipeline.refuse(site.context(), Refusal(Reason.TOO_LARGE, "Too large."))
+        await site.pipeline.record_refusal(site.context(), Refusal(Reason.TOO_LARGE, "Too large."))
     assert hook.seen == ["ok", "unknown_tool", "too_large", "closed"]

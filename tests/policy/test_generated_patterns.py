@@ -18,7 +18,7 @@ def test_any_text_is_a_pattern_or_a_clear_error(text, tool):
     except OperatorError:
         return
     assert str(pattern) == text
-    assert pattern.reaches("a") or not pattern.matches("a", tool)
+    assert pattern.matches_category("a") or not pattern.matches("a", tool)
 
 
 @given(globs, globs, st.text("ab", min_size=1, max_size=5))

@@ -22,7 +22,7 @@ def has_references(schema: JsonObject) -> bool:
     return any(f'"{keyword}":' in text for keyword in _REFERENCES)
 
 
-def is_affordable(schema: JsonObject, arguments: JsonObject) -> bool:
+def is_within_budget(schema: JsonObject, arguments: JsonObject) -> bool:
     """Return whether a validator would visit few enough pairs of a subschema and a value."""
     pending = [iter([(schema, arguments)])]
     steps = 0

@@ -59,7 +59,7 @@ class UpstreamTool(Tool):
             and context.headers is not None
         ):
             param_headers.check_headers(self.header_params, arguments, context.headers)
-        if self._has_references and not schema_cost.is_affordable(self._schema, arguments):
+        if self._has_references and not schema_cost.is_within_budget(self._schema, arguments):
             return arguments  # as with a schema that does not compile, its server checks them
         try:
             if self._validator is None or self._validator.is_valid(arguments):
@@ -74,12 +74,12 @@ class UpstreamTool(Tool):
         return self._defaults.added_to(checked)
 
     def skipped_validation(self, checked: JsonObject) -> bool:
-        if not self._has_references or schema_cost.is_affordable(self._schema, checked):
+        if not self._has_references or schema_cost.is_within_budget(self._schema, checked):
             return False
         # If even empty arguments cost too much, the schema is the cause and not the caller.
-        return schema_cost.is_affordable(self._schema, {})
+        return schema_cost.is_within_budget(self._schema, {})
 
-    def may_lack(self, argument: str) -> bool:
+    def may_be_absent(self, argument: str) -> bool:
         required = self._schema.get("required")
         is_required = isinstance(required, list) and argument in required
         return not is_required and argument not in self.values({})

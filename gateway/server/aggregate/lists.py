@@ -7,7 +7,7 @@ from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
 from gateway.jsontext import as_object
 from gateway.pipeline import Pipeline
-from gateway.pipeline.authorization import decide_tool, decide_whole
+from gateway.pipeline.authorization import decide_resources_and_prompts, decide_tool
 from gateway.protocol.errors import METHOD_NOT_FOUND, RemoteError
 from gateway.protocol.methods import LISTS
 from gateway.server.aggregate.fan_out import INITIALIZE, FanOut, ListItem
@@ -34,7 +34,11 @@ class CategoryLists:
 
     def fully_granted_to(self, context: RequestContext) -> list[Backend]:
         """Return the backends whose prompts and resources the caller may use."""
-        return [one for one in self.upstreams(context) if not decide_whole(context, one).denied]
+        return [
+            one
+            for one in self.upstreams(context)
+            if not decide_resources_and_prompts(context, one).denied
+        ]
 
     async def descriptions(self, context: RequestContext) -> dict[Backend, Description | None]:
         """Return each backend's description, or None for one that has not answered."""

@@ -1,9 +1,13 @@
-"""Translating requests and results between a client's era and an upstream's."""
+"""Translating requests and results between a client's era and an upstream's.
+
+Elicitation, sampling and roots across eras are in `legacy_client_input` for a legacy client, and
+in `suspended_call` for a modern one.
+"""
 
 from collections.abc import Awaitable, Mapping
 
 from gateway.backends.mcp.compat import translate
-from gateway.backends.mcp.compat.input_rounds import request_in_rounds
+from gateway.backends.mcp.compat.legacy_client_input import request_in_rounds
 from gateway.backends.mcp.compat.modern import ModernSession
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import UpstreamSession

@@ -1,4 +1,4 @@
-"""A modern client with a legacy upstream: the server's requests become `input_required`.
+"""A modern client with a legacy upstream: elicitation, sampling and roots become `input_required`.
 
 The upstream call stays open on this worker, suspended, until the client retries. The retry may
 reach any worker, so each round goes through the mailbox: the retry posts its input responses and a

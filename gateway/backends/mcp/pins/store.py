@@ -28,7 +28,7 @@ MAX_CHANGES_PER_DAY = 20
 _MAX_NAMES = 20  # in the record of one change
 
 
-class Caller(NamedTuple):
+class ListKey(NamedTuple):
     """Everything that an upstream knows about a caller, and so could vary its tools by."""
 
     agent: str | None
@@ -52,7 +52,7 @@ class StoredList:
 
 
 async def record_list(
-    database: Database, upstream: str, caller: Caller, tools: Sequence[UpstreamTool]
+    database: Database, upstream: str, caller: ListKey, tools: Sequence[UpstreamTool]
 ) -> None:
     """Store a caller's tool list. An upstream's first list is the baseline, and is accepted."""
     async with database.engine.begin() as connection:
@@ -186,7 +186,7 @@ def _rows_that_fit(
 
 
 async def _save_list(
-    connection: AsyncConnection, upstream: str, caller: Caller, digests: set[str], left_out: int
+    connection: AsyncConnection, upstream: str, caller: ListKey, digests: set[str], left_out: int
 ) -> None:
     latest = {"digests": " ".join(digests), "left_out": left_out, "time": utc_now()}
     row = upsert(connection, pin_lists).values(

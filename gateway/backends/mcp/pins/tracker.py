@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from gateway import background
 from gateway.backends.mcp.pins import store
-from gateway.backends.mcp.pins.store import Caller
+from gateway.backends.mcp.pins.store import ListKey
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.jsontext import canonical
@@ -32,9 +32,11 @@ class PinTracker:
         self._database = database
         self._lease = lease
 
-        self._by_caller: dict[Caller, tuple[frozenset[str], float]] = {}  # what is stored, and when
+        self._by_caller: dict[
+            ListKey, tuple[frozenset[str], float]
+        ] = {}  # what is stored, and when
         self._by_session: WeakKeyDictionary[UpstreamSession, frozenset[str]] = WeakKeyDictionary()
-        self._unsaved: dict[Caller, Tools] = {}
+        self._unsaved: dict[ListKey, Tools] = {}
         self._saving: asyncio.Task[None] | None = None
         self._has_saved = False
         self._rereads = 0
@@ -45,7 +47,7 @@ class PinTracker:
 
     def record(self, session: UpstreamSession, agent: str | None, tools: Tools) -> None:
         """Store a tool list in the background. One that has not changed costs no query."""
-        caller = Caller(agent, session.revision, canonical(session.client_capabilities))
+        caller = ListKey(agent, session.revision, canonical(session.client_capabilities))
         digests = frozenset(tool.digest for tool in tools.values())
         stored, stored_at = self._by_caller.get(caller, (None, 0.0))
         is_same = stored is not None and digests in (stored, self._by_session.get(session))
@@ -131,7 +133,7 @@ class PinTracker:
     async def _accepted_digests(self) -> frozenset[str]:
         """Return the accepted digests. They are read again when the access version changes."""
         if not self._lease.is_valid():
-            await self._lease.acquire()
+            await self._lease.refresh()
         cache_key = self._lease.version, self._rereads
         if self._loading is None or self._loading[0] != cache_key:
             reading = store.accepted_digests(self._database, self._upstream)

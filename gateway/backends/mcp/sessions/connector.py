@@ -42,9 +42,9 @@ class Connector:
         if client is not None:
             await client.close()
         if self._family is not None:
-            from gateway.backends.mcp.transports.processes import kill_family
+            from gateway.backends.mcp.transports.processes import kill_tagged_processes
 
-            await asyncio.to_thread(kill_family, self._family)
+            await asyncio.to_thread(kill_tagged_processes, self._family)
 
     def _transport(
         self, mode: ConnectionMode, receiver: Receiver, headers: dict[str, str]

@@ -1,4 +1,7 @@
-"""The pool of an upstream's sessions: one for each owner and set of client capabilities."""
+"""The pool of an upstream's sessions: one for each owner and set of client capabilities.
+
+A session with a stdio upstream is one child process, so this is what keeps agents' children apart.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""Routing each message from an upstream. One that could be for two clients goes to neither."""
+"""Routing each message from an upstream. One with an ambiguous recipient is not forwarded."""
 
 import asyncio
 import time

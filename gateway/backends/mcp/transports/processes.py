@@ -32,8 +32,8 @@ async def terminate(process: Process) -> None:
     await wait_for_exit(process)
 
 
-def kill_family(family: str) -> None:
-    """Kill the daemons, which have left their group and parent, and which children may share."""
+def kill_tagged_processes(family: str) -> None:
+    """Kill every process whose environment has this tag, such as a daemon that a child started."""
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)

@@ -20,7 +20,7 @@ from tests.support.workshop import post_call, refusal, row_of
 
 HELD = ("changed", "slipped", "raced", "removed", "eras", "quiet", "outage")
 FIRST, SECOND, THIRD = (tool("act", description=text) for text in ("one", "two", "three"))
-CALLER = store.Caller("bot", MODERN, b"{}")
+CALLER = store.ListKey("bot", MODERN, b"{}")
 
 
 @pytest.fixture(scope="module")
@@ -263,7 +263,7 @@ def test_an_ever_changing_upstream_cannot_fill_the_tables(idle):
         await asyncio.gather(*(record(database, "churn", tool(f"\0{n}")) for n in range(4)))
         assert len(await store.accepted_digests(database, "churn")) == 1
         for number in range(store.MAX_LISTS + 5):
-            anonymous = store.Caller(None, MODERN, b"%d" % number)
+            anonymous = store.ListKey(None, MODERN, b"%d" % number)
             await record(database, "churn", tool(f"n{number}"), caller=anonymous)
         assert (
             len(await store.stored_definitions(database, "churn", accepted_only=False))

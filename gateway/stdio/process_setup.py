@@ -31,7 +31,7 @@ def claim_standard_streams() -> tuple[int, int]:
     return claimed
 
 
-def distrust_working_directory() -> None:
+def remove_working_directory_from_path() -> None:
     """Remove the working directory from the import path, unless it was named explicitly.
 
     Both `python -m` and an empty part of PYTHONPATH add it implicitly.
