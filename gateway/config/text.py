@@ -22,4 +22,9 @@ def decode_text(raw: bytes, *, windows_1252: bool = False) -> tuple[str, str]:
     )
     # chardet names no encoding for text with many control characters, such as a coloured log.
     encoding = detected["encoding"] or "utf-8"
-    return raw.decode(encoding), _REPORTED_NAMES.get(encoding, encoding)
+    try:
+        return raw.decode(encoding), _REPORTED_NAMES.get(encoding, encoding)
+    except UnicodeError:
+        if windows_1252 and encoding == "utf-8":
+            return raw.decode("cp1252"), "windows-1252"
+        raise

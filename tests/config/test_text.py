@@ -41,6 +41,15 @@ def test_windows_1252_is_read_only_where_it_is_allowed(padding):
         decode_text(text.encode("cp1252"))
 
 
+@pytest.mark.parametrize(
+    "text", ["\x1b[1;31mErro\x1b[0m: não há espaço\n", "Reunião\r\n\x1a", "GIF89a é um formato."]
+)
+def test_windows_1252_that_resembles_a_binary_file_is_read(text):
+    assert decode_text(text.encode("cp1252"), windows_1252=True) == (text, "windows-1252")
+    with pytest.raises(UnicodeError):
+        decode_text(text.encode("cp1252"))
+
+
 @pytest.mark.parametrize("raw", [b"", b"plain\n"])
 def test_ascii_is_reported_as_utf_8(raw):
     assert decode_text(raw, windows_1252=True) == (raw.decode(), "utf-8")
