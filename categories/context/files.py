@@ -1,5 +1,6 @@
 """Finding text files, and reading them as people save them."""
 
+import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -49,10 +50,20 @@ def read_text(file: Path) -> tuple[str, str]:
     if len(raw) > _MAX_MIB * 2**20:
         raise Unreadable(f"it is larger than {_MAX_MIB} MiB; split it")
     try:
-        text, encoding = decode_text(raw, windows_1252=True)
+        text, encoding = _decode(raw)
     except UnicodeError:
         raise Unreadable("it is not text in a known encoding; save it as UTF-8") from None
     if binary := _BINARY.search(text):
         line = text.count("\n", 0, binary.start()) + 1
         raise Unreadable(f"it is not text: line {line} has {binary[0]!a}; save it as UTF-8")
     return text, encoding
+
+
+def _decode(raw: bytes) -> tuple[str, str]:
+    """Documents may also be Windows-1252. That is a guess, so the command reports it."""
+    try:
+        return decode_text(raw)
+    except UnicodeDecodeError as error:
+        if error.encoding != "utf-8" or raw.startswith(codecs.BOM_UTF8):
+            raise  # a damaged Unicode file
+        return raw.decode("windows-1252"), "windows-1252"

@@ -20,7 +20,6 @@ PRELOADED = (
     "categories.context.tools",
     "categories.events",
     "categories.office",
-    "chardet",
     "gateway.cli.main",
     "gateway.cli.serve",
     "gateway.backends.mcp.transports.stdio",
