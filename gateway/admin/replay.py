@@ -13,13 +13,13 @@ from gateway.backends.runs.backend import REPLAY, RUN
 from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
 from gateway.errors import Conflict, OperatorError
-from gateway.jsontext import JsonObject
+from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Refusal, RemoteError
 from gateway.runtime import Runtime
 
 _INCOMPLETE_ARGUMENTS = {
     "masked": "a secret in its arguments was masked",
-    "cut": "its arguments were too long to be stored whole",
+    "cut": "its arguments were too long to be stored whole, or could not be read whole",
     "absent": "its arguments were not stored (log.bodies)",
 }
 
@@ -52,7 +52,7 @@ async def replay_call(
         caller = call["agent"] or "a caller with no key"
         raise NeedsConfirmation(
             f"{call['category']}/{call['tool']} is not known to be read-only, "
-            f"and would run again as {caller}."
+            f"and would run again as {caller}.{_warning_for(call)}"
         )
     context = RequestContext(
         REPLAY,
@@ -87,6 +87,19 @@ def _why_not_replayable(call: JsonObject) -> str | None:
         return "it did not come through /run"
     cause = why_arguments_incomplete(call)
     return cause and _INCOMPLETE_ARGUMENTS[cause]
+
+
+def _warning_for(call: JsonObject) -> str:
+    """Warn of a refusal that came before the body was read. A row does not name its release."""
+    message = str(as_object(call["result"]).get("message"))
+    was_unread = (
+        call["outcome"] in ("unknown_category", "bad_request")
+        or (call["outcome"] == "rate_limited" and call["agent"] is None)
+        or message.startswith("Agent not permitted for MCP category")
+    )
+    if not was_unread or call["entrance"] in (REPLAY, "stdio"):
+        return ""
+    return " If release 0.1.0 logged it, any arguments past the first 64 KiB are missing."
 
 
 async def _is_read_only(runtime: Runtime, call: JsonObject) -> bool:

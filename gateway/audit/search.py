@@ -22,6 +22,9 @@ from gateway.storage.tables import calls
 _PAGE_SIZE = 200
 _POLL_SECONDS = 0.25
 _MAX_COMMIT_DELAY_SECONDS = 15  # from when a row gets its `seq` until it is visible
+# The reasons for refusing a body that could not be read whole. Release 0.1.0 stored the part of
+# the arguments that it could parse, and did not set `arguments_cut`.
+_UNREAD_BODY_REASONS = ("The body ", "The line is longer ", "The JSON ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,10 @@ def why_arguments_incomplete(call: JsonObject) -> str | None:
     for loss in ("cut", "masked"):
         if call[f"arguments_{loss}"]:
             return loss
+    if call["outcome"] in ("too_large", "bad_request") and (call["reason"] or "").startswith(
+        _UNREAD_BODY_REASONS
+    ):
+        return "cut"
     # A stored result shows that bodies were kept, and so that the arguments were null.
     return "absent" if call["arguments"] is None and call["result"] is None else None
 

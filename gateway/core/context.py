@@ -72,6 +72,7 @@ class RequestContext(Struct):
     request_began: float = field(default_factory=time.monotonic)  # the same for a whole batch
     until_disconnected: Callable[[], Coroutine[Any, Any, None]] | None = None
     logged: LoggedCalls = field(default_factory=LoggedCalls)
+    payload_cut: bool = False  # it was refused, and only part of what it sent could be parsed
 
     # Set by authentication.
     principal: Principal = ANONYMOUS

@@ -57,6 +57,8 @@ class Recorder:
             is_tool = call.method == "tools/call"
             arguments = call.params.get("arguments", {}) if is_tool else call.params or None
             arguments_body = stored_body(arguments, max_bytes, masker)
+            if context.payload_cut and arguments is not None:
+                arguments_body = (*arguments_body[:2], True)
             result_body = stored_body(result, max_bytes, masker)
         if reason is not None and outcome != "ok":
             reason = masker.mask_text(reason)

@@ -67,6 +67,14 @@ def parse_partial(start: bytes) -> Any:
     return None
 
 
+def parse_refused(start: bytes, nesting: int) -> tuple[Any, bool]:
+    """Parse the start of a refused body. Return the payload, and whether part of it is missing."""
+    try:
+        return parse_body(start, nesting), False
+    except Refusal:
+        return parse_partial(start), True
+
+
 def id_of(message: object) -> RequestId | None:
     found = message.get("id") if isinstance(message, dict) else None
     return found if type(found) is int or type(found) is str else None

@@ -29,6 +29,7 @@ class _ReceivedLine:
     size: int
     session: Session | None  # as it was when the line arrived
     refusal: Refusal | None = None  # why it could not be read
+    is_cut: bool = False  # `payload` is only part of the line
 
 
 class _LineStream:
@@ -100,7 +101,8 @@ class StdioServer:
             payload = envelope.parse_body(line.text, limits.nesting)
         except Refusal as refusal:
             start = line.text[: envelope.PARTIAL_PARSE_BYTES]
-            return _ReceivedLine(envelope.parse_partial(start), len(start), self._session, refusal)
+            payload, is_cut = envelope.parse_refused(start, limits.nesting)
+            return _ReceivedLine(payload, len(start), self._session, refusal, is_cut)
         return _ReceivedLine(payload, len(line.text), self._session)
 
     async def _accept(self, received: _ReceivedLine) -> None:
@@ -138,7 +140,7 @@ class StdioServer:
 
     async def _answer(self, received: _ReceivedLine) -> None:
         context = self.new_context()
-        context.session = received.session
+        context.session, context.payload_cut = received.session, received.is_cut
         context.stream = stream = _LineStream(self._writer)
         try:
             body = await self._dispatch(context, received)

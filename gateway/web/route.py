@@ -70,7 +70,8 @@ class AuthenticatedRoute(ABC):
             pass
         except Exception as error:  # noqa: BLE001 - a check that fails denies
             refusal = as_refusal(error, "the gateway")
-            payload = envelope.parse_partial(await exchange.read_body_prefix())
+            start = await exchange.read_body_prefix()
+            payload, context.payload_cut = envelope.parse_refused(start, settings.limits.nesting)
             await self.refuse(runtime, exchange, context, refusal, payload)
         finally:
             exchange.finish()
