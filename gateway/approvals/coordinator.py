@@ -19,6 +19,7 @@ from gateway.core.tool import Tool
 from gateway.protocol.errors import Reason, Refusal
 from gateway.signing import Signer
 from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.errors import join_query
 from gateway.storage.locks import TIMEOUT_SECONDS
 from gateway.storage.portable import storable
 
@@ -72,8 +73,8 @@ class ApprovalCoordinator:
                 self._webhook.announce(settings, approval, request)
             return approval
 
-        return await background.run_shielded(
-            ask_and_announce(), "approval request", TIMEOUT_SECONDS
+        return await join_query(
+            background.share(ask_and_announce(), "approval request"), TIMEOUT_SECONDS
         )
 
     async def wait(self, context: RequestContext, approval: ApprovalState) -> ApprovalState:

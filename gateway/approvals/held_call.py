@@ -2,11 +2,11 @@
 
 import asyncio
 
-from gateway import background
 from gateway.approvals.coordinator import ApprovalCoordinator
 from gateway.approvals.store import ApprovalState
 from gateway.core.call import Call
 from gateway.core.tool import ToolFailure
+from gateway.storage.errors import join_query
 from gateway.storage.locks import TIMEOUT_SECONDS
 
 _MESSAGES = {
@@ -37,7 +37,7 @@ class HeldCall:
         """Take the next step, or raise a ToolFailure that says why the call will not run."""
         if self.approval.status == "approved":
             self._using = self._coordinator.use(self._call, self.approval)
-            self.approval, self.owns_approval = await background.join(self._using, TIMEOUT_SECONDS)
+            self.approval, self.owns_approval = await join_query(self._using, TIMEOUT_SECONDS)
             if not self.owns_approval:
                 self._using = None
         elif self.approval.status == "pending" and not self._has_waited:

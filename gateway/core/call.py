@@ -24,12 +24,17 @@ class Call(Struct):
     trace: dict[str, str] | None = None  # the W3C Trace Context fields of its span, if it has one
     reason: str | None = None  # why it was allowed, or what went wrong
     outcome: str = "cancelled"  # until it ends in another way
+    reached_backend: bool = False  # it passed every check, and its execution began
     # In a later round of an `input_required` call: the first round's id, and `Answer.state`.
     first_call_id: str | None = None
     state: JsonObject | None = None
     # The limits and the approval that it has passed, in this round or an earlier one.
     counted_under: tuple[int, ...] = ()  # ids of limits
     approved: tuple[str, str] | None = None  # the approval's id, and the digest it is bound to
+
+    @property
+    def tool_may_have_run(self) -> bool:
+        return self.reached_backend and self.method == "tools/call"
 
 
 class Answer(Struct):

@@ -20,6 +20,7 @@ from gateway.core.tool import Tool
 from gateway.limits.limiter import AgentLimiter, RateLimiter
 from gateway.pipeline.request_state import RequestStates
 from gateway.protocol.methods import TAKES_INPUT
+from gateway.storage.errors import join_query
 from gateway.storage.locks import TIMEOUT_SECONDS
 
 
@@ -96,7 +97,7 @@ class _Steps:
         if self._unspent is not None:
             state_id, self._unspent = self._unspent, None
             spending = self._controls.request_states.spend(state_id)
-            await background.run_shielded(spending, "request state use", TIMEOUT_SECONDS)
+            await join_query(background.share(spending, "request state use"), TIMEOUT_SECONDS)
             return True
         if call.approved is not None:
             earlier = f"{call.approved[0]} approved for an earlier round"

@@ -4,7 +4,8 @@ import logging
 
 from gateway.core.tool import ToolFailure
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
-from gateway.storage import DATABASE_ERRORS
+from gateway.storage.database import cause_of
+from gateway.storage.errors import OUTAGE_ERRORS
 
 logger = logging.getLogger("gateway.pipeline")
 
@@ -16,7 +17,19 @@ def as_refusal(error: Exception, where: str) -> Refusal:
     if isinstance(error, ToolFailure):  # outside a tool call, where it cannot be a result
         reason = Reason.UPSTREAM_SLOW if error.code == "timeout" else Reason.UPSTREAM_DOWN
         return Refusal(reason, error.message, data={"gateway/error": error.code})
-    if isinstance(error, DATABASE_ERRORS):
+    if isinstance(error, OUTAGE_ERRORS):
         return database_unavailable()
     logger.error("Internal error in %s", where, exc_info=error)
     return Refusal(Reason.INTERNAL, f"Internal error in {where}.")
+
+
+def as_refusal_after_start(error: Exception, where: str) -> Refusal:
+    """Do the same once a tool may have run, when a 503 would invite running it twice.
+
+    A backend that knows a retry to be safe raises the refusal itself.
+    """
+    if not isinstance(error, OUTAGE_ERRORS):
+        return as_refusal(error, where)
+    logger.error("The database failed during %s: %s", where, cause_of(error))
+    message = f"The database failed during {where}. The call may have taken effect."
+    return Refusal(Reason.INTERNAL, message)

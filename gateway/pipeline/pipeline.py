@@ -30,7 +30,7 @@ from gateway.pipeline.authorization import (
     unknown_tool,
 )
 from gateway.pipeline.controls import Authorized, Controls
-from gateway.pipeline.failures import as_refusal
+from gateway.pipeline.failures import as_refusal, as_refusal_after_start
 from gateway.pipeline.hooks import FilteredStream, Hook
 from gateway.pipeline.recorder import Recorder
 from gateway.protocol import methods
@@ -179,7 +179,7 @@ class Pipeline:
             assert authorized.tool is not None
             if authorized.tool.writes and call.state is None:
                 self.admission.rate_limit_write(call.context)
-            backend = authorized.backend
+            backend, call.reached_backend = authorized.backend, True
             return await backend.execute(self._checked(call, authorized))
         except ToolFailure as failure:
             return Answer(backend.failure(call.context, call.params["name"], failure), failure.code)
@@ -215,6 +215,7 @@ class Pipeline:
         authorized = await authorize()
         if self._controls.any_applies(call, authorized):
             authorized = await self._controls.enforce(call, authorized, authorize)
+        call.reached_backend = True
         return await authorized.backend.forward(self._checked(call, authorized))
 
     async def _authorize_method(self, call: Call) -> Authorized:
@@ -298,7 +299,8 @@ class Pipeline:
             self._recorder.enqueue_row(call, "cancelled", None)
             raise
         except Exception as error:  # noqa: BLE001 - a check that fails denies
-            refusal = as_refusal(error, f"call {call.id}")
+            convert = as_refusal_after_start if call.tool_may_have_run else as_refusal
+            refusal = convert(error, f"call {call.id}")
             await self._recorder.record_refusal(call, refusal)
             raise refusal from None
         call.reason = answer.reason or call.reason

@@ -27,9 +27,9 @@ class Recorder:
             return
         refusal.recorded, call.outcome = True, refusal.reason.outcome
         context, reason = call.context, refusal.reason
-        # An outage is only counted, unless it has a detail: then it interrupted a running tool.
-        if (reason is Reason.UNAVAILABLE and refusal.detail is None) or (
-            _is_keyless(call, refusal) and not self._log.may_store_anonymous_refusal()
+        if not call.tool_may_have_run and (
+            (reason is Reason.UNAVAILABLE and not call.reached_backend)
+            or (_is_keyless(call, refusal) and not self._log.may_store_anonymous_refusal())
         ):
             seconds = time.perf_counter() - context.arrived
             self._count(call, reason.outcome, seconds)

@@ -2,33 +2,24 @@
 
 import asyncio
 import secrets
-import sqlite3
 from contextlib import suppress
 from functools import partial
 from typing import cast
 
-import asyncpg
 from sqlalchemy import QueuePool, exc, select
 
 from gateway import background
 from gateway.errors import OperatorError
 from gateway.storage import postgres, sqlite, tables
+from gateway.storage.errors import OUTAGE_ERRORS, DatabaseUnreachable
 from gateway.storage.migrate import migrate
 from gateway.storage.portable import upsert
 from gateway.storage.watchdog import Watchdog
 
 _CLOSE_TIMEOUT_SECONDS = 2
 
-# These are raised when the database is down, full or frozen. TimeoutError is an OSError.
-DATABASE_ERRORS = (
-    OSError,
-    exc.DBAPIError,
-    exc.TimeoutError,
-    asyncpg.PostgresError,
-    asyncpg.InterfaceError,
-    asyncpg.InternalClientError,
-    sqlite3.Error,
-)
+# What to catch around code whose only I/O is the database's. TimeoutError is an OSError.
+DATABASE_ERRORS = (OSError, *OUTAGE_ERRORS)
 
 
 class Database:
@@ -103,6 +94,8 @@ async def open_database(url: str, *, upgrade: bool = True) -> Database:
 
 def cause_of(error: BaseException) -> str:
     """Describe a database error briefly, without the statement or its values."""
+    if isinstance(error, DatabaseUnreachable) and error.__cause__ is not None:
+        error = error.__cause__
     if isinstance(error, exc.DBAPIError) and error.orig is not None:
         error = error.orig
     if isinstance(error, TimeoutError | exc.TimeoutError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from gateway.storage.database import DATABASE_ERRORS, Database, cause_of
 logger = logging.getLogger("gateway.storage")
 
 _ROWS_PER_DELETE = 2000
+_RETRY_PAUSE_SECONDS = 0.5
 
 
 async def repeat(
@@ -29,6 +31,20 @@ async def repeat(
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await sooner.wait()
+
+
+async def retry(write: Callable[[], Awaitable[object]], subject: str, seconds: float) -> None:
+    """Repeat an idempotent write until it succeeds, or log that it failed for that long."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            await write()
+            return
+        except DATABASE_ERRORS as error:
+            if time.monotonic() > deadline:
+                logger.error("%s could not be stored: %s", subject, cause_of(error))
+                return
+        await asyncio.sleep(_RETRY_PAUSE_SECONDS)
 
 
 async def delete_gradually(

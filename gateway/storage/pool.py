@@ -3,11 +3,13 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from sqlalchemy import event
+from sqlalchemy import ExceptionContext, event
 from sqlalchemy.exc import DisconnectionError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from sqlalchemy.pool import AsyncAdaptedQueuePool, ConnectionPoolEntry
 from sqlalchemy.pool.base import _ConnectionRecord
+
+from gateway.storage.errors import DatabaseUnreachable
 
 
 def create_pooled_engine(
@@ -17,7 +19,10 @@ def create_pooled_engine(
 
     def creator() -> Any:
         driver: Any = engine.dialect.loaded_dbapi
-        return driver.connect(async_creator_fn=connect, **driver_options)
+        try:
+            return driver.connect(async_creator_fn=connect, **driver_options)
+        except OSError as error:
+            raise DatabaseUnreachable from error
 
     engine: AsyncEngine = create_async_engine(
         "postgresql+asyncpg://",
@@ -28,6 +33,7 @@ def create_pooled_engine(
         hide_parameters=True,
     )
     event.listen(engine.sync_engine, "checkout", _discard_if_closed)
+    event.listen(engine.sync_engine, "handle_error", _wrap_network_error)
     return engine
 
 
@@ -39,6 +45,13 @@ class _Pool(AsyncAdaptedQueuePool):
         # Connect at checkout, where a failure passes the slot to the next waiter. A failure here
         # would wake no waiter, and leave them all waiting for 30 seconds.
         return _ConnectionRecord(self, connect=False)
+
+
+def _wrap_network_error(context: ExceptionContext) -> DatabaseUnreachable | None:
+    # asyncpg lets a socket's errors through, and SQLAlchemy wraps only the driver's own.
+    error = context.original_exception
+    is_bare = isinstance(error, OSError) and not isinstance(error, DatabaseUnreachable)
+    return DatabaseUnreachable() if is_bare else None
 
 
 def _discard_if_closed(connection: Any, *_: object) -> None:

@@ -34,12 +34,16 @@ class Relay:
         channel = channel or ClientChannel(call.context, call.params)
         send = partial(self._send, call, channel, headers)
         try:
-            return await self._upstream.run(call.context, send, channel)
+            result = await self._upstream.run(call.context, send, channel)
         except RemoteError:
             await channel.flush()
             raise
         finally:
             channel.close()
+        # Outside the upstream's timeout, which a slow database must not use up.
+        if ("task" in result or "taskId" in result) and translate.takes_input(call.method):
+            await self._tasks.record(call.context, result)
+        return result
 
     async def _send(
         self,
@@ -66,10 +70,7 @@ class Relay:
             return bridge.result(await self._send_other(call, entry, params, channel, headers))
         if session.router.roots.was_missed:
             await session.router.roots.resend(channel)
-        result = await bridge.request_with_input(session, method, params, channel, headers)
-        if bridge.supports_tasks and ("task" in result or "taskId" in result):
-            await self._tasks.record(context, result)
-        return result
+        return await bridge.request_with_input(session, method, params, channel, headers)
 
     async def _send_other(
         self,

@@ -2,21 +2,25 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import timedelta
 
 from sqlalchemy import select
 
+from gateway import background
 from gateway.clock import utc_now
 from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
-from gateway.storage.maintenance import delete_gradually
+from gateway.storage.maintenance import delete_gradually, retry
 from gateway.storage.portable import upsert
 from gateway.storage.tables import tasks
 
 _LIFETIME = timedelta(days=30)
 _ANONYMOUS_LIFETIME = timedelta(hours=1)
+_WRITE_SECONDS = 2  # how long an answer waits for its task's owner to be stored
+_RETRY_SECONDS = 600
 
 
 class TaskOwners:
@@ -25,17 +29,34 @@ class TaskOwners:
     def __init__(self, category: str, database: Database) -> None:
         self._category = category
         self._database = database
+        self._unstored: set[tuple[str, str]] = set()  # owners, and digests of task ids
 
     async def record(self, context: RequestContext, result: JsonObject) -> None:
-        """Store the caller as the owner of the task in a result, if it has one."""
+        """Store the caller as the owner of the task in a result, if it has one.
+
+        The task exists by now, so a write that fails or is slow continues in the background.
+        """
         task = result if result.get("resultType") == "task" else as_object(result.get("task"))
         if not isinstance(task_id := task.get("taskId"), str):
             return
         lifetime = _LIFETIME if context.principal.agent else _ANONYMOUS_LIFETIME
-        row = {"category": self._category, "owner": str(context.owner), "id": _digest(task_id)}
-        async with self._database.engine.begin() as connection:
-            statement = upsert(connection, tasks).values(**row, expires_at=utc_now() + lifetime)
-            await connection.execute(statement.on_conflict_do_nothing())
+        storing = self._store(str(context.owner), _digest(task_id), lifetime)
+        with suppress(TimeoutError):
+            await background.join(background.spawn(storing, "task owner"), _WRITE_SECONDS)
+
+    async def _store(self, owner: str, digest: str, lifetime: timedelta) -> None:
+        row = {"category": self._category, "owner": owner, "id": digest}
+
+        async def insert() -> None:
+            async with self._database.engine.begin() as connection:
+                statement = upsert(connection, tasks).values(**row, expires_at=utc_now() + lifetime)
+                await connection.execute(statement.on_conflict_do_nothing())
+
+        self._unstored.add((owner, digest))
+        try:
+            await retry(insert, f"The owner of a task of {self._category}", _RETRY_SECONDS)
+        finally:
+            self._unstored.discard((owner, digest))
 
     async def require_owner(self, context: RequestContext, task_id: object) -> None:
         if not await self.owned(context, [task_id]):
@@ -48,8 +69,9 @@ class TaskOwners:
             tasks.c.owner == str(context.owner),
             tasks.c.id.in_(list(map(_digest, requested))),
         )
+        found = {digest for owner, digest in self._unstored if owner == str(context.owner)}
         async with self._database.engine.connect() as connection:
-            found = set(await connection.scalars(query))
+            found.update(await connection.scalars(query))
         return [task_id for task_id in requested if _digest(task_id) in found]
 
     async def filter_list(self, context: RequestContext, listed: JsonObject) -> JsonObject:

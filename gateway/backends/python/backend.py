@@ -30,6 +30,7 @@ from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.errors import OUTAGE_ERRORS
 from gateway.storage.portable import storable
 from gateway.threads import Threads
 
@@ -193,7 +194,7 @@ class PythonBackend(Backend):
     ) -> Exception:
         if timed_out:
             return ToolFailure("timeout", "It did not finish in the time allowed.")
-        if Usage in tool.injected.values() and isinstance(error, DATABASE_ERRORS):
+        if Usage in tool.injected.values() and isinstance(error, OUTAGE_ERRORS):
             return database_unavailable(_DATABASE_LOST)
         if isinstance(error, _CommitInDoubt):  # a 503 would invite a duplicate write
             message = "The database connection was lost. The change may not have been saved."

@@ -19,6 +19,7 @@ from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Reason, Refusal, RemoteError
 from gateway.storage.mailbox import Mailbox
+from gateway.storage.maintenance import retry
 
 # Replicas of release 0.1.0 exchange these mailbox addresses and message keys with this code, and
 # the first key is also in signed request states. No key in this module may change its value.
@@ -88,8 +89,13 @@ class SuspendedCall(ClientChannel):
     def _begin_round(self, reply_address: str) -> None:
         # Each round has an address of its own, so a request state cannot be used twice.
         self._set_address(_CALL_PREFIX + secrets.token_hex(16))
-        self._replies = Outbox(partial(self._mailbox.post, reply_address))
+        self._replies = Outbox(partial(self._reply, reply_address))
         self._replies.put({_CALL_ADDRESS: self._address})
+
+    async def _reply(self, address: str, message: JsonObject) -> None:
+        """Post a reply, and retry if that fails, since it may be the call's only result."""
+        post = partial(self._mailbox.post, address, message)
+        await retry(post, "A reply of a suspended call", _KEEP_OUTCOME_SECONDS)
 
     def _end_round(self) -> None:
         """End the round, if there is an outcome or an input request to end it with."""
@@ -159,8 +165,9 @@ async def _serve_round(
     try:
         await begin(reply_address)
         call_address = await _receive_call_address(replies)
-        while _NOTIFICATION in (reply := await replies.get()):
-            if call.context.stream is not None:
+        # The address comes twice if the post that carried it was retried.
+        while _NOTIFICATION in (reply := await replies.get()) or _CALL_ADDRESS in reply:
+            if _NOTIFICATION in reply and call.context.stream is not None:
                 await call.context.stream.send(reply[_NOTIFICATION])
     except asyncio.CancelledError:
         if call_address is not None:
@@ -183,5 +190,8 @@ async def _receive_call_address(replies: asyncio.Queue[JsonObject]) -> str:
         async with asyncio.timeout(_ACKNOWLEDGE_TIMEOUT_SECONDS):
             return str((await replies.get())[_CALL_ADDRESS])
     except TimeoutError:
-        message = "Invalid params: this requestState was used, or its call has ended. Call again."
+        message = (
+            "Invalid params: this requestState was used, or its call has ended. "
+            "The call may have taken effect."
+        )
         raise Refusal(Reason.INVALID_PARAMS, message) from None
