@@ -164,7 +164,7 @@ async def _compare_call_by_call(
         if not _depends_on_grants(call):
             continue
         if cause := why_arguments_incomplete(call):
-            report.unjudged[cause] = report.unjudged.get(cause, 0) + 1
+            report.unjudged[cause] = report.unjudged.get(cause, 0) + call["count"]
             continue
         before, after = (
             _effect(context, backend, tool, call["arguments"], call["time"]) for context in contexts

@@ -44,20 +44,19 @@ async def read_history(
     """Return the agent's grants, and its calls grouped by tool."""
     is_tool = (calls.c.method == "tools/call") & calls.c.tool.is_not(None)
     logged = (
-        select(calls.c.category, calls.c.outcome, calls.c.time, calls.c.id)
+        select(calls.c.category, calls.c.outcome, calls.c.time, calls.c.id, calls.c.count)
         .add_columns(case((is_tool, calls.c.tool)).label("tool"))
         .where(*CallFilter(agent=agent, since=since).conditions())
         .where(calls.c.category.is_not(None), calls.c.outcome.not_in(OUTCOMES_UNAFFECTED_BY_GRANTS))
         .where(or_(is_tool, *map(calls.c.method.startswith, _CATEGORY_METHOD_PREFIXES)))
         .subquery()
     )
-    refused = func.count().filter(logged.c.outcome == "not_permitted")
+    total = func.sum(logged.c.count)
+    refused = func.coalesce(total.filter(logged.c.outcome == "not_permitted"), 0)
     span = func.min(logged.c.time), func.max(logged.c.time), func.max(logged.c.id)
     group = logged.c.category, logged.c.tool
     async with database.engine.connect() as connection:
         await require_agent(connection, agent)
         grants = await read_grants(connection, agent)
-        rows = await connection.execute(
-            select(*group, func.count(), refused, *span).group_by(*group)
-        )
+        rows = await connection.execute(select(*group, total, refused, *span).group_by(*group))
     return grants, sorted((Use(*row) for row in rows), key=lambda u: (u.category, u.tool or ""))

@@ -20,7 +20,7 @@ from gateway.runtime import Runtime
 _INCOMPLETE_ARGUMENTS = {
     "masked": "a secret in its arguments was masked",
     "cut": "its arguments were too long to be stored whole, or could not be read whole",
-    "absent": "its arguments were not stored (log.bodies)",
+    "absent": "its arguments were not stored (log.bodies, log.refusal_rows_per_day)",
 }
 
 

@@ -1,15 +1,16 @@
 """One worker's call log: writing rows, counting floods of refusals, and deleting old rows."""
 
 import asyncio
-import time
-from collections import Counter
+from collections import defaultdict
 from datetime import timedelta
 
 from sqlalchemy import select
 
 from gateway import background
 from gateway.audit.counts import CallCounts
+from gateway.audit.refusals import RefusalBudget, RefusalCounts
 from gateway.audit.rows import CallIds, Row
+from gateway.audit.size_cap import SizeCap
 from gateway.audit.usage.rollup import roll_up
 from gateway.audit.writer import LogWriter
 from gateway.clock import utc_now
@@ -22,9 +23,7 @@ from gateway.storage.tables import calls
 _ANONYMOUS_REFUSALS_PER_MINUTE = 60  # stored one by one; the rest are counted
 _COUNT_INTERVAL_SECONDS = 2
 _PRUNE_INTERVAL_SECONDS = 60
-
-# agent, key id, category, outcome, entry point
-RefusalKey = tuple[str | None, str | None, str | None, str, str]
+_SIZE_CHECK_INTERVAL_SECONDS = 2
 
 
 class CallLog:
@@ -34,10 +33,12 @@ class CallLog:
         self.settings = settings
         self.ids = CallIds()
         self.counts = CallCounts()
+        self.refusal_counts = RefusalCounts(self.ids)
         self.writer = LogWriter(database)
         self._database = database
         self._anonymous_refusals = AddressLimiter()
-        self._refusal_counts: Counter[RefusalKey] = Counter()
+        self._refusal_budgets = defaultdict[tuple[str, bool], RefusalBudget](RefusalBudget)
+        self._size_cap = SizeCap(database)
         self._anonymous_since_pruning = 0
         self._prune_now = asyncio.Event()
         self._tasks = [
@@ -45,6 +46,9 @@ class CallLog:
             background.spawn(
                 repeat(self._prune, _PRUNE_INTERVAL_SECONDS, sooner=self._prune_now),
                 "log retention",
+            ),
+            background.spawn(
+                repeat(self._enforce_size_cap, _SIZE_CHECK_INTERVAL_SECONDS), "log size cap"
             ),
         ]
 
@@ -58,25 +62,24 @@ class CallLog:
     def may_store_anonymous_refusal(self) -> bool:
         return not self._anonymous_refusals.take("all", _ANONYMOUS_REFUSALS_PER_MINUTE, 60)
 
-    def count_refusal(self, key: RefusalKey) -> None:
-        """Count a refusal without a row of its own. The key must hold no text from a caller."""
-        self._refusal_counts[key] += 1
+    def refusal_budget(self, agent: str, *, authenticated: bool) -> RefusalBudget:
+        """Return an agent's budget. Whoever holds its revoked key spends a separate one."""
+        return self._refusal_budgets[agent, authenticated]
 
     async def close(self) -> None:
         await background.stop(*self._tasks)
-        self._write_counts()
+        for row in self.refusal_counts.take_rows(everything=True):
+            self.write(row)
         await self.writer.close()
 
     async def _store_counts(self) -> None:
         if not self.writer.stalled:
-            self._write_counts()
+            for row in self.refusal_counts.take_rows():
+                self.write(row)
 
-    def _write_counts(self) -> None:
-        counted, self._refusal_counts = self._refusal_counts, Counter()
-        for (agent, key_id, category, outcome, entrance), total in counted.items():
-            start = self.ids.mint(), time.time(), agent, key_id
-            reason = "Counted together, not stored one by one."
-            self.write(Row(*start, category, None, None, outcome, reason, 0, entrance, count=total))
+    async def _enforce_size_cap(self) -> None:
+        if self.settings.max_bytes is not None:
+            await self._size_cap.enforce(self.settings.max_bytes)
 
     async def _prune(self) -> None:
         self._anonymous_since_pruning = 0

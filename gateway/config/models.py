@@ -108,6 +108,9 @@ class Log(Section):
     body_bytes: Count = 64 * 1024
     retention_days: Annotated[float, Field(gt=0, le=36500), NUMBER] = 30
     anonymous_rows: Count = 100_000
+    refusal_rows_per_day: Count = 2000
+    refusal_bytes_per_day: Count = 1024 * 1024
+    max_bytes: Annotated[int, Field(ge=100_000, le=2**63 - 1), NUMBER] | None = None
 
 
 class Approvals(Section):

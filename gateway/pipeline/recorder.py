@@ -7,9 +7,12 @@ from typing import Any
 from gateway.audit.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, stored_body
 from gateway.audit.log import CallLog
 from gateway.audit.masking import Masker
-from gateway.audit.rows import Row, sanitize
+from gateway.audit.refusals import Group, RefusalBudget
+from gateway.audit.rows import REFUSED, Row, sanitize
 from gateway.core.call import Call
 from gateway.protocol.errors import Reason, Refusal
+
+_UNKNOWN_NAMES = ("unknown_category", "unknown_method", "unknown_tool")
 
 
 class Recorder:
@@ -19,40 +22,37 @@ class Recorder:
         self._log = log
 
     async def record(self, call: Call, outcome: str, result: Any) -> None:
-        if not await self.enqueue_row(call, outcome, result):
+        committed = self.enqueue_row(call, outcome, result)
+        if committed is not None and not await committed:
             call.context.logged.pending = True
 
     async def record_refusal(self, call: Call, refusal: Refusal) -> None:
         if refusal.recorded:
             return
-        refusal.recorded, call.outcome = True, refusal.reason.outcome
-        context, reason = call.context, refusal.reason
+        refusal.recorded, reason = True, refusal.reason
         if not call.tool_may_have_run and (
             (reason is Reason.UNAVAILABLE and not call.reached_backend)
             or (_is_keyless(call, refusal) and not self._log.may_store_anonymous_refusal())
         ):
-            seconds = time.perf_counter() - context.arrived
-            self._count(call, reason.outcome, seconds)
-            category = call.found_category or None
-            who = context.principal.agent, context.principal.key_id
-            self._log.count_refusal((*who, category, reason.outcome, context.entrance))
-            context.logged.call_ids.remove(call.id)
+            self._count_only(call, reason.outcome)
             return
         call.reason = refusal.detail or refusal.message
-        trusted = reason is not Reason.UNAUTHENTICATED
-        if not await self.enqueue_row(call, reason.outcome, refusal.as_error(), trusted=trusted):
-            context.logged.pending = True
+        await self.record(call, reason.outcome, refusal.as_error())
 
-    def enqueue_row(
-        self, call: Call, outcome: str, result: Any, *, trusted: bool = True
-    ) -> asyncio.Future[bool]:
+    def enqueue_row(self, call: Call, outcome: str, result: Any) -> asyncio.Future[bool] | None:
+        """Queue the call's row. Return None if it was only counted."""
         context, settings, call.outcome = call.context, self._log.settings, outcome
+        budget = None if outcome == "ok" else self._budget_for(call, outcome)
+        if budget is not None and not budget.take_row(settings):
+            self._count_only(call, outcome, named=outcome not in _UNKNOWN_NAMES)
+            return None
         arguments_body = result_body = NO_BODY
         reason = call.reason
         masker = Masker()
         if settings.bodies:
-            max_bytes = settings.body_bytes
-            if context.principal.agent is None or context.for_anonymous or not trusted:
+            max_bytes = settings.body_bytes if budget is None else budget.max_body_bytes(settings)
+            is_keyless = context.principal.agent is None or outcome == "unauthenticated"
+            if is_keyless or context.for_anonymous:
                 max_bytes = min(max_bytes, ANONYMOUS_BODY_BYTES)
             is_tool = call.method == "tools/call"
             arguments = call.params.get("arguments", {}) if is_tool else call.params or None
@@ -60,6 +60,8 @@ class Recorder:
             if context.payload_cut and arguments is not None:
                 arguments_body = (*arguments_body[:2], True)
             result_body = stored_body(result, max_bytes, masker)
+            if budget is not None:
+                budget.charge(arguments_body[0], result_body[0])
         if reason is not None and outcome != "ok":
             reason = masker.mask_text(reason)
         seconds = time.perf_counter() - context.arrived
@@ -86,6 +88,27 @@ class Recorder:
             *result_body,
         )
         return self._log.write(row)
+
+    def _budget_for(self, call: Call, outcome: str) -> RefusalBudget | None:
+        """Return the budget that a call's row is charged to, if an agent's call did not run."""
+        agent = call.context.principal.agent
+        may_have_run = call.tool_may_have_run or (call.reached_backend and outcome not in REFUSED)
+        if may_have_run or agent is None or call.context.actor is not None:
+            return None
+        return self._log.refusal_budget(agent, authenticated=outcome != "unauthenticated")
+
+    def _count_only(self, call: Call, outcome: str, *, named: bool = False) -> None:
+        """Count a call in place of its row. With `named`, the count is kept for each tool."""
+        context, call.outcome = call.context, outcome
+        seconds = time.perf_counter() - context.arrived
+        self._count(call, outcome, seconds)
+        principal = context.principal
+        group = Group(principal.key_id, call.found_category or None, outcome, context.entrance)
+        if named and call.method == "tools/call":
+            tool = sanitize(call.target and Masker().mask_text(call.target[:400]))
+            group = group._replace(method=call.method, tool=tool)
+        self._log.refusal_counts.add(principal.agent, group, seconds * 1000)
+        context.logged.call_ids.remove(call.id)
 
     def _count(self, call: Call, outcome: str, seconds: float) -> None:
         labels = call.found_category, call.method, call.found_tool, outcome

@@ -48,13 +48,18 @@ async def retry(write: Callable[[], Awaitable[object]], subject: str, seconds: f
 
 
 async def delete_gradually(
-    database: Database, key: Column[Any], *where: ColumnElement[bool]
-) -> None:
-    """Delete in short transactions, so that no writer waits long behind one."""
-    batch = select(key).where(*where).limit(_ROWS_PER_DELETE).with_for_update(skip_locked=True)
+    database: Database,
+    key: Column[Any],
+    *where: ColumnElement[bool],
+    rows_per_delete: int = _ROWS_PER_DELETE,
+) -> int:
+    """Delete in short transactions, so that no writer waits long. Return the number of rows."""
+    total = 0
+    batch = select(key).where(*where).limit(rows_per_delete).with_for_update(skip_locked=True)
     while True:
         async with database.engine.begin() as connection:
             deleted = await connection.execute(delete(key.table).where(key.in_(batch)))
-        if deleted.rowcount < _ROWS_PER_DELETE:
-            return
+        total += deleted.rowcount
+        if deleted.rowcount < rows_per_delete:
+            return total
         await asyncio.sleep(0.05)

@@ -160,7 +160,7 @@ calls = Table(
     Column("address", Text),
     Column("parent_id", Text),
     Column("actor", Text),
-    # Above 1 where the row stands for many refused anonymous calls.
+    # Above 1 where the row stands for many refused calls.
     Column("count", Integer, nullable=False),
     # JSON kept as text: jsonb refuses NUL, and a body that was cut is no longer JSON.
     Column("arguments", Text),

@@ -73,7 +73,7 @@ def call_rows(dialect: str) -> Select[*tuple[Any, ...]]:
         calls.c.outcome,
         latency_bin.label("bin"),
         calls.c.count.label("calls"),
-        calls.c.duration_ms.label("total_ms"),
+        (calls.c.duration_ms * calls.c.count).label("total_ms"),
         calls.c.duration_ms.label("slowest_ms"),
     )
 

@@ -123,3 +123,20 @@ def test_tasks_are_offered_only_within_an_era(gateway, key, era, upstream):
     assert client.handshake_result["instructions"] == "Use these tools."
     error = client.request("tasks/get", {"taskId": "none"})["error"]
     assert error["code"] == (-32602 if era == upstream else -32601)
+
+
+def test_the_result_of_a_suspended_call_survives_a_failed_post(gateway, replica, key):
+    client = RawClient(gateway, "legacy", "modern", key)
+    asked = client.result("tools/call", ASKING)
+    responses = dict.fromkeys(asked["inputRequests"], ANSWERS["elicitation"])
+    retry = ASKING | {"requestState": asked["requestState"], "inputResponses": responses}
+    mended_at = int(time.time()) + 2
+    gateway.sql(
+        "CREATE TRIGGER broken BEFORE INSERT ON gateway_mail WHEN NEW.message LIKE '{\"result%' "
+        f"AND CAST(strftime('%s') AS INTEGER) < {mended_at} "
+        "BEGIN SELECT RAISE(ABORT, 'disk I/O error'); END"
+    )
+    try:
+        assert "Ada" in str(client.result("tools/call", retry, via=replica))
+    finally:
+        gateway.sql("DROP TRIGGER broken")
