@@ -18,6 +18,7 @@ from gateway.errors import OperatorError
 from gateway.logs import CREDENTIAL, configure_logging
 from gateway.storage import DATABASE_ERRORS, Database, open_database
 from gateway.storage.database import cause_of
+from gateway.storage.errors import OUTAGE_ERRORS
 from gateway.terminal import printable
 
 
@@ -50,7 +51,8 @@ class Command(click.Command):
         except UnicodeEncodeError:
             raise _click_error("An argument is not valid UTF-8 text.") from None
         except DATABASE_ERRORS as error:
-            subject = getattr(error, "filename", None) or "The database failed"
+            failed = "database" if isinstance(error, OUTAGE_ERRORS) else "command"
+            subject = getattr(error, "filename", None) or f"The {failed} failed"
             raise _click_error(f"{subject}: {cause_of(error)}.") from None
 
 

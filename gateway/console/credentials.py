@@ -16,6 +16,7 @@ from gateway.auth import admin_sessions, admins, tokens
 from gateway.auth.admins import Admin
 from gateway.core.address_limiter import AddressLimiter
 from gateway.storage import Database
+from gateway.storage.errors import join_query
 from gateway.web.addresses import client_address
 
 _MAX_FAILURES_PER_MINUTE = 20
@@ -53,7 +54,7 @@ class AdminAuthenticator:
                     else partial(_LOOKUPS[prefix], database)
                 )
                 lookup = background.share(find(digest), "admin lookup")
-                if admin := await background.join(lookup, _TIMEOUT_SECONDS):
+                if admin := await join_query(lookup, _TIMEOUT_SECONDS):
                     return admin
         if wait := self._failures.take(address, _MAX_FAILURES_PER_MINUTE, 60):
             message = "Too many failed attempts from this address. A valid token still works."
@@ -65,7 +66,7 @@ class AdminAuthenticator:
             self._next_query = background.share(
                 self._read_digests_after_delay(database), "admin digests"
             )
-        return digest in await background.join(self._next_query, _TIMEOUT_SECONDS)
+        return digest in await join_query(self._next_query, _TIMEOUT_SECONDS)
 
     async def _read_digests_after_delay(self, database: Database) -> set[str]:
         await asyncio.sleep(_DELAY_SECONDS)

@@ -13,7 +13,7 @@ from gateway.console.sign_in import sign_in_page
 from gateway.errors import Conflict, NotFound, OperatorError
 from gateway.logs import CREDENTIAL
 from gateway.protocol.errors import Refusal
-from gateway.storage import DATABASE_ERRORS
+from gateway.storage.errors import OUTAGE_ERRORS
 
 _CODES = {413: "too_large", 422: "invalid_request"}  # Python 3.13 renamed these two statuses
 
@@ -32,7 +32,7 @@ async def _handle(request: Request, exception: Exception) -> Response:
             response = await sign_in_page(
                 request, 401, current_url if request.method == "GET" else ""
             )
-        except DATABASE_ERRORS as database_error:
+        except OUTAGE_ERRORS as database_error:
             return await _handle(request, database_error)
     response = response or render(request, "error.html", status, title=title, message=message)
     response.headers.update(headers)
@@ -61,5 +61,5 @@ def _wants_page(request: Request) -> bool:
 
 
 HANDLERS: dict[Any, Any] = dict.fromkeys(
-    (HTTPException, OperatorError, Refusal, ClientDisconnect, *DATABASE_ERRORS), _handle
+    (HTTPException, OperatorError, Refusal, ClientDisconnect, *OUTAGE_ERRORS), _handle
 )

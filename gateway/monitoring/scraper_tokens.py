@@ -3,6 +3,7 @@
 from gateway import background
 from gateway.auth.admins import ACTIVE_ADMINS, Admin, admin_of_token
 from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.errors import join_query
 from gateway.storage.tables import admins
 
 _TIMEOUT_SECONDS = 5
@@ -27,7 +28,7 @@ class ScraperTokenCache:
         lookup = admin_of_token(self._database, digest)
         try:
             timeout = _TIMEOUT_IF_KNOWN_SECONDS if known else _TIMEOUT_SECONDS
-            admin = await background.run_shielded(lookup, "admin lookup", timeout)
+            admin = await join_query(background.share(lookup, "admin lookup"), timeout)
         except DATABASE_ERRORS:
             if known is None:
                 raise
