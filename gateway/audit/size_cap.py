@@ -19,7 +19,7 @@ logger = logging.getLogger("gateway.calls")
 _ROW_OVERHEAD_BYTES = 600  # the other columns and the index entries, roughly
 _CALLER_COLUMNS = ("arguments", "result", "reason", "category", "method", "tool", "client")
 _TRIM_TO = 0.9  # of the cap, so that the whole log is seldom measured
-_ROWS_PER_DELETE = 200  # they may be large
+_BYTES_PER_DELETE = 4_000_000  # about 3,000 small rows, or 30 of the largest
 
 
 class SizeCap:
@@ -61,16 +61,17 @@ class SizeCap:
         own = calls.c.agent == agent
         newer_bytes = func.sum(self._row_bytes()).over(order_by=calls.c.time.desc()).label("bytes")
         rows = select(calls.c.time, newer_bytes).where(own).subquery()
+        surplus = select(func.max(rows.c.time), func.count(), func.max(rows.c.bytes) - share)
         async with self._database.engine.connect() as connection:
-            cutoff = await connection.scalar(
-                select(func.max(rows.c.time)).where(rows.c.bytes > share)
-            )
+            found = await connection.execute(surplus.where(rows.c.bytes > share))
+        cutoff, count, size = found.one()
         if cutoff is None:
             return
         is_rolled_up = calls.c.seq <= select(usage_mark.c.seq).scalar_subquery()
         oldest = own, calls.c.time <= cutoff, is_rolled_up
+        per_delete = min(count, count * _BYTES_PER_DELETE // int(size)) + 1
         deleted = await delete_gradually(
-            self._database, calls.c.seq, *oldest, rows_per_delete=_ROWS_PER_DELETE
+            self._database, calls.c.seq, *oldest, rows_per_delete=per_delete
         )
         if deleted:
             logger.warning(
