@@ -117,8 +117,8 @@ async def _find_tool(explanation: Explanation, context: RequestContext, backend:
         )
         return placeholder_tool(explanation.tool)
     if explanation.tool not in known:
-        raise await backend.refusal_if_held(explanation.tool) or await unknown_tool(
-            context, backend, explanation.tool
+        raise await backend.refusal_if_held(explanation.tool) or unknown_tool(
+            context, backend, explanation.tool, known
         )
     return known[explanation.tool]
 

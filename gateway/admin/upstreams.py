@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 
 from gateway.backends.mcp.backend import McpBackend
 from gateway.backends.mcp.health import UpstreamStatus, stored_statuses
@@ -13,6 +14,7 @@ from gateway.backends.mcp.pins.review import (
     show_differences,
 )
 from gateway.catalog import Catalog, open_catalog
+from gateway.clock import utc_now
 from gateway.config import Settings
 from gateway.config.upstream import UpstreamSection
 from gateway.errors import NotFound, did_you_mean
@@ -27,6 +29,7 @@ __all__ = [
     "changed_tools",
     "enabled_statuses",
     "enabled_upstreams",
+    "eviction_warnings",
     "list_tools_if_unseen",
     "list_upstreams",
     "probe_upstreams",
@@ -86,6 +89,17 @@ async def probe_upstreams(catalog: Catalog, database: Database) -> list[JsonObje
     await asyncio.gather(*(backend.check_health() for backend in backends))
     transports = {backend.name: backend.detected_transport for backend in backends}
     return await list_upstreams(catalog.settings, database, transports)
+
+
+def eviction_warnings(statuses: list[JsonObject]) -> list[str]:
+    """Name the setting to raise, for each upstream that has had an eviction in the last day."""
+    since = utc_now() - timedelta(days=1)
+    return [
+        f"{one['name']} has had sessions evicted to make room, and they lost their state. "
+        f"Raise upstreams.{one['name']}.max_sessions."
+        for one in statuses
+        if one["last_eviction_at"] and one["last_eviction_at"] > since
+    ]
 
 
 async def refresh_tools(catalog: Catalog, name: str) -> str | None:

@@ -1,5 +1,6 @@
 """What a kind of backend is given to build its backends, and what it returns."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ class SharedState:
         self.database = database
         self.lease = Lease(database)
         self.mailbox = Mailbox(database)
+        # Upstream sessions that this worker has evicted, by upstream. They outlast a reload.
+        self.evictions: Counter[str] = Counter()
 
     async def close(self) -> None:
         await self.mailbox.close()

@@ -29,6 +29,7 @@ class Catalog:
     def __init__(
         self, settings: Settings, shared: SharedState, kinds: Sequence[BackendKind] = BACKEND_KINDS
     ) -> None:
+        self.evictions = shared.evictions
         self._shared = shared
         self._kinds = kinds
         self._built: _Built = {}
@@ -50,11 +51,11 @@ class Catalog:
         return _declared_tables(self.backends.values())
 
     async def names(self) -> set[tuple[str, str]]:
-        """Return each backend's name paired with each known tool, and with the empty string."""
+        """Return each backend's name paired with each common tool, and with the empty string."""
         return {
             (name, tool)
             for name, backend in self.backends.items()
-            for tool in ("", *(await backend.known_tools() or ()))
+            for tool in ("", *(await backend.known_tools_for(None) or ()))
         }
 
     async def close(self) -> None:

@@ -8,7 +8,16 @@ from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
 from gateway.config import load_settings
 
-_COLUMNS = ["name", "transport", "state", "revision", "tools_count", "last_error_at", "last_error"]
+_COLUMNS = [
+    "name",
+    "transport",
+    "state",
+    "revision",
+    "tools_count",
+    "evictions",
+    "last_error_at",
+    "last_error",
+]
 
 
 @click.group(cls=Group)
@@ -18,13 +27,14 @@ def upstream() -> None:
 
 @upstream.command("list")
 async def list_() -> None:
-    """Connect to each upstream, and show its state, revision, tools and last error."""
+    """Connect to each upstream, and show its state, revision, tools, evictions and last error."""
     output.silence_upstream_warnings()
     settings = load_settings()
     async with connected() as database, open_catalog(settings, database) as catalog:
         found = await upstreams.probe_upstreams(catalog, database)
     empty = f"No upstreams. Add one to {settings.file}, or run: gateway import FILE"
     output.show_table(found, _COLUMNS, empty=empty)
+    output.warn(upstreams.eviction_warnings(found))
 
 
 @upstream.command()

@@ -1,7 +1,7 @@
 """The interface between the pipeline and whatever serves a category."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -14,6 +14,9 @@ from gateway.core.subscription import Subscription
 from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import Refusal, unknown_method
+
+# Raises a Refusal if the caller has spent a limit. It counts nothing.
+LimitCheck = Callable[[], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +72,19 @@ class Backend(ABC):
         """Return what `find_tool` would, if that is known without waiting."""
         return None
 
-    async def find_tool(self, context: RequestContext, name: str) -> Tool | None:
-        return (await self.tools(context)).get(name)
+    async def find_tool(
+        self, context: RequestContext, name: str, check_limits: LimitCheck
+    ) -> Tool | None:
+        return (await self.tools_after_miss(context, check_limits)).get(name)
+
+    async def tools_after_miss(
+        self, context: RequestContext, check_limits: LimitCheck
+    ) -> Mapping[str, Tool]:
+        """Return the tools in which to look for a name that is not among the cached ones.
+
+        A backend that asks another server checks the limits first, and bounds how often it asks.
+        """
+        return await self.tools(context)
 
     async def earlier_answer(self, call: CheckedCall) -> Answer | None:
         """Return the stored answer if the call repeats an idempotent one. It must run nothing.
@@ -80,7 +94,14 @@ class Backend(ABC):
         return None
 
     async def known_tools(self) -> Mapping[str, Tool] | None:
-        """Return the tools as last seen, without connecting to anything. None if never seen."""
+        """Return the tools as last seen, without connecting to anything. None if never seen.
+
+        They may be any caller's, so only an operator may be shown them.
+        """
+        return await self.tools(None)
+
+    async def known_tools_for(self, context: RequestContext | None) -> Mapping[str, Tool] | None:
+        """Do the same with this caller's own tools, or else those common to all callers."""
         return await self.tools(None)
 
     async def refusal_if_held(self, name: str) -> Refusal | None:

@@ -31,6 +31,7 @@ class _Totals(Collector):
     def __init__(self, snapshots: list[Snapshot]) -> None:
         self._calls = [one for snapshot in snapshots for one in snapshot.calls]
         self._running = [snapshot for snapshot in snapshots if snapshot.is_running]
+        self._evictions = sum((Counter(one.evictions) for one in snapshots), Counter[str]())
 
     def collect(self) -> Iterator[Metric]:
         yield self._call_counts()
@@ -88,11 +89,18 @@ class _Totals(Collector):
             "Requests that wait for an upstream.",
             labels=["upstream"],
         )
+        evictions = CounterMetricFamily(
+            "gateway_upstream_evictions",
+            "Upstream sessions that were ended to make room, at max_sessions.",
+            labels=["upstream"],
+        )
         for name in sorted({name for worker in self._running for name in worker.upstreams}):
             views = [one.upstreams[name] for one in self._running if name in one.upstreams]
             newest = max(views, key=lambda view: view.seen_at)
             for state in ("up", "down", "unused"):
                 states.add_metric([name, state], state == newest.state)
             in_flight.add_metric([name], sum(view.in_flight for view in views))
+            evictions.add_metric([name], self._evictions[name])
         yield states
         yield in_flight
+        yield evictions

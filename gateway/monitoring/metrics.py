@@ -85,4 +85,5 @@ class Metrics:
         for labels, earlier in files.predecessor.calls if files.predecessor else ():
             series = self._log.counts.series_for(labels)
             series[:] = map(sum, zip(series, earlier, strict=True))
+        self._catalog.evictions.update(files.predecessor.evictions if files.predecessor else {})
         return files

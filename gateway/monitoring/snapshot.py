@@ -16,11 +16,18 @@ class Snapshot(msgspec.Struct):
     log_stalled: bool
     upstreams: dict[str, BackendStatus]
     is_running: bool = True
+    evictions: dict[str, int] = {}
 
 
 def take_snapshot(log: CallLog, catalog: Catalog) -> Snapshot:
     calls = [(labels, series.copy()) for labels, series in log.counts.series.items()]
-    return Snapshot(calls, log.writer.backlog, log.writer.stalled, _upstreams(catalog))
+    return Snapshot(
+        calls,
+        log.writer.backlog,
+        log.writer.stalled,
+        _upstreams(catalog),
+        evictions=dict(catalog.evictions),
+    )
 
 
 def _upstreams(catalog: Catalog) -> dict[str, BackendStatus]:

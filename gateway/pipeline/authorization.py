@@ -86,7 +86,8 @@ def authorize_tool(context: RequestContext, backend: Backend, tool: Tool) -> Dec
     raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=decision.reason)
 
 
-async def unknown_tool(context: RequestContext, backend: Backend, name: str) -> Refusal:
-    known = callable_tools(context, backend, await backend.known_tools() or {})
-    hint = did_you_mean(name, (tool.name for tool in known))
+def unknown_tool(
+    context: RequestContext, backend: Backend, name: str, known: Mapping[str, Tool]
+) -> Refusal:
+    hint = did_you_mean(name, (tool.name for tool in callable_tools(context, backend, known)))
     return Refusal(Reason.UNKNOWN_TOOL, f"Unknown tool: {quoted(name)}{'.' if hint else ''}{hint}")

@@ -15,6 +15,7 @@ from gateway.approvals.coordinator import ApprovalCoordinator
 from gateway.approvals.held_call import HeldCall
 from gateway.core.backend import Backend
 from gateway.core.call import Call
+from gateway.core.context import RequestContext
 from gateway.core.grant import Limit
 from gateway.core.tool import Tool
 from gateway.limits.limiter import AgentLimiter, RateLimiter
@@ -62,6 +63,12 @@ class Controls:
             await steps.abandon()
             raise
         return authorized
+
+    async def require_capacity(self, context: RequestContext, category: str, tool: str) -> None:
+        """Raise if a call of this tool would be over a limit. Nothing is counted."""
+        principal = context.principal
+        if limits := [one for one in principal.limits if one.pattern.matches(category, tool)]:
+            await self.limiter.for_agent(str(principal.agent)).require_capacity(limits)
 
     async def delete_expired(self) -> None:
         await self.approvals.delete_expired()

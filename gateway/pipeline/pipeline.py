@@ -146,6 +146,14 @@ class Pipeline:
             result = result | {"tools": shown}
         return Listing(tools, result)
 
+    async def tool_names_after_miss(
+        self, context: RequestContext, category: str, name: str
+    ) -> list[str]:
+        """Return the names among which `call_tool` would look for this one, if it is not cached."""
+        backend = await self._backend_for(context, category)
+        check_limits = partial(self._controls.require_capacity, context, category, name)
+        return list(await backend.tools_after_miss(context, check_limits))
+
     def as_listed(
         self, context: RequestContext, category: str, definition: JsonObject
     ) -> JsonObject:
@@ -193,9 +201,11 @@ class Pipeline:
         if not isinstance(name, str):
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "name" must name a tool.')
         cached = backend.cached_tool(context, name)
-        tool = cached or await backend.find_tool(context, name)
+        tool = cached or await backend.find_tool(
+            context, name, partial(self._check_limits, call, name)
+        )
         if tool is None:
-            raise await unknown_tool(context, backend, name)
+            raise unknown_tool(context, backend, name, await backend.known_tools_for(context) or {})
         call.found_tool = name
         if cached is None:  # finding it may have waited
             await self._backend_for(context, call.category)
@@ -209,6 +219,11 @@ class Pipeline:
         decision, checked = authorize_call(context, backend, tool, arguments)
         call.reason = decision.reason
         return Authorized(backend, tool, checked, decision.effect == "approval")
+
+    async def _check_limits(self, call: Call, tool: str) -> None:
+        # A call that has been counted, in this round or an earlier one, may have spent the limit.
+        if not call.counted_under and call.params.get("requestState") is None:
+            await self._controls.require_capacity(call.context, call.category, tool)
 
     async def _execute_method(self, call: Call) -> Answer:
         authorize = partial(self._authorize_method, call)

@@ -265,6 +265,8 @@ upstreams = Table(
     Column("tools_count", Integer),
     Column("last_error", Text),
     Column("last_error_at", UtcDateTime),
+    Column("evictions", BigInteger, nullable=False, server_default="0"),
+    Column("last_eviction_at", UtcDateTime),
 )
 
 # The owner of each upstream task. `id` is the SHA-256 of the upstream's task id.
@@ -324,4 +326,5 @@ pin_lists = Table(
     Column("time", UtcDateTime, nullable=False),
     Column("left_out", Integer, nullable=False),
     Column("digests", Text, nullable=False),
+    Column("is_common", Boolean),  # whether any caller may be shown it; null if 0.1.0 stored it
 )

@@ -78,9 +78,9 @@ async def _entry(backend: Backend, base: str) -> JsonObject:
 
 
 async def _tools_of(backend: Backend, timeout: float) -> list[Tool]:
-    """Return the tools, or the last known ones if an upstream is down or slow."""
+    """Return the tools, or if an upstream is down or slow, the last ones common to all callers."""
     try:
         tools = await background.join(background.share(backend.tools(None), "metadata"), timeout)
     except (ToolFailure, RemoteError, Refusal, TimeoutError):
-        tools = await backend.known_tools() or {}
+        tools = await backend.known_tools_for(None) or {}
     return list(tools.values())

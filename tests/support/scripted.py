@@ -5,6 +5,8 @@ As a program it serves stdio, with its script as JSON in the first argument.
 The script:
     eras            "legacy", "modern" or both
     tools, prompts, resources, resourceTemplates      what it lists
+    tools_by_agent  the tools for each X-Agent-Name; a list for any other caller is refused
+    listens         whether it acknowledges subscriptions/listen
     page_size       items on a page
     last_cursor     the `nextCursor` of the last page
     list_extras     other fields of each list
@@ -84,6 +86,14 @@ class Conversation:
             outcome = self._call(message, steps, send, headers)
             if "raw" in steps:
                 return steps["raw"].replace("$ID", json.dumps(message["id"]))
+        elif method == "tools/list" and "tools_by_agent" in self.script:
+            tools = self.script["tools_by_agent"].get(headers.get("x-agent-name"))
+            outcome = {"result": {"tools": tools}} if tools else failure(-32001, "Who is asking?")
+        elif method == "subscriptions/listen" and self.script.get("listens"):
+            meta = {"io.modelcontextprotocol/subscriptionId": message["id"]}
+            accepted = {"notifications": params["notifications"], "_meta": meta}
+            notice = {"method": "notifications/subscriptions/acknowledged", "params": accepted}
+            return self._notify([notice], message, send)
         else:
             outcome = self._other(method, params)
         if "result" in outcome and is_modern(params):

@@ -20,7 +20,7 @@ from gateway.backends.mcp.upstream import Upstream
 from gateway.backends.spec import SharedState
 from gateway.config.upstream import UpstreamSection
 from gateway.core import results
-from gateway.core.backend import Backend, BackendStatus, Description
+from gateway.core.backend import Backend, BackendStatus, Description, LimitCheck
 from gateway.core.call import Answer, CheckedCall
 from gateway.core.context import RequestContext
 from gateway.core.subscription import TASK_UPDATES, TOOL_CHANGES, Subscription
@@ -54,8 +54,8 @@ class McpBackend(Backend):
         self.public = section.public
         self.listed = section.listed
         self.idle_seconds = section.idle_seconds
-        self.pins = PinTracker(name, database, shared.lease, holds=section.on_change == "hold")
-        self.upstream = Upstream(name, section, timeout, folder, database, self.pins)
+        self.pins = PinTracker(name, section, database, shared.lease)
+        self.upstream = Upstream(name, section, timeout, folder, shared, self.pins)
         self._tasks = TaskOwners(name, database)
         relay = Relay(self.upstream, section, self._tasks)
         self._responder = Responder(self.upstream, relay, shared.mailbox, roots=section.roots)
@@ -66,16 +66,29 @@ class McpBackend(Backend):
     def cached_tool(self, context: RequestContext, name: str) -> Tool | None:
         return None if self.pins.holds else self._cached(context, name)
 
-    async def find_tool(self, context: RequestContext, name: str) -> Tool | None:
+    async def find_tool(
+        self, context: RequestContext, name: str, check_limits: LimitCheck
+    ) -> Tool | None:
         if (cached := self._cached(context, name)) and not await self.pins.is_held(cached):
             return cached
-        offered = await self._offered_tools(context)
+        offered = await self._offered_after_miss(context, check_limits)
         if name in offered and name not in await self.pins.without_held(offered):
             raise self._held_refusal(name)
         return offered.get(name)
 
+    async def tools_after_miss(
+        self, context: RequestContext, check_limits: LimitCheck
+    ) -> Mapping[str, Tool]:
+        return await self.pins.without_held(await self._offered_after_miss(context, check_limits))
+
     async def known_tools(self) -> Mapping[str, Tool] | None:
-        return await self.pins.known_tools(self.upstream.last_seen_tools)
+        return await self.pins.known_tools(self.upstream.last_seen_tools, common_only=False)
+
+    async def known_tools_for(self, context: RequestContext | None) -> Mapping[str, Tool] | None:
+        entry = self.upstream.pool.peek(context)
+        own = entry.tools.tools if entry else None
+        last_seen = self.upstream.common_tools if own is None else own
+        return await self.pins.known_tools(last_seen, common_only=True)
 
     async def refusal_if_held(self, name: str) -> Refusal | None:
         is_held = self.pins.holds and await self.pins.was_offered(name)
@@ -216,13 +229,34 @@ class McpBackend(Backend):
     async def _offered_tools(self, context: RequestContext | None) -> Mapping[str, UpstreamTool]:
         """Return the upstream's tools, including held ones.
 
-        For a caller they are always listed again, since not every server notifies of changes.
+        Each request of a caller lists them again, since not every server notifies of changes.
         """
-        entry = None if context else self.upstream.pool.get(None)
-        if entry is not None and (cached := entry.tools.cached()) is not None:
-            return cached
+        if entry := self.upstream.pool.get(context):
+            cached = entry.tools.read_during(context) if context else entry.tools.cached()
+            if cached is not None:
+                if context is None:
+                    entry.refresh_tools_if_stale()
+                return cached
         channel = ClientChannel(context) if context else None
         return await self.upstream.run(context, lambda entry: entry.tools.refresh(channel))
+
+    async def _offered_after_miss(
+        self, context: RequestContext, check_limits: LimitCheck
+    ) -> Mapping[str, UpstreamTool]:
+        """Return the tools, listed again if the caller's limits and the rate of misses allow."""
+        entry = self.upstream.pool.get(context)
+        if entry is None or (cached := entry.tools.cached()) is None:
+            await check_limits()
+            return await self._offered_tools(context)
+        if entry.tools.read_during(context) is not None:
+            return cached
+        try:
+            await check_limits()
+        except Refusal as refusal:
+            if refusal.reason is not Reason.RATE_LIMITED:
+                raise
+            return cached
+        return await self._offered_tools(context) if entry.tools.allow_read_for_miss() else cached
 
     async def _describe(self, context: RequestContext, entry: PoolEntry) -> Description:
         session = entry.session

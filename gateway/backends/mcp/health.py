@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -21,6 +23,7 @@ logger = logging.getLogger("gateway.upstreams")
 State = Literal["unused", "up", "down"]
 
 _MIN_ERROR_INTERVAL_SECONDS = 1  # between two stored errors
+_EVICTION_WARNING_SECONDS = 60  # between two warnings
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,18 +36,23 @@ class UpstreamStatus:
     tools_count: int | None = None
     last_error: str | None = None
     last_error_at: datetime | None = None
+    evictions: int = 0  # sessions ended at `max_sessions`, by any worker
+    last_eviction_at: datetime | None = None
 
 
 class Health:
     """Tracks an upstream's status on this worker, and stores changes in the background."""
 
-    def __init__(self, name: str, database: Database) -> None:
+    def __init__(self, name: str, database: Database, evictions: Counter[str]) -> None:
         self.status = UpstreamStatus(name)
         self.seen_at = 0.0  # Unix time of the last answer or failure
         self._database = database
         self._unsaved: dict[str, object] = {}
         self._saving: asyncio.Task[None] | None = None
         self._failed_at = 0.0
+        self._evictions = evictions
+        self._unsaved_evictions = 0
+        self._warned_at = -math.inf
 
     def record_success(self, revision: str, tools_count: int | None = None) -> None:
         status, self.seen_at = self.status, time.time()
@@ -62,6 +70,19 @@ class Health:
             logger.warning("The upstream %s %s", self.status.name, problem)
             self._update(state="down", last_error=storable(problem), last_error_at=utc_now())
 
+    def record_eviction(self, max_sessions: int) -> None:
+        name = self.status.name
+        self._evictions[name] += 1
+        self._unsaved_evictions += 1
+        self._update(last_eviction_at=utc_now())
+        if time.monotonic() > self._warned_at + _EVICTION_WARNING_SECONDS:
+            self._warned_at = time.monotonic()
+            logger.warning(
+                "A session of the upstream %s was evicted to make room, and lost its state "
+                "(%d so far on this worker). Raise upstreams.%s.max_sessions, which is %d.",
+                *(name, self._evictions[name], name, max_sessions),
+            )
+
     async def close(self) -> None:
         if self._saving is not None:
             await asyncio.wait([self._saving], timeout=2)
@@ -76,11 +97,14 @@ class Health:
     async def _save(self) -> None:
         while self._unsaved:
             changes, self._unsaved = self._unsaved, {}
+            evictions, self._unsaved_evictions = self._unsaved_evictions, 0
+            first = {"name": self.status.name, "state": self.status.state, "evictions": evictions}
+            added = {"evictions": upstreams.c.evictions + evictions}
             with suppress(*DATABASE_ERRORS):
                 async with self._database.engine.begin() as connection:
-                    row = upsert(connection, upstreams).values(name=self.status.name, **changes)
+                    row = upsert(connection, upstreams).values(first | changes)
                     await connection.execute(
-                        row.on_conflict_do_update(index_elements=["name"], set_=changes)
+                        row.on_conflict_do_update(index_elements=["name"], set_=changes | added)
                     )
 
 

@@ -32,10 +32,14 @@ async def list_all(
         page_items = page.get(field)
         if not isinstance(page_items, list):
             raise UpstreamError(f"answered {method} with no list")
+        cursor = page.get("nextCursor")
+        if page is first and not isinstance(cursor, str):
+            return without(first, "nextCursor")
         names = [repr(jsontext.as_object(item).get(key)) for item in page_items]
         items += [item for item, name in zip(page_items, names, strict=True) if name not in seen]
         seen.update(names)
-        cursor = page.get("nextCursor")
+        if isinstance(first.get("ttlMs"), int) and isinstance(page.get("ttlMs"), int):
+            first["ttlMs"] = min(first["ttlMs"], page["ttlMs"])  # each page has its own
         if not isinstance(cursor, str) or cursor in cursors:
             return without(first, "nextCursor") | {field: items}
         cursors.add(cursor)

@@ -53,6 +53,8 @@ class Relay:
         entry: PoolEntry,
     ) -> JsonObject:
         session, context, method = entry.session, call.context, call.method
+        if call.tool is not None:
+            entry.refresh_tools_if_stale()
         bridge = bridge_for(context, session)
         params = bridge.request_params(call, roots=self._section.roots)
         if call.arguments:

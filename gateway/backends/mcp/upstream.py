@@ -15,17 +15,18 @@ from gateway.backends.mcp.pagination import list_all
 from gateway.backends.mcp.pins.tracker import PinTracker
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.connector import Connector
-from gateway.backends.mcp.sessions.pool import Pool, PoolEntry, PoolFullError
+from gateway.backends.mcp.sessions.eviction import PoolFullError
+from gateway.backends.mcp.sessions.pool import Pool, PoolEntry
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.backends.mcp.tool_cache import ToolCache, Tools
+from gateway.backends.spec import SharedState
 from gateway.config.upstream import UpstreamSection
 from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
 from gateway.deadlines import Deadline
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, RemoteError
-from gateway.storage import Database
 
 T = TypeVar("T")
 
@@ -39,11 +40,12 @@ class Upstream:
         section: UpstreamSection,
         timeout: float,
         folder: Path,
-        database: Database,
+        shared: SharedState,
         pins: PinTracker,
     ) -> None:
-        self.health = Health(name, database)
-        self.last_seen_tools: Tools | None = None
+        self.health = Health(name, shared.database, shared.evictions)
+        self.last_seen_tools: Tools | None = None  # any caller's, so they are for operators only
+        self.common_tools: Tools | None = None  # the last list that could not depend on its caller
         self.in_flight = 0
         self._name = name
         self._section = section
@@ -52,7 +54,8 @@ class Upstream:
         # A first start may have to download the server, so it may outlast the call's timeout.
         open_timeout = 120 if section.command else min(timeout, 30)
         connector = Connector(name, section, folder)
-        self.pool = Pool(section, connector, open_timeout, self._make_tool_cache)
+        on_eviction = partial(self.health.record_eviction, section.session_limit)
+        self.pool = Pool(section, connector, open_timeout, self._make_tool_cache, on_eviction)
 
     async def run(
         self,
@@ -122,7 +125,12 @@ class Upstream:
 
     def _make_tool_cache(self, session: UpstreamSession, agent: str | None) -> ToolCache:
         make_tools = partial(self._make_tools, session, agent)
-        return ToolCache(session, partial(self._list_tools, session), make_tools)
+        return ToolCache(
+            session,
+            partial(self._list_tools, session),
+            make_tools,
+            trusts_upstream=not self._pins.holds,
+        )
 
     async def _list_tools(
         self, session: UpstreamSession, channel: ClientChannel | None
@@ -137,20 +145,36 @@ class Upstream:
             raise
 
     def _make_tools(
-        self, session: UpstreamSession, agent: str | None, definitions: list[JsonObject]
+        self, session: UpstreamSession, agent: str | None, definitions: list[JsonObject], own: Tools
     ) -> Tools:
-        """Reuse each unchanged tool, with its compiled schema. Of duplicates, the first wins."""
-        earlier, tools = self.last_seen_tools or {}, Tools()
-        for definition in definitions:
-            known = earlier.get(definition["name"])
-            is_same = known is not None and known.definition == definition
-            tools.setdefault(
-                definition["name"], known if known and is_same else UpstreamTool(definition)
-            )
+        """Return the tools of a session's new list, and record it. `own` is its last one."""
+        if definitions == [tool.definition for tool in own.values()]:
+            tools = own
+        else:
+            tools = _with_reused_tools(definitions, own | (self.last_seen_tools or {}))
         self.last_seen_tools = tools
-        self._pins.record(session, agent, tools)
+        if is_common := self._is_common(session, agent):
+            self.common_tools = tools
+        self._pins.record(session, agent, tools, is_common=is_common)
         self.health.record_success(session.revision, len(tools))
         return tools
+
+    def _is_common(self, session: UpstreamSession, agent: str | None) -> bool:
+        """Return whether the upstream knows nothing of this session's caller to vary a list by."""
+        is_named = agent is not None and self._section.send_agent_name
+        return not (is_named or session.may_have_state or "roots" in session.client_capabilities)
+
+
+def _with_reused_tools(definitions: list[JsonObject], earlier: Tools) -> Tools:
+    """Reuse each unchanged tool, with its compiled schema. Of duplicates, the first wins."""
+    tools = Tools()
+    for definition in definitions:
+        known = earlier.get(definition["name"])
+        is_same = known is not None and known.definition == definition
+        tools.setdefault(
+            definition["name"], known if known and is_same else UpstreamTool(definition)
+        )
+    return tools
 
 
 async def _session_of(entry: PoolEntry) -> UpstreamSession:

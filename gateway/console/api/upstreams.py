@@ -34,6 +34,8 @@ class Upstream(TypedDict):
     tools_count: int | None
     last_error: str | None
     last_error_at: datetime | None
+    evictions: int
+    last_eviction_at: datetime | None
 
 
 @dataclass(frozen=True, slots=True)

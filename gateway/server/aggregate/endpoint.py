@@ -134,20 +134,21 @@ class AggregateEndpoint:
     async def _original_tool_name(
         self, context: RequestContext, backend: Backend, name: str
     ) -> str | None:
-        if original := names.original_name(name, await backend.known_tools() or ()):
+        if original := names.original_name(name, await backend.known_tools_for(context) or ()):
             return original
         # Whatever stops the list will stop the call too, and be logged there.
         with suppress(Refusal, RemoteError, ToolFailure):
-            listed, _ = await self._pipeline.list_tools(context, backend.name)
-            candidates = [tool.name for tool in listed] + list(await backend.known_tools() or ())
-            return names.original_name(name, candidates)
+            listed = await self._pipeline.tool_names_after_miss(context, backend.name, name)
+            return names.original_name(name, listed)
         return None
 
     async def _unknown_tool_message(self, context: RequestContext, name: str) -> str:
         usable = {
             names.aggregate_name(backend.name, tool.name): tool.name
             for backend in self._lists.open_to(context)
-            for tool in callable_tools(context, backend, await backend.known_tools() or {})
+            for tool in callable_tools(
+                context, backend, await backend.known_tools_for(context) or {}
+            )
         }
         usable.pop(name, None)
         unprefixed = [aggregate for aggregate, original in usable.items() if original == name]

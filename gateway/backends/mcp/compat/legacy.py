@@ -28,6 +28,11 @@ class LegacySession(UpstreamSession):
     _log_level: str | None = None  # as last set on the upstream
     _setup: asyncio.Task[None] | None = None  # completes the handshake, or renews the session
 
+    @property
+    def announces_tools_since(self) -> float | None:
+        announces = (self.server_capability("tools") or {}).get("listChanged")
+        return self._transport.listening_since if announces else None
+
     def request(
         self,
         method: str,

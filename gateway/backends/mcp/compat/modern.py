@@ -1,7 +1,9 @@
 """An upstream of the modern era: `server/discover`, and requests that carry all of their state."""
 
 import asyncio
+import time
 from collections.abc import Coroutine, Mapping
+from contextlib import suppress
 from typing import Any
 
 from gateway import background
@@ -9,15 +11,24 @@ from gateway.backends.mcp.errors import RejectedError, UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import CLIENT_INFO, UpstreamSession
 from gateway.backends.mcp.sessions.subscriptions import Subscriptions
-from gateway.core.subscription import Subscription
+from gateway.core.context import RequestContext
+from gateway.core.subscription import TOOL_CHANGES, Subscription
 from gateway.jsontext import JsonObject, as_object, without
 from gateway.protocol import modern, revisions
+from gateway.protocol.errors import RemoteError
+
+_ACKNOWLEDGE_TIMEOUT_SECONDS = 2
 
 
 class ModernSession(UpstreamSession):
     """A client of a modern upstream, which keeps no state between requests."""
 
     revision = revisions.MODERN
+    announces_tools_since: float | None = None  # set by its subscriptions
+
+    @property
+    def may_have_state(self) -> bool:
+        return not self.is_http and super().may_have_state  # a child process can keep some anyway
 
     @property
     def requires_param_headers(self) -> bool:
@@ -94,6 +105,30 @@ class ModernSubscriptions(Subscriptions):
         super().__init__()
         self._session = session
         self._listen_tasks: dict[Subscription, asyncio.Task[None]] = {}
+        self._should_watch_tools = True
+
+    async def watch_tools(self) -> None:
+        announces = (self._session.server_capability("tools") or {}).get("listChanged")
+        if not (announces and self._should_watch_tools):
+            return
+        self._should_watch_tools = False  # an upstream that declines is not asked again
+        # It delivers nothing, since the router invalidates the tools on any such notification.
+        subscription = Subscription(
+            RequestContext("gateway", None), {TOOL_CHANGES: True}, lambda *_: None
+        )
+
+        def on_end(_: object) -> None:
+            self.remove(subscription)
+            self._session.announces_tools_since, self._should_watch_tools = None, True
+
+        with suppress(RemoteError, UpstreamError, TimeoutError):
+            async with asyncio.timeout(_ACKNOWLEDGE_TIMEOUT_SECONDS):
+                honoured = await self.add(subscription)
+            if honoured.get(TOOL_CHANGES):
+                self._session.announces_tools_since = time.monotonic()
+                self._listen_tasks[subscription].add_done_callback(on_end)
+            else:
+                self.remove(subscription)
 
     def remove(self, subscription: Subscription) -> None:
         if task := self._listen_tasks.pop(subscription, None):

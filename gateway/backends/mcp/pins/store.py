@@ -1,7 +1,7 @@
 """The stored definitions and lists. However an upstream behaves, their size is bounded."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -49,10 +49,16 @@ class StoredList:
     revision: str
     digests: frozenset[str]
     left_out: int  # definitions that there was no room to store
+    is_common: bool | None  # whether any caller may be shown it; None if 0.1.0 stored it
 
 
 async def record_list(
-    database: Database, upstream: str, caller: ListKey, tools: Sequence[UpstreamTool]
+    database: Database,
+    upstream: str,
+    caller: ListKey,
+    tools: Sequence[UpstreamTool],
+    *,
+    is_common: bool = False,
 ) -> None:
     """Store a caller's tool list. An upstream's first list is the baseline, and is accepted."""
     async with database.engine.begin() as connection:
@@ -75,7 +81,8 @@ async def record_list(
         if new:
             await connection.execute(insert(pins), new)
         stored = digests & {*(row.digest for row in kept), *(row["digest"] for row in new)}
-        await _save_list(connection, upstream, caller, stored, len(digests) - len(stored))
+        left_out = len(digests) - len(stored)
+        await _save_list(connection, upstream, caller, stored, left_out, is_common=is_common)
 
         removed = {row.tool for row in rows if row.digest in earlier} - set(map(stored_name, tools))
         if not is_first and (changed := removed | {row["tool"] for row in new}):
@@ -91,11 +98,15 @@ async def accepted_digests(database: Database, upstream: str) -> frozenset[str]:
 
 
 async def stored_definitions(
-    database: Database, upstream: str, *, accepted_only: bool
+    database: Database,
+    upstream: str,
+    *,
+    accepted_only: bool,
+    include: Callable[[StoredList], bool] | None = None,
 ) -> list[JsonObject] | None:
-    """Return the definitions in any stored list, oldest first, or None if there is no list."""
+    """Return the definitions in the included lists, oldest first, or None if there is none."""
     async with database.engine.connect() as connection:
-        lists = await read_lists(connection, upstream)
+        lists = list(filter(include, await read_lists(connection, upstream)))
         if not lists:
             return None
         rows = await read_pins(connection, upstream)
@@ -122,7 +133,14 @@ async def read_lists(connection: AsyncConnection, upstream: str) -> list[StoredL
     """Return the stored lists, oldest first."""
     query = select(pin_lists).where(pin_lists.c.upstream == upstream).order_by(pin_lists.c.time)
     return [
-        StoredList(row.id, row.agent, row.revision, frozenset(row.digests.split()), row.left_out)
+        StoredList(
+            row.id,
+            row.agent,
+            row.revision,
+            frozenset(row.digests.split()),
+            row.left_out,
+            row.is_common,
+        )
         for row in await connection.execute(query)
     ]
 
@@ -186,9 +204,20 @@ def _rows_that_fit(
 
 
 async def _save_list(
-    connection: AsyncConnection, upstream: str, caller: ListKey, digests: set[str], left_out: int
+    connection: AsyncConnection,
+    upstream: str,
+    caller: ListKey,
+    digests: set[str],
+    left_out: int,
+    *,
+    is_common: bool,
 ) -> None:
-    latest = {"digests": " ".join(digests), "left_out": left_out, "time": utc_now()}
+    latest = {
+        "digests": " ".join(digests),
+        "left_out": left_out,
+        "time": utc_now(),
+        "is_common": is_common,
+    }
     row = upsert(connection, pin_lists).values(
         upstream=upstream, id=caller.id, agent=caller.agent, revision=caller.revision, **latest
     )

@@ -4,13 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from gateway import background
 from gateway.backends.mcp.pins import store
-from gateway.backends.mcp.pins.store import ListKey
+from gateway.backends.mcp.pins.store import ListKey, StoredList
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.tool import UpstreamTool
+from gateway.config.upstream import UpstreamSection
 from gateway.jsontext import canonical
 from gateway.protocol.errors import Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
@@ -23,34 +25,45 @@ _REFRESH_SECONDS = 30  # before a held list is stored again, or the stored tools
 _MAX_CALLERS = 1024
 
 
+class _Recorded(NamedTuple):
+    digests: frozenset[str]
+    is_common: bool
+    time: float
+
+
 class PinTracker:
     """One worker's view of an upstream's pins."""
 
-    def __init__(self, upstream: str, database: Database, lease: Lease, *, holds: bool) -> None:
-        self.holds = holds  # whether a changed tool is held until it is accepted
+    def __init__(
+        self, upstream: str, section: UpstreamSection, database: Database, lease: Lease
+    ) -> None:
+        self.holds = section.on_change == "hold"  # a changed tool, until it is accepted
+        self._names_callers = section.send_agent_name
         self._upstream = upstream
         self._database = database
         self._lease = lease
 
-        self._by_caller: dict[
-            ListKey, tuple[frozenset[str], float]
-        ] = {}  # what is stored, and when
+        self._by_caller: dict[ListKey, _Recorded] = {}
         self._by_session: WeakKeyDictionary[UpstreamSession, frozenset[str]] = WeakKeyDictionary()
-        self._unsaved: dict[ListKey, Tools] = {}
+        self._unsaved: dict[ListKey, tuple[Tools, bool]] = {}  # with whether it is common
         self._saving: asyncio.Task[None] | None = None
         self._has_saved = False
         self._rereads = 0
 
         self._accepted: frozenset[str] = frozenset()
         self._loading: tuple[object, asyncio.Task[frozenset[str]]] | None = None
-        self._stored: tuple[float, asyncio.Task[Tools | None]] | None = None
+        self._stored: dict[bool, tuple[float, asyncio.Task[Tools | None]]] = {}  # by `common_only`
 
-    def record(self, session: UpstreamSession, agent: str | None, tools: Tools) -> None:
+    def record(
+        self, session: UpstreamSession, agent: str | None, tools: Tools, *, is_common: bool
+    ) -> None:
         """Store a tool list in the background. One that has not changed costs no query."""
         caller = ListKey(agent, session.revision, canonical(session.client_capabilities))
         digests = frozenset(tool.digest for tool in tools.values())
-        stored, stored_at = self._by_caller.get(caller, (None, 0.0))
+        stored, was_common, stored_at = self._by_caller.get(caller, (None, False, 0.0))
+        is_common |= was_common and digests == stored
         is_same = stored is not None and digests in (stored, self._by_session.get(session))
+        is_same &= was_common or not is_common
         self._by_session[session] = digests
         # Another session's list may have replaced this one, and a held tool must show in a diff.
         is_held = self.holds and not digests <= self._accepted
@@ -61,7 +74,8 @@ class PinTracker:
             return
         if len(self._by_caller) >= _MAX_CALLERS:
             del self._by_caller[next(iter(self._by_caller))]
-        self._by_caller[caller], self._unsaved[caller] = (digests, time.monotonic()), tools
+        self._by_caller[caller] = _Recorded(digests, is_common, time.monotonic())
+        self._unsaved[caller] = tools, is_common
         if self._saving is None or self._saving.done():
             self._saving = background.spawn(self._save(), "pins")
 
@@ -79,15 +93,17 @@ class PinTracker:
             raise database_unavailable()
         return {name: tool for name, tool in tools.items() if tool.digest in accepted}
 
-    async def known_tools(self, last_seen: Tools | None) -> Tools | None:
-        """Return the tools that this worker last saw, or else any worker, without held ones."""
+    async def known_tools(self, last_seen: Tools | None, *, common_only: bool) -> Tools | None:
+        """Return `last_seen`, or else the tools that any worker has stored, without held ones."""
         with suppress(Refusal, *DATABASE_ERRORS):
             if last_seen is not None:
                 return await self.without_held(last_seen)
-            if self._stored is None or time.monotonic() > self._stored[0] + _REFRESH_SECONDS:
-                self._stored = time.monotonic(), background.share(self._read_stored(), "pins")
-            return await background.join(self._stored[1], TIMEOUT_SECONDS)
-        self._stored = None
+            stored = self._stored.get(common_only)
+            if stored is None or time.monotonic() > stored[0] + _REFRESH_SECONDS:
+                reading = background.share(self._read_stored(common_only), "pins")
+                stored = self._stored[common_only] = time.monotonic(), reading
+            return await background.join(stored[1], TIMEOUT_SECONDS)
+        self._stored.pop(common_only, None)
         return None
 
     async def was_offered(self, name: str) -> bool:
@@ -114,15 +130,21 @@ class PinTracker:
 
     async def close(self) -> None:
         await self.flush()
-        reading = (slot[1] for slot in (self._loading, self._stored) if slot)
+        reading = (slot[1] for slot in (self._loading, *self._stored.values()) if slot)
         await background.stop(self._saving, *reading)
 
     async def _save(self) -> None:
         while self._unsaved:
             caller = next(iter(self._unsaved))
-            tools = list(self._unsaved.pop(caller).values())
+            tools, is_common = self._unsaved.pop(caller)
             try:
-                await store.record_list(self._database, self._upstream, caller, tools)
+                await store.record_list(
+                    self._database,
+                    self._upstream,
+                    caller,
+                    list(tools.values()),
+                    is_common=is_common,
+                )
             except DATABASE_ERRORS:
                 self._by_caller.pop(caller, None)  # so that its next list tries again
             else:
@@ -145,8 +167,14 @@ class PinTracker:
             raise database_unavailable() from None
         return self._accepted
 
-    async def _read_stored(self) -> Tools | None:
+    async def _read_stored(self, common_only: bool) -> Tools | None:
         found = await store.stored_definitions(
-            self._database, self._upstream, accepted_only=self.holds
+            self._database,
+            self._upstream,
+            accepted_only=self.holds,
+            include=self._is_common if common_only else None,
         )
         return None if found is None else {one["name"]: UpstreamTool(one) for one in found}
+
+    def _is_common(self, stored: StoredList) -> bool:
+        return not self._names_callers if stored.is_common is None else stored.is_common

@@ -15,6 +15,12 @@ from gateway.backends.mcp.compat.negotiation import ConnectionMode, candidate_mo
 from gateway.backends.mcp.errors import UnreachableError, UpstreamError
 from gateway.backends.mcp.sessions.backoff import Backoff
 from gateway.backends.mcp.sessions.connector import Connector
+from gateway.backends.mcp.sessions.eviction import (
+    Holder,
+    PoolFullError,
+    SessionUse,
+    choose_eviction,
+)
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.sessions.subscriptions import Subscriptions
 from gateway.backends.mcp.tool_cache import ToolCache
@@ -37,17 +43,33 @@ class PoolEntry:
     tools: ToolCache
     subscriptions: Subscriptions
     opening: asyncio.Task[None]
+    is_shared: bool
+    holder: Holder | None  # None once several have used it
     is_open: bool = False
     active_calls: int = 0  # includes calls that wait for a client's input between two requests
+    _refreshing: asyncio.Task[None] | None = None
 
     @property
     def is_busy(self) -> bool:
         requests = len(self.session.router.pending_requests) - self.subscriptions.pending_requests
         return not self.is_open or self.active_calls > 0 or requests > 0
 
+    def refresh_tools_if_stale(self) -> None:
+        """Read a stale tool list again, in the background."""
+        if self.tools.is_stale and (self._refreshing is None or self._refreshing.done()):
+            self._refreshing = background.share(self._refresh_tools(), "tool list")
 
-class PoolFullError(UpstreamError):
-    """The gateway's own limit was reached, which is no sign of the upstream's health."""
+    async def _refresh_tools(self) -> None:
+        # Only now, so that a session that is used briefly costs no subscription.
+        if self.tools.trusts_upstream:
+            await self.subscriptions.watch_tools()
+        await self.tools.refresh(None)
+
+    def note_use(self, context: RequestContext | None) -> None:
+        self.session.used_at = time.monotonic()
+        # A session that others rely on is no longer one that its first holder may displace.
+        if self.is_shared and self.holder is not None and self.holder != Holder.of(context):
+            self.holder = None
 
 
 class Pool:
@@ -59,6 +81,7 @@ class Pool:
         connector: Connector,
         open_timeout: float,
         make_tool_cache: Callable[[UpstreamSession, str | None], ToolCache],
+        on_eviction: Callable[[], None],
     ) -> None:
         self.idle_seconds = section.idle_seconds
         self.entries: dict[Key, PoolEntry] = {}
@@ -67,6 +90,7 @@ class Pool:
         self._connector = connector
         self._open_timeout = open_timeout
         self._make_tool_cache = make_tool_cache
+        self._on_eviction = on_eviction
         self._modes: dict[ClientEra, ConnectionMode] = {}  # the last that worked
         # One for each set of capabilities: a set that the upstream fails on must not block others.
         self._handshake_backoff: Callable[[bytes], Backoff] = lru_cache(256)(lambda _: Backoff())
@@ -78,12 +102,17 @@ class Pool:
         return next((mode.transport for mode in self._modes.values()), None)
 
     def get(self, context: RequestContext | None) -> PoolEntry | None:
+        """Return the caller's entry if it is already open, and count that as a use of it."""
+        if entry := self.peek(context):
+            entry.note_use(context)
+        return entry
+
+    def peek(self, context: RequestContext | None) -> PoolEntry | None:
         """Return the caller's entry if it is already open."""
         mode = self._modes.get(era_of(context))
         entry = mode and self.entries.get(self._key(context, mode)[0])
         if not entry or not entry.is_open or entry.session.error is not None:
             return None
-        entry.session.used_at = time.monotonic()
         return entry
 
     async def get_or_open(self, context: RequestContext | None) -> PoolEntry:
@@ -107,12 +136,12 @@ class Pool:
     def end_session(self, session_id: str) -> None:
         """Close the entries that belong to a client's session."""
         for key in [key for key in self.entries if key[0] == Owner(session_id=session_id)]:
-            self._evict(key)
+            self._remove(key)
 
     async def close(self) -> None:
         await background.stop(self._reaper)
         for key in list(self.entries):
-            self._evict(key)
+            self._remove(key)
         if self._closing:
             await asyncio.wait(self._closing)
         await self._connector.close()
@@ -135,21 +164,24 @@ class Pool:
     async def _entry_in(self, mode: ConnectionMode, context: RequestContext | None) -> PoolEntry:
         key, capabilities = self._key(context, mode)
         if key in self.entries and self.entries[key].session.error is not None:
-            self._evict(key)
-        entry = self.entries.get(key) or self._add(key, capabilities)
+            self._remove(key)
+        entry = self.entries.get(key) or self._add(key, capabilities, Holder.of(context))
+        entry.note_use(context)
         await background.join(entry.opening, None)
         return entry
 
-    def _add(self, key: Key, capabilities: JsonObject) -> PoolEntry:
+    def _add(self, key: Key, capabilities: JsonObject, holder: Holder) -> PoolEntry:
         owner, mode, _ = key
-        self._make_room(owner)
+        self._make_room(holder)
         agent = None if owner == _ALL_AGENTS else owner.agent
         session = self._connector.new_session(
             mode, capabilities, agent, is_shared=_is_shared(owner)
         )
         opening = background.share(self._open(session), "upstream handshake")
         tools = self._make_tool_cache(session, agent)
-        entry = self.entries[key] = PoolEntry(session, tools, session.new_subscriptions(), opening)
+        entry = self.entries[key] = PoolEntry(
+            session, tools, session.new_subscriptions(), opening, _is_shared(owner), holder
+        )
         opening.add_done_callback(lambda _: setattr(entry, "is_open", True))
         if self._reaper is None or self._reaper.done():
             self._reaper = background.spawn(self._reap(), "idle upstream sessions")
@@ -188,26 +220,18 @@ class Pool:
             return _ANONYMOUS if owner.agent is None else _ALL_AGENTS
         return owner
 
-    def _make_room(self, owner: Owner) -> None:
-        """Evict an entry if need be. Anonymous callers get half of the pool, and evict no agent."""
+    def _make_room(self, holder: Holder) -> None:
         for key in [key for key, entry in self.entries.items() if entry.session.error is not None]:
-            self._evict(key)
+            self._remove(key)
         max_sessions = self._section.session_limit
-        anonymous = [key for key in self.entries if key[0].agent is None]
-        is_over_share = owner.agent is None and len(anonymous) * 2 >= max_sessions
-        if len(self.entries) < max_sessions and not is_over_share:
-            return
-        candidates = anonymous if owner.agent is None else list(self.entries)
-        idle = [key for key in candidates if not self.entries[key].is_busy]
-        if not idle:
-            raise PoolFullError("has as many sessions as it may have (max_sessions)")
-        self._evict(min(idle, key=self._eviction_order))
+        if len(self.entries) * 2 < max_sessions:
+            return  # nobody can have used up a share
+        uses = {key: _use_of(key[0], entry) for key, entry in self.entries.items()}
+        if evicted := choose_eviction(uses, holder, max_sessions):
+            self._remove(evicted)
+            self._on_eviction()
 
-    def _eviction_order(self, key: Key) -> tuple[bool, bool, float]:
-        entry = self.entries[key]
-        return key[0].agent is not None, bool(entry.subscriptions.streams), entry.session.used_at
-
-    def _evict(self, key: Key) -> None:
+    def _remove(self, key: Key) -> None:
         entry = self.entries.pop(key)
         if entry.session.error is None:  # otherwise its waiters are about to get that error
             entry.opening.cancel()
@@ -223,8 +247,19 @@ class Pool:
             for key, entry in list(self.entries.items()):
                 session, is_used = entry.session, entry.is_busy or entry.subscriptions.streams
                 if session.error is not None or (not is_used and session.used_at < cutoff):
-                    self._evict(key)
+                    self._remove(key)
 
 
 def _is_shared(owner: Owner) -> bool:
     return owner in (_ANONYMOUS, _ALL_AGENTS)
+
+
+def _use_of(owner: Owner, entry: PoolEntry) -> SessionUse:
+    return SessionUse(
+        entry.holder,
+        is_anonymous=owner.agent is None,
+        is_busy=entry.is_busy,
+        has_listeners=bool(entry.subscriptions.streams),
+        may_have_state=entry.session.may_have_state,
+        used_at=entry.session.used_at,
+    )

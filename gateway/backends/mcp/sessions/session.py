@@ -18,6 +18,7 @@ from gateway.backends.mcp.transports.base import Receiver, Transport
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import envelope
 from gateway.protocol.errors import RemoteError
+from gateway.protocol.methods import TAKES_INPUT
 from gateway.version import __version__
 
 CLIENT_INFO = {"name": "mcp-category-gateway", "version": __version__}
@@ -49,6 +50,7 @@ class UpstreamSession(ABC):
         self.tools_version = 0  # incremented whenever the upstream's tools may have changed
         self.error: UpstreamError | None = None  # why the session ended
         self.used_at = time.monotonic()
+        self.called_at: float | None = None  # when a tool, prompt or read last began or ended
         self._transport = make_transport(self.router)
         self._last_id = 0
         self._closing: asyncio.Task[None] | None = None
@@ -57,6 +59,16 @@ class UpstreamSession(ABC):
     def requires_param_headers(self) -> bool:
         """Whether a call must repeat its `x-mcp-header` arguments in HTTP headers."""
         return False
+
+    @property
+    def may_have_state(self) -> bool:
+        """Whether the upstream may remember something of this session's calls."""
+        return self.called_at is not None
+
+    @property
+    @abstractmethod
+    def announces_tools_since(self) -> float | None:
+        """Since when the upstream's announcements of tool changes have been able to arrive."""
 
     @abstractmethod
     def request(
@@ -150,6 +162,8 @@ class UpstreamSession(ABC):
         pending = PendingRequest(self._last_id, channel)
         self.router.pending_requests[pending.id] = pending
         message = envelope.request_message(pending.id, method, self._with_meta(params, pending))
+        if is_call := method in TAKES_INPUT:
+            self.called_at = time.monotonic()
         try:
             await (send or self._send)(message, pending, headers)
             answer = await pending.answer
@@ -159,6 +173,8 @@ class UpstreamSession(ABC):
         finally:
             del self.router.pending_requests[pending.id]
             self.used_at = time.monotonic()
+            if is_call:
+                self.called_at = self.used_at
         return _result_of(answer)
 
     def _send(

@@ -38,6 +38,9 @@ class Subscriptions(ABC):
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "uri" must be a string.')
         return await self._forward(method, params, channel)
 
+    async def watch_tools(self) -> None:  # noqa: B027
+        """Subscribe the gateway itself to tool changes, in an era that sends none otherwise."""
+
     def end_streams(self) -> None:
         for subscription in self.streams:
             subscription.ended.set()

@@ -1,5 +1,6 @@
 """The interface between an upstream session and its transport."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Protocol
@@ -25,6 +26,9 @@ class Receiver(Protocol):
 
 class Transport(ABC):
     """A connection over which JSON-RPC messages are exchanged with an upstream."""
+
+    # Since when messages outside any request have been able to arrive. For most, they always can.
+    listening_since: float | None = -math.inf
 
     def __init__(self, receiver: Receiver) -> None:
         self._receiver = receiver

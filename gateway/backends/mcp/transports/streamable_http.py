@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -39,6 +40,7 @@ class StreamableHttpTransport(HttpTransport):
     def __init__(self, receiver: Receiver, client: UpstreamClient, headers: dict[str, str]) -> None:
         super().__init__(receiver, client, headers)
         self._listener: asyncio.Task[None] | None = None
+        self.listening_since = None
 
     def set_protocol_version(self, revision: str) -> None:
         self._headers[_VERSION_HEADER] = revision
@@ -138,6 +140,7 @@ class StreamableHttpTransport(HttpTransport):
                 attempted.set()
                 try:
                     if is_event_stream(response):
+                        self.listening_since = time.monotonic()
                         await self._read_events(response, parser, None)
                         delay, has_connected = 0.5, True
                     elif response.status < 500 and response.status not in (409, 429):
@@ -145,6 +148,7 @@ class StreamableHttpTransport(HttpTransport):
                             on_expiry()  # otherwise idle subscribers would get no more events
                         return
                 finally:
+                    self.listening_since = None
                     response.close()
             attempted.set()
             parser, delay = parser.resumed(), min(delay * 2, _MAX_RECONNECT_SECONDS)
