@@ -44,6 +44,7 @@ class ToolCache:
         self._make_tools = make_tools
         self.trusts_upstream = trusts_upstream  # to say when its tools change
         self._invalid_names: set[str] = set()
+        self._array: object = None  # kept so that `tool_arrays` need not decode it again
         self._version = -1
         self._asked_at = self._read_at = -math.inf
         self._reading: tuple[int, asyncio.Task[Tools]] | None = None
@@ -106,5 +107,6 @@ class ToolCache:
             self._invalid_names = invalid
         if version >= self._version:
             self.tools, self.other_fields = tools, without(listed, "tools")
+            self._array = listed["tools"]
             self._version, self._asked_at, self._read_at = version, asked_at, time.monotonic()
         return tools

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from gateway import jsontext
+from gateway.backends.mcp.transports.tool_arrays import decode_reusing_tools
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import envelope
 
@@ -16,7 +17,7 @@ _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|\\)", re.IGNOREC
 
 def decode_messages(text: bytes) -> list[JsonObject]:
     try:
-        value = jsontext.decode(text, _MAX_NESTING)
+        value = decode_reusing_tools(text, _MAX_NESTING)
     except jsontext.NotJson:
         value = _decode_leniently(text) if b'"jsonrpc"' in text else None
     items = value if isinstance(value, list) else [value]
