@@ -8,7 +8,8 @@ from gateway.core.patterns import parse_pattern
 from gateway.core.tool import Tool
 from gateway.errors import did_you_mean
 from gateway.jsontext import as_object
-from gateway.policy.rules.text import RuleText, read_rule
+from gateway.policy.rules.names import tested_arguments, top_level_arguments
+from gateway.policy.rules.syntax import Node, SyntaxTree, parse
 
 
 async def grant_warnings(catalog: Catalog, grant: Grant, others: Sequence[Grant]) -> list[str]:
@@ -60,9 +61,9 @@ async def _pattern_warnings(catalog: Catalog, grant: Grant) -> list[str]:
             f"meet a rule or wait for approval. To keep them open, write {pattern}/*"
         )
     if grant.condition is not None:
-        rule = read_rule(grant.condition)
+        rule = parse(grant.condition)
         warnings += _argument_warnings(rule, matched)
-        if unseen and rule.arguments:
+        if unseen and top_level_arguments(rule):
             warnings.append(
                 f"The tools of {_names(unseen)} have not been seen, so the rule's arguments were "
                 "not checked. See: gateway upstream list"
@@ -70,13 +71,14 @@ async def _pattern_warnings(catalog: Catalog, grant: Grant) -> list[str]:
     return warnings
 
 
-def _argument_warnings(rule: RuleText, tools: Mapping[str, Tool]) -> Iterator[str]:
+def _argument_warnings(rule: SyntaxTree, tools: Mapping[str, Tool]) -> Iterator[str]:
     schemas = {name: tool.rule_schema() for name, tool in tools.items()}
     declared = {
         name: as_object(s["properties"]) for name, s in schemas.items() if "properties" in s
     }
-    for argument in sorted(rule.arguments):
-        is_guarded = [("args", ".", argument)] in rule.calls_of("has")
+    tested = tested_arguments(rule)
+    for argument in sorted(top_level_arguments(rule) | tested):
+        is_guarded = argument in tested
         lacking = [name for name, members in declared.items() if argument not in members]
         optional = [
             name
@@ -95,22 +97,32 @@ def _argument_warnings(rule: RuleText, tools: Mapping[str, Tool]) -> Iterator[st
 
 
 def _path_warnings(grant: Grant, others: Sequence[Grant]) -> Iterator[str]:
-    rule = read_rule(grant.condition or "")
-    prefixes = [first for call in rule.calls_of("startsWith") for first in call[0][:1]]
-    if any(prefix[1:].startswith("/") for prefix in prefixes):
+    if grant.condition is None:
+        return
+    rule = parse(grant.condition)
+    prefixes = [
+        _first_string(part) for call in rule.calls("startsWith") for part in call.children[1:]
+    ]
+    if any(prefix.startswith("/") for prefix in prefixes):
         yield 'startsWith takes /srv/../etc for a path in /srv. Use under(args.path, "/srv").'
     allows = [o for o in others if o.effect == "allow" and o.pattern.covers(grant.pattern)]
     is_always_allowed = bool(allows) and all(allow.condition is None for allow in allows)
     if (
         grant.effect != "allow"
         and is_always_allowed
-        and rule.calls_of("under")
-        and "!" not in rule.tokens
+        and rule.calls("under")
+        and not any(node.name in ("!", "!=") for node in rule.nodes)
     ):
         yield (
             "under is false for a relative or ambiguous path, so such a path escapes this grant "
             "unless an allow with under refuses it."
         )
+
+
+def _first_string(node: Node) -> str:
+    while node.kind == "binary":
+        node = node.children[0]
+    return node.string or ""
 
 
 def _names(names: Sequence[str]) -> str:

@@ -3,18 +3,19 @@
 import logging
 import string
 from collections.abc import Callable
-from datetime import datetime
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
 
+from gateway.policy.rules import times
 from gateway.policy.rules.paths import under
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-
-time_zones = cache(available_timezones)
+_BOOLEANS: dict[object, bool] = {
+    **dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True),
+    **dict.fromkeys(("0", "f", "F", "false", "FALSE", "False"), False),
+}
 
 
 @cache
@@ -30,30 +31,18 @@ def cel() -> Any:
     return module
 
 
-def _in_zone(read: Callable[[datetime], int]) -> Callable[[datetime, str], int]:
-    return lambda moment, zone: read(moment.astimezone(ZoneInfo(zone)))
-
-
-# The library has these in UTC only. As CEL defines them, most count from 0.
-CLOCK_FUNCTIONS = {
-    "getFullYear": _in_zone(lambda moment: moment.year),
-    "getMonth": _in_zone(lambda moment: moment.month - 1),
-    "getDate": _in_zone(lambda moment: moment.day),
-    "getDayOfMonth": _in_zone(lambda moment: moment.day - 1),
-    "getDayOfYear": _in_zone(lambda moment: moment.timetuple().tm_yday - 1),
-    "getDayOfWeek": _in_zone(lambda moment: moment.isoweekday() % 7),
-    "getHours": _in_zone(lambda moment: moment.hour),
-    "getMinutes": _in_zone(lambda moment: moment.minute),
-    "getSeconds": _in_zone(lambda moment: moment.second),
-}
+# A name with an underscore is for translated rules only. Its first word is the function that it
+# serves, which an error names.
 ADDED_FUNCTIONS: dict[str, Callable[..., object]] = {
     "under": under,
     "lowerAscii": lambda text: str.translate(text, _LOWER),
-    **CLOCK_FUNCTIONS,
+    "bool": lambda value: value if isinstance(value, bool) else _BOOLEANS[value],
+    **times.CLOCK_FUNCTIONS,
+    "size_of_string": len,
+    "int_of_timestamp": times.unix_seconds,
+    "string_of_bytes": bytes.decode,
+    "string_of_timestamp": times.utc_timestamp,
+    "string_of_duration": times.duration_in_seconds,
+    "timestamp_text": times.utc_timestamp,
+    "duration_text": times.exact_duration,
 }
-FUNCTIONS = {
-    *("size", "contains", "startsWith", "endsWith", "matches", "type", "dyn"),
-    *("int", "uint", "double", "string", "bytes", "timestamp", "duration"),
-    *ADDED_FUNCTIONS,
-}
-TYPE_NAMES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type"}

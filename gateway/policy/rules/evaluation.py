@@ -2,14 +2,17 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 from gateway.jsontext import JsonObject
 from gateway.policy.rules import engine
-from gateway.policy.rules.text import read_rule
+from gateway.policy.rules.cost import RuleCost
+from gateway.policy.rules.names import find_named_paths, reads_all_arguments, top_level_arguments
+from gateway.policy.rules.syntax import parse
+from gateway.policy.rules.translation import translate
 
 _MAX_VALUES = 20_000
 MAX_STEPS = 2_000_000
@@ -33,20 +36,24 @@ class Rule:
     """A compiled CEL expression."""
 
     def __init__(self, source: str) -> None:
-        self.program = engine.cel().compile(source)
-        self.text = read_rule(source)
+        self.tree = parse(source)
+        self.cost = RuleCost(self.tree)
+        find_named_paths(self.tree)  # a rule whose names cannot be listed must not compile
+        self._arguments = top_level_arguments(self.tree)
+        self._reads_all = reads_all_arguments(self.tree)
+        self._program = engine.cel().compile(translate(self.tree))
         added = engine.ADDED_FUNCTIONS
-        self._functions = {name: added[name] for name in self.program.functions() if name in added}
+        self._functions = {name: added[name] for name in self._program.functions() if name in added}
 
     def evaluate(self, rule_input: RuleInput) -> object:
         args = rule_input.args
-        if not self.text.reads_all:  # so a large argument that it ignores costs nothing
-            args = {name: args[name] for name in self.text.arguments if name in args}
-        if self.text.steps(*_measure(args)) > MAX_STEPS:
+        if not self._reads_all:  # so a large argument that it ignores costs nothing
+            args = {name: args[name] for name in self._arguments if name in args}
+        if self.cost.steps(*_measure(args)) > MAX_STEPS:
             raise RuleEvaluationError("the arguments are too large for it")
-        variables = {"args": args, "agent": rule_input.agent, "now": rule_input.now}
+        variables = {"args": args, "agent": rule_input.agent, "now": rule_input.now.astimezone(UTC)}
         try:
-            return self.program.execute(engine.cel().Context(variables, self._functions))
+            return self._program.execute(engine.cel().Context(variables, self._functions))
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # noqa: BLE001 - a panic in Rust is not an Exception
@@ -56,14 +63,14 @@ class Rule:
         """Describe the error in our own words, since the library's messages quote values."""
         if isinstance(error, KeyError):
             name = str(error.args[0])
-            is_in_rule = name in self.text.arguments or name in self.text.tokens
+            is_in_rule = any(node.key == name for node in self.tree.nodes)
             return f"'{name}' is absent" if is_in_rule else "a key is absent"
         if isinstance(error, IndexError):
             return "an index is out of range"
         if isinstance(error, ArithmeticError):
             return "a number overflowed or was divided by zero"
-        failed = re.match(r"(?:Function|Undefined variable or function:) '(\w+)'", str(error))
-        if failed and failed[1] in self.text.tokens:
+        failed = re.match(r"(?:Function|Undefined variable or function:) '([A-Za-z]+)", str(error))
+        if failed and self.tree.calls(failed[1]):
             return f"{failed[1]} cannot take the value that it was given"
         return "a value is null or of the wrong type"
 

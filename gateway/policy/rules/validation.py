@@ -1,10 +1,8 @@
 """Checks that a rule must pass before it is stored."""
 
-import re
-
 from gateway.clock import utc_now
 from gateway.errors import OperatorError, did_you_mean
-from gateway.policy.rules import engine
+from gateway.policy.rules import times
 from gateway.policy.rules.evaluation import (
     MAX_STEPS,
     Rule,
@@ -12,13 +10,15 @@ from gateway.policy.rules.evaluation import (
     RuleInput,
     compile_rule,
 )
+from gateway.policy.rules.hints import respelling
 from gateway.policy.rules.paths import is_plain_absolute
-from gateway.policy.rules.text import RuleText, is_string
+from gateway.policy.rules.signatures import SIGNATURES, TYPE_NAMES
+from gateway.policy.rules.syntax import LOOPS, Node, SyntaxTree, parse
+from gateway.policy.rules.tokens import RuleSyntaxError
 
 MAX_RULE_LENGTH = 2000
 
 _VARIABLES = ("args", "agent", "now")
-_SYNTAX_ERROR = re.compile(r"ERROR: <input>:(\d+):(\d+): (?:Syntax error: )?(.*?)(?: expecting|\n)")
 
 
 def check_rule(source: str) -> None:
@@ -28,59 +28,82 @@ def check_rule(source: str) -> None:
             f"A rule is 1 to {MAX_RULE_LENGTH} characters of CEL: args.repo == 'a/b'"
         )
     try:
+        _check_names(parse(source))
         rule = compile_rule(source)
-    except ValueError as error:
-        found = _SYNTAX_ERROR.search(str(error))
-        place = f" at line {found[1]}, column {found[2]}: {found[3][:100]}" if found else ""
-        raise OperatorError(f"The rule is not valid CEL{place}.") from None
-    _check_names(rule)
-    _check_literals(rule.text)
-    if rule.text.steps(1, 0) > MAX_STEPS:
+    except RuleSyntaxError as error:
+        lines = source[: error.offset].split("\n")
+        place = f"line {len(lines)}, column {len(lines[-1]) + 1}"
+        raise OperatorError(f"The rule is not valid CEL at {place}. {error}") from None
+    except ValueError:
+        raise OperatorError("The rule is not valid CEL, or is nested too deeply.") from None
+    _check_literals(rule.tree)
+    if rule.cost.steps(1, 0) > MAX_STEPS:
         raise OperatorError("The rule would take too long. Nest fewer loops in it.")
+    _check_result(rule)
+
+
+def _check_result(rule: Rule) -> None:
     try:
         is_boolean = isinstance(rule.evaluate(RuleInput({}, "agent", utc_now())), bool)
     except RuleEvaluationError as error:
-        if "args" not in rule.text.tokens:
+        if not any(node.is_args for node in rule.tree.nodes):
             raise OperatorError(f"The rule cannot be evaluated: {error}.") from None
         return
     if not is_boolean:
-        raise OperatorError("The rule must give true or false.")
+        hint = " Remove the quotes around it." if rule.tree.root.string else ""
+        raise OperatorError(f"The rule must give true or false.{hint}")
 
 
-def _check_names(rule: Rule) -> None:
-    known = {*_VARIABLES, *engine.TYPE_NAMES, *rule.text.loop_variables}
-    for name in rule.program.variables():
-        if name not in known:
-            raise OperatorError(
-                f"The rule uses {name}, but a rule sees only args, agent and now. "
-                f'For an argument write args.{name}, and for text "{name}".'
-            )
-    for name in rule.program.functions():
-        if name.isidentifier() and name not in engine.FUNCTIONS:
-            hint = did_you_mean(name, engine.FUNCTIONS)
-            raise OperatorError(f"The rule calls {name}, which is not a function.{hint}")
+def _check_names(tree: SyntaxTree) -> None:
+    for node in tree.nodes:
+        name = node.name
+        if node.kind == "variable" and not node.over:
+            if name not in (*_VARIABLES, *TYPE_NAMES):
+                raise OperatorError(
+                    f"The rule uses {name}, but a rule sees only args, agent and now. "
+                    + _variable_hint(tree, node)
+                )
+        elif node.kind in ("call", "method") and name not in SIGNATURES:
+            if name in LOOPS:
+                raise OperatorError(f"Write {name} as list.{name}(item, expression).")
+            hint = respelling(name) or did_you_mean(name, SIGNATURES).strip()
+            raise OperatorError(f"The rule calls {name}, which is not a function. {hint}".strip())
 
 
-def _check_literals(text: RuleText) -> None:
-    for *others, last in text.calls_of("matches"):
+def _variable_hint(tree: SyntaxTree, variable: Node) -> str:
+    name = variable.name
+    for node in tree.nodes:
+        if node.kind == "select" and tree.source[node.end : variable.start] == "-":
+            parent = tree.text(node.children[0])
+            return f'Write a name with a hyphen as {parent}["{node.name}-{name}"].'
+    if name.lower() in ("true", "false", "null", "none", "nil", "undefined"):
+        return respelling(name) or ""
+    if name.lower() in ("args", "arg", "arguments", "params", "input"):
+        return f"Write args for {name}."
+    return f'For an argument write args.{name}, and for text "{name}".'
+
+
+def _check_literals(tree: SyntaxTree) -> None:
+    for call in tree.calls("matches"):
         # A regular expression that a caller supplies could take unbounded time.
-        if others or _literal(last) is None:
+        if len(call.children) != 2 or call.children[1].string is None:
             raise OperatorError("matches takes one expression, in quotes: args.name.matches('^a')")
+        pattern = tree.text(call.children[1])
         try:
-            engine.cel().evaluate(f"''.matches({last[0]})")
-        except RuntimeError:
-            raise OperatorError(f"{last[0]} is not a regular expression in RE2 syntax.") from None
-    for *_, last in text.calls_of("under"):
-        if (folder := _literal(last)) is not None and not is_plain_absolute(folder):
-            raise OperatorError(f'under takes an absolute folder, such as "/srv", not {last[0]}.')
-    for name in engine.CLOCK_FUNCTIONS:
-        for *_, last in text.calls_of(name):
-            if (zone := _literal(last)) is not None and zone not in engine.time_zones():
-                hint = did_you_mean(zone, engine.time_zones())
-                raise OperatorError(f"{last[0]} is not a time zone.{hint}")
+            Rule(f"''.matches({pattern})").evaluate(RuleInput({}, None, utc_now()))
+        except RuleEvaluationError:
+            raise OperatorError(f"{pattern} is not a regular expression in RE2 syntax.") from None
+    for folder, text in _last_arguments(tree, "under"):
+        if not is_plain_absolute(folder):
+            raise OperatorError(f'under takes an absolute folder, such as "/srv", not {text}.')
+    for zone, text in _last_arguments(tree, *times.CLOCK_FUNCTIONS):
+        if not times.is_time_zone(zone):
+            hint = did_you_mean(zone, times.time_zones())
+            usage = ' Write a name such as "Europe/Lisbon", or an offset such as "-03:00".'
+            raise OperatorError(f"{text} is not a time zone.{hint or usage}")
 
 
-def _literal(tokens: tuple[str, ...]) -> str | None:
-    if len(tokens) == 1 and is_string(tokens[0]):
-        return str(engine.cel().evaluate(tokens[0]))
-    return None
+def _last_arguments(tree: SyntaxTree, *functions: str) -> list[tuple[str, str]]:
+    """Return the value and the text of each string literal that ends a call of these functions."""
+    last = [call.children[-1] for call in tree.calls(*functions) if call.children]
+    return [(node.string, tree.text(node)) for node in last if node.string is not None]
