@@ -1,5 +1,6 @@
 """Warnings about a grant or a limit that probably does not do what its author meant."""
 
+import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 
 from gateway.catalog.catalog import Catalog
@@ -9,6 +10,7 @@ from gateway.core.tool import Tool
 from gateway.errors import did_you_mean
 from gateway.jsontext import as_object
 from gateway.policy.rules.names import tested_arguments, top_level_arguments
+from gateway.policy.rules.schema_check import schema_faults
 from gateway.policy.rules.syntax import Node, SyntaxTree, parse
 
 
@@ -62,7 +64,7 @@ async def _pattern_warnings(catalog: Catalog, grant: Grant) -> list[str]:
         )
     if grant.condition is not None:
         rule = parse(grant.condition)
-        warnings += _argument_warnings(rule, matched)
+        warnings += [*_argument_warnings(rule, matched), *await _type_warnings(rule, matched)]
         if unseen and top_level_arguments(rule):
             warnings.append(
                 f"The tools of {_names(unseen)} have not been seen, so the rule's arguments were "
@@ -94,6 +96,12 @@ def _argument_warnings(rule: SyntaxTree, tools: Mapping[str, Tool]) -> Iterator[
                 f"'{argument}' is optional in {_names(optional)}, and a call without it is denied. "
                 f"Test for it with has(args.{argument})."
             )
+
+
+async def _type_warnings(rule: SyntaxTree, tools: Mapping[str, Tool]) -> list[str]:
+    schemas = {name: tool.rule_schema() for name, tool in tools.items()}
+    faults = await asyncio.to_thread(schema_faults, rule, schemas)  # there may be thousands
+    return [f"In {_names(names)}, {fault}" if names else fault for fault, names in faults.items()]
 
 
 def _path_warnings(grant: Grant, others: Sequence[Grant]) -> Iterator[str]:
