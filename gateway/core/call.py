@@ -9,6 +9,8 @@ from gateway.core.context import RequestContext
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
 
+MAX_ROUNDS = 50  # of one `input_required` call, since limits count only its first
+
 
 class Call(Struct):
     """One request on its way through the pipeline. It becomes one row of the call log."""
@@ -28,6 +30,7 @@ class Call(Struct):
     # In a later round of an `input_required` call: the first round's id, and `Answer.state`.
     first_call_id: str | None = None
     state: JsonObject | None = None
+    round: int = 1
     # The limits and the approval that it has passed, in this round or an earlier one.
     counted_under: tuple[int, ...] = ()  # ids of limits
     approved: tuple[str, str] | None = None  # the approval's id, and the digest it is bound to

@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from gateway import jsontext
 from gateway.clock import utc_now
-from gateway.core.call import Answer, Call
+from gateway.core.call import MAX_ROUNDS, Answer, Call
 from gateway.protocol.errors import Reason, Refusal
 from gateway.signing import Signer
 from gateway.storage import Database
@@ -34,7 +34,9 @@ class RequestStates:
 
     def attach(self, call: Call, answer: Answer) -> None:
         """Add a signed `requestState` to the answer's result."""
-        round_ = [secrets.token_hex(12), call.first_call_id or call.id, answer.state]
+        # Release 0.1.0 accepts no further field, so the round's number is a part of the id.
+        state_id = f"{secrets.token_hex(12)}.{call.round}"
+        round_ = [state_id, call.first_call_id or call.id, answer.state]
         payload = [_binding(call), *round_, call.counted_under, call.approved]
         answer.result = answer.result | {"requestState": self._signer.sign(_PURPOSE, payload)}
 
@@ -49,6 +51,10 @@ class RequestStates:
             raise _refused("has expired")
         call.first_call_id, call.state = first_call_id, state
         call.counted_under, call.approved = tuple(counted_under), approved and tuple(approved)
+        call.round = int(state_id.partition(".")[2] or 1) + 1
+        if call.round > MAX_ROUNDS:
+            message = f"The call still wanted input after {MAX_ROUNDS} rounds, and was ended."
+            raise Refusal(Reason.INVALID_PARAMS, message)
         return str(state_id)
 
     async def spend(self, state_id: str) -> None:

@@ -7,11 +7,11 @@ from gateway.backends.mcp.compat import translate
 from gateway.backends.mcp.errors import UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import UpstreamSession
+from gateway.core.call import MAX_ROUNDS
 from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import quoted
 
-_MAX_ROUNDS = 50
 _PAUSE_SECONDS = 0.1  # before a retry that the upstream wants with no input
 
 
@@ -24,7 +24,7 @@ async def request_in_rounds(
 ) -> JsonObject:
     """Repeat a request, with the client's responses, until the upstream needs no more input."""
     retry: JsonObject = {}
-    for _ in range(_MAX_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         result = await session.request(method, params | retry, channel, headers)
         if result.get("resultType") != "input_required":
             return translate.result_for_legacy(result)
@@ -36,7 +36,7 @@ async def request_in_rounds(
             }
         else:
             await asyncio.sleep(_PAUSE_SECONDS)
-    raise UpstreamError(f"still wanted input after {_MAX_ROUNDS} rounds")
+    raise UpstreamError(f"still wanted input after {MAX_ROUNDS} rounds")
 
 
 async def _request_input(

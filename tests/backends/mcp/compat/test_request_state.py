@@ -8,6 +8,8 @@ from itsdangerous import TimestampSigner
 
 from gateway.signing import Signer
 from tests.backends.mcp.compat.clients import ANSWERS, SECRET, RawClient
+from tests.support.messages import final_message
+from tests.support.workshop import rows
 
 ASKING = {"name": "request_inputs", "arguments": {"kinds": ["elicitation"]}}
 TASKS = "io.modelcontextprotocol/tasks"
@@ -140,3 +142,18 @@ def test_the_result_of_a_suspended_call_survives_a_failed_post(gateway, replica,
         assert "Ada" in str(client.result("tools/call", retry, via=replica))
     finally:
         gateway.sql("DROP TRIGGER broken")
+
+
+def test_a_call_ends_after_fifty_rounds_on_any_replica(gateway, replica, upstream):
+    agent = gateway.agent("*")
+    client = RawClient(gateway, upstream, "modern", agent.key)
+    params = {"name": "request_inputs", "arguments": {"kinds": ["roots"] * 60}}
+    for number in range(1, 51):
+        message = client.message("tools/call", params)
+        asked = final_message(client.post(message, via=replica if number == 25 else gateway))
+        responses = dict.fromkeys(asked["result"]["inputRequests"], ANSWERS["roots"])
+        params |= {"requestState": asked["result"]["requestState"], "inputResponses": responses}
+    assert "after 50 rounds" in client.request("tools/call", params)["error"]["message"]
+    last = rows(gateway, agent=agent.name)[0]
+    assert (last["outcome"], last["tool"]) == ("bad_request", "request_inputs")
+    assert "after 50 rounds" in last["reason"]
