@@ -93,6 +93,7 @@ class Limits(Section):
 
     body_bytes: Count = 16 * 1024 * 1024
     bytes_in_flight: Count = 64 * 1024 * 1024
+    answer_bytes_in_flight: Count = 256 * 1024 * 1024
     values: Annotated[int, Field(ge=1000)] = 1_000_000
     nesting: Annotated[int, Field(ge=4, le=400)] = 128
     batch: Count = 100

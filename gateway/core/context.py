@@ -3,13 +3,16 @@
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct, field
 
 from gateway.core.principal import ANONYMOUS, Owner, Principal
 from gateway.jsontext import JsonObject
 from gateway.locales import Locale
+
+if TYPE_CHECKING:
+    from gateway.core.answer_memory import AnswerMemory
 
 
 class ResponseStream(Protocol):
@@ -76,6 +79,7 @@ class RequestContext(Struct):
 
     # Set by authentication.
     principal: Principal = ANONYMOUS
+    answer_memory: "AnswerMemory | None" = None  # only for a request that came over HTTP
 
     # Set from the MCP message.
     revision: str | None = None

@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
 import aiohttp
@@ -32,14 +33,26 @@ class Response:
         self._decompressor: Any = None
         self._unread = bytearray()
 
-    async def read(self, max_bytes: int) -> bytes:
-        """Return the whole body. Raise HttpError if, decompressed, it is over `max_bytes`."""
+    @property
+    def size(self) -> int | None:
+        """The size of the body once it is read, if the headers give that."""
+        return None if self._encoding else self._response.content_length
+
+    async def read(
+        self, max_bytes: int, on_progress: Callable[[int], Awaitable[None]] | None = None
+    ) -> bytes:
+        """Return the whole body. Raise HttpError if, decompressed, it is over `max_bytes`.
+
+        `on_progress` is given the size so far, and reading pauses until it returns.
+        """
         pieces, size = [], 0
         while piece := await self.read_some(_READ_BYTES):
             pieces.append(piece)
             size += len(piece)
             if size > max_bytes:
                 raise HttpError("too_large", f"sent more than {max_bytes} bytes in one answer")
+            if on_progress is not None:
+                await on_progress(size)
         return b"".join(pieces)
 
     async def read_some(self, max_bytes: int) -> bytes:

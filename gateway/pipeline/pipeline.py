@@ -188,7 +188,7 @@ class Pipeline:
             if authorized.tool.writes and call.state is None:
                 self.admission.rate_limit_write(call.context)
             backend, call.reached_backend = authorized.backend, True
-            return await backend.execute(self._checked(call, authorized))
+            return _counted(call, await backend.execute(self._checked(call, authorized)))
         except ToolFailure as failure:
             return Answer(backend.failure(call.context, call.params["name"], failure), failure.code)
 
@@ -231,7 +231,7 @@ class Pipeline:
         if self._controls.any_applies(call, authorized):
             authorized = await self._controls.enforce(call, authorized, authorize)
         call.reached_backend = True
-        return await authorized.backend.forward(self._checked(call, authorized))
+        return _counted(call, await authorized.backend.forward(self._checked(call, authorized)))
 
     async def _authorize_method(self, call: Call) -> Authorized:
         backend = await self._backend_for(call.context, call.category)
@@ -321,6 +321,13 @@ class Pipeline:
         call.reason = answer.reason or call.reason
         await self._recorder.record(call, answer.outcome, answer.result)
         return answer
+
+
+def _counted(call: Call, answer: Answer) -> Answer:
+    """Count an answer against its caller's memory budget. Raises ToolFailure if it is dropped."""
+    if call.context.answer_memory is not None:
+        call.context.answer_memory.add(answer.result)
+    return answer
 
 
 def _mask(arguments: object, text: str) -> str:

@@ -22,6 +22,10 @@ class LineSplitter:
         self._unfinished = bytearray()
         self._is_dropping = False
 
+    @property
+    def buffered_bytes(self) -> int:
+        return len(self._unfinished)
+
     def feed(self, chunk: bytes) -> list[Line]:
         *texts, rest = chunk.split(b"\n")
         if self._is_dropping:

@@ -34,6 +34,11 @@ class EventParser:
         self._data: list[bytes] = []
         self._size = 0
 
+    @property
+    def buffered_bytes(self) -> int:
+        """The size of the event that is not complete yet."""
+        return self._size + self._lines.buffered_bytes
+
     def feed(self, chunk: bytes) -> list[Event]:
         if chunk:
             # A line ends in CR, LF or both, and the pair may be split between two chunks.

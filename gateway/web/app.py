@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
 from gateway import background
+from gateway.core.memory_budget import MemoryBudget
 from gateway.runtime import Runtime
 from gateway.web import health, process
 from gateway.web.aggregate import AggregateMcpRoute
@@ -104,7 +105,12 @@ class GatewayApp:
                 reclaimer = MemoryReclaimer()
             else:
                 watcher = background.spawn(set_when_uvicorn_stops(runtime.stopping), "shutdown")
-            self._state = {"runtime": runtime, "body_reader": BodyReader(reclaimer)}
+            self._state = {
+                "runtime": runtime,
+                "body_reader": BodyReader(reclaimer),
+                "answer_budget": MemoryBudget(),
+                "reclaimer": reclaimer,
+            }
             try:
                 yield
             finally:

@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from gateway.config.models import Limits
+from gateway.core.memory_budget import MemoryBudget, Reservation
 from gateway.protocol import envelope
 from gateway.web.exchange import HttpExchange
-from gateway.web.memory_budget import MemoryBudget, Reservation
 from gateway.web.memory_reclaimer import MemoryReclaimer
 
 _MAX_SMALL_BODY_BYTES = 64 * 1024  # a body up to this size never waits

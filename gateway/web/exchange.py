@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from gateway import background, jsontext
+from gateway.core.answer_memory import NO_ROOM, SMALL_ANSWER_BYTES, AnswerMemory
 from gateway.core.context import LoggedCalls
 from gateway.deadlines import Deadline
 from gateway.jsontext import JsonObject
@@ -35,6 +36,8 @@ _STREAM_HEADERS = [
 class HttpExchange:
     """One request and its response, which becomes a stream if a message is sent ahead of it."""
 
+    answer_memory: AnswerMemory | None = None  # set once the caller is admitted
+    _unsent = b""
     _received = 0
     _has_more = True
     _keep_alive: asyncio.Task[None] | None = None  # set while streaming
@@ -120,15 +123,25 @@ class HttpExchange:
         headers: Headers | None = None,
         retry_after: int | None = None,
     ) -> None:
-        """Send the body as JSON, or as the last event of an open stream. None sends no body."""
+        """Send the body as JSON, or as the last event of an open stream. None sends no body.
+
+        A large body is left for `flush`, so that a slow client does not also keep the parsed value
+        in memory. Raises Refusal if the memory budget has no room for it.
+        """
+        encode = jsontext.encode if self._keep_alive is None else sse.frame
+        encoded = b"" if body is None else encode(body)
+        if len(encoded) > SMALL_ANSWER_BYTES and self.answer_memory is not None:
+            if not self.answer_memory.hold_response(len(encoded)):
+                raise _no_room(has_run=bool(self.logged.call_ids))
+            self._unsent = encoded
         self._finished = True
         if self._keep_alive is not None:
             self._keep_alive.cancel()
-            await self._send_and_flush(b"" if body is None else sse.frame(body))
+            if not self._unsent:
+                await self._send_and_flush(encoded)
             return
-        encoded, headers = b"", self._with_call_ids(headers or [])
+        headers = self._with_call_ids(headers or [])
         if body is not None:
-            encoded = jsontext.encode(body)
             headers.append((b"content-type", b"application/json"))
         if status != 204:
             headers.append((b"content-length", b"%d" % len(encoded)))
@@ -137,10 +150,22 @@ class HttpExchange:
         if status in _STATUS_HEADERS:
             headers.append(_STATUS_HEADERS[status])
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        if self._unsent:
+            return
         if self.on_finish:
             await self._send_and_flush(encoded)
         else:
             await self._send({"type": "http.response.body", "body": encoded})
+
+    @property
+    def has_unsent_body(self) -> bool:
+        return bool(self._unsent)
+
+    async def flush(self) -> None:
+        """Send the large body that `respond` left, and wait until the client has read it."""
+        await self._write(self._unsent)
+        self._unsent = b""  # the server may have made a copy
+        await self._send({"type": "http.response.body", "body": b""})
 
     async def _send_and_flush(self, last: bytes) -> None:
         """Wait until the data is flushed, since it uses memory until then. The last send waits."""
@@ -153,6 +178,9 @@ class HttpExchange:
             self._keep_alive.cancel()
         while self.on_finish:
             self.on_finish.pop()()
+        freed = self.answer_memory.close() if self.answer_memory else 0
+        if freed and (reclaimer := self.scope["state"]["reclaimer"]):
+            reclaimer.freed(freed)
 
     @property
     def can_stream(self) -> bool:
@@ -170,9 +198,19 @@ class HttpExchange:
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def send(self, message: JsonObject) -> None:
-        if self.can_stream:
-            await self.open_stream()
-            await self._write(sse.frame(message))
+        if not self.can_stream:
+            return
+        await self.open_stream()
+        frame, memory = sse.frame(message), self.answer_memory
+        if len(frame) <= SMALL_ANSWER_BYTES or memory is None:
+            await self._write(frame)
+        # A notification may be lost, as in a full outbox. A request's sender waits for an answer.
+        elif reservation := memory.hold_message(len(frame), force="id" in message):
+            try:
+                await self._write(frame)
+                await self._write(b"")  # which waits until the frame is flushed
+            finally:
+                memory.release(reservation)
 
     async def closed(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -194,6 +232,13 @@ class HttpExchange:
         if self.logged.pending:
             headers.append((b"x-call-logged", b"pending"))
         return headers
+
+
+def _no_room(*, has_run: bool) -> Refusal:
+    if has_run:
+        message = f"The request ran, but its answer was dropped: {NO_ROOM}. See the call log."
+        return Refusal(Reason.INTERNAL, message)
+    return Refusal(Reason.RATE_LIMITED, f"Try again shortly: {NO_ROOM}.", retry_after=1)
 
 
 def _too_large(max_bytes: int) -> Refusal:

@@ -1,4 +1,4 @@
-"""Reclaiming the memory that large request bodies used."""
+"""Reclaiming the memory that large requests and answers used."""
 
 import asyncio
 import ctypes

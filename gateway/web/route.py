@@ -7,6 +7,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from gateway.core.answer_memory import AnswerMemory
 from gateway.core.context import RequestContext
 from gateway.locales import choose_locale
 from gateway.pipeline.failures import as_refusal
@@ -65,7 +66,14 @@ class AuthenticatedRoute(ABC):
         )
         try:
             await runtime.pipeline.admit(context)
+            context.answer_memory = exchange.answer_memory = AnswerMemory(
+                scope["state"]["answer_budget"],
+                context.principal.agent,
+                settings.limits.answer_bytes_in_flight,
+            )
             await self.serve(runtime, exchange, context)
+            if exchange.has_unsent_body:
+                await exchange.flush()
         except ClientDisconnect:
             pass
         except Exception as error:  # noqa: BLE001 - a check that fails denies

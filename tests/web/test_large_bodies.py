@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway import jsontext
+from gateway.core.memory_budget import MemoryBudget
 from gateway.protocol.errors import Refusal
-from gateway.web.memory_budget import MemoryBudget
 from tests.support import UNLIMITED, eventually
 from tests.support.workshop import WORKSHOP, echo, message, post_call, refusal, row_of, rows
 

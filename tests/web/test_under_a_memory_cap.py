@@ -13,10 +13,12 @@ import psutil
 import pytest
 
 from gateway.auth.tokens import AGENT_KEY_PREFIX, new_token
-from tests.support import MODERN, UNLIMITED
+from tests.support import MODERN, UNLIMITED, eventually
+from tests.support.unread import BULK, SlowClients, has_answer
 from tests.support.workshop import WORKSHOP, message, post_call
 
 HEADROOM_BYTES = 768 * 1024 * 1024  # beyond what the gateway has once it serves
+LARGE_TEXT = b"x" * 30_000_000
 ENDLESS = {
     "one_line": ("text/event-stream", b"x" * 65536),
     "one_event": ("text/event-stream", b"data: " + b"x" * 65536 + b"\n"),
@@ -30,7 +32,7 @@ ENDLESS = {
 
 
 class EndlessUpstream(BaseHTTPRequestHandler):
-    """Each of its tools answers for as long as anyone reads."""
+    """Each of its tools answers for as long as anyone reads, except `large`."""
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -39,9 +41,15 @@ class EndlessUpstream(BaseHTTPRequestHandler):
         self.send_header("Content-Type", kind)
         self.end_headers()
         with suppress(OSError):
+            if request["params"].get("name") == "large":
+                self.wfile.write(b'{"jsonrpc":"2.0","id":%d,"result":{"text":"' % request["id"])
+                self.wfile.write(LARGE_TEXT)
+                self.wfile.write(b'"}}')
+                return
             while chunk:
                 self.wfile.write(chunk)
-            tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ENDLESS]
+            names = *ENDLESS, "large"
+            tools = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
             result = {"supportedVersions": [MODERN], "capabilities": {}, "tools": tools}
             answer = {"jsonrpc": "2.0", "id": request["id"], "result": result}
             self.wfile.write(json.dumps(answer).encode())
@@ -50,15 +58,20 @@ class EndlessUpstream(BaseHTTPRequestHandler):
         pass
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+
 @pytest.fixture(scope="module")
 def gateway(gateways):
-    with ThreadingHTTPServer(("127.0.0.1", 0), EndlessUpstream) as upstream:
+    with Server(("127.0.0.1", 0), EndlessUpstream) as upstream:
         threading.Thread(target=upstream.serve_forever, args=[0.02], daemon=True).start()
         table = (
             f'[upstreams.endless]\nurl = "http://127.0.0.1:{upstream.server_port}/mcp"\n'
             "timeout = 3\nmax_answer_bytes = 4_000_000\n"
+            f'[upstreams.large]\nurl = "http://127.0.0.1:{upstream.server_port}/mcp"\n'
         )
-        gateway = gateways(UNLIMITED + WORKSHOP + "\n" + table)
+        gateway = gateways(UNLIMITED + WORKSHOP + "\n" + BULK + table)
         if sys.platform == "linux":
             process = psutil.Process(gateway.pid)
             process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + HEADROOM_BYTES,) * 2)
@@ -90,6 +103,25 @@ def test_an_upstream_that_streams_for_ever_fails_its_own_call(gateway, key):
     codes = while_serving(gateway, key, call, ENDLESS, len(ENDLESS))
     assert set(codes[:3]) <= {"tool_unavailable", "timeout"}
     assert codes[3:] == ["timeout", "timeout"]
+
+
+def test_unread_results_of_a_python_tool_are_dropped_beyond_the_agents_share(gateway, key):
+    with SlowClients(gateway.http.base_url.port, gateway.agent("bulk").key) as clients:
+        unread = [clients.call("bulk", "fill", {"size": 15_000_000}) for _ in range(40)]
+        responses = while_serving(gateway, key, lambda one: one.getresponse(), unread, 1)
+        dropped = [one.read() for one in responses if one.length < 30_000_000]
+    assert len(dropped) == 36
+    assert all(b"limits.answer_bytes_in_flight" in text for text in dropped)
+
+
+def test_unread_answers_of_an_upstream_wait_there(gateway):
+    other = gateway.agent("large").key
+    with SlowClients(gateway.http.base_url.port, gateway.agent("large").key) as clients:
+        unread = [clients.call("large", "large", {}, revision=MODERN) for _ in range(40)]
+        eventually(lambda: sum(map(has_answer, unread)) >= 4, 30)
+        result = gateway.call("large", "large", key=other, revision=MODERN)
+        assert len(result["text"]) == len(LARGE_TEXT)
+        assert sum(map(has_answer, unread)) == 4
 
 
 def test_bodies_that_are_too_large_or_too_many_values_are_refused(gateway, key):

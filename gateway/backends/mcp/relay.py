@@ -32,6 +32,7 @@ class Relay:
     ) -> JsonObject:
         """Return the call's result. Raises ToolFailure, or the upstream's RemoteError."""
         channel = channel or ClientChannel(call.context, call.params)
+        channel.answer_memory = call.context.answer_memory
         send = partial(self._send, call, channel, headers)
         try:
             result = await self._upstream.run(call.context, send, channel)
@@ -72,7 +73,9 @@ class Relay:
             return bridge.result(await self._send_other(call, entry, params, channel, headers))
         if session.router.roots.was_missed:
             await session.router.roots.resend(channel)
-        return await bridge.request_with_input(session, method, params, channel, headers)
+        result = await bridge.request_with_input(session, method, params, channel, headers)
+        channel.hold_until_flushed(result)
+        return result
 
     async def _send_other(
         self,

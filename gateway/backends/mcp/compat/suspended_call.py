@@ -84,7 +84,8 @@ class SuspendedCall(ClientChannel):
             for _, response in self._unanswered.values():
                 if not response.done():
                     response.set_result(declined("The client's call has ended."))
-            asyncio.get_running_loop().call_later(_KEEP_OUTCOME_SECONDS, self._set_address, "")
+            if self._address:  # otherwise the outcome is delivered, and the timer would keep it
+                asyncio.get_running_loop().call_later(_KEEP_OUTCOME_SECONDS, self._set_address, "")
 
     def _begin_round(self, reply_address: str) -> None:
         # Each round has an address of its own, so a request state cannot be used twice.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gateway.backends.mcp.compat.clients import era_of
+from gateway.core.answer_memory import AnswerMemory
 from gateway.core.context import RequestContext
 from gateway.core.outbox import Outbox
 from gateway.deadlines import Deadline
@@ -39,6 +40,7 @@ class ClientChannel:
         self.task_id = params.get("taskId") if params else None  # the task that it is about
         self.log_level: str | None = None  # the lowest that the client wants
         self.deadline: Deadline | None = None
+        self.answer_memory: AnswerMemory | None = None  # None if callers share the answer
         self._outbox: Outbox | None = None
         self._open_requests = 0
         self._seconds_left = 0.0
@@ -65,6 +67,11 @@ class ClientChannel:
         await self.flush()
         with self._timeout_paused():
             return await self.context.request_sender.ask(self.context, method, params)
+
+    def hold_until_flushed(self, result: JsonObject) -> None:
+        """Count a result that has to wait behind notifications. Raises ToolFailure."""
+        if self._outbox is not None and self.answer_memory is not None:
+            self.answer_memory.make_room(result)
 
     async def flush(self) -> None:
         if self._outbox is not None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from gateway.backends.mcp.errors import too_large
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.base import Receiver, Transport
+from gateway.backends.mcp.transports.download import Download
 from gateway.backends.mcp.transports.upstream_client import UpstreamClient, upstream_error
 from gateway.http_client import HttpError
 from gateway.protocol.splitting import TooLong
@@ -32,14 +33,16 @@ class HttpTransport(Transport):
     ) -> None:
         """Relay events as they arrive, until the stream ends or `pending` has its response."""
         try:
-            while chunk := await response.read_some(_READ_BYTES):
-                for event in parser.feed(chunk):
-                    self._handle_event(event, pending)
-                if pending is not None and pending.answer.done():
-                    return
-                cost = len(chunk) / _BYTES_PER_MESSAGE + chunk.count(b"\n") / 50
-                self._throttle.spend(max(cost, _MIN_READ_COST))
-                await self._throttle.wait()
+            with Download(pending, self._client.max_answer_bytes) as download:
+                while chunk := await response.read_some(_READ_BYTES):
+                    await download.grow_to(parser.buffered_bytes + len(chunk))
+                    for event in parser.feed(chunk):
+                        self._handle_event(event, pending)
+                    if pending is not None and pending.answer.done():
+                        return
+                    cost = len(chunk) / _BYTES_PER_MESSAGE + chunk.count(b"\n") / 50
+                    self._throttle.spend(max(cost, _MIN_READ_COST))
+                    await self._throttle.wait()
         except TooLong:
             raise too_large(self._client.max_answer_bytes) from None
         except HttpError as error:

@@ -66,7 +66,7 @@ class StreamableHttpTransport(HttpTransport):
             if pending is not None and is_event_stream(response):
                 await self._read_response_stream(response, pending)
             elif pending is not None or response.status >= 300:
-                body = await self._client.read(response)
+                body = await self._client.read(response, pending)
                 if _SESSION_HEADER in sent and await self._has_expired(response.status, body, sent):
                     raise SessionExpiredError("has forgotten the session")
                 self._handle_body(response.status, body, pending)

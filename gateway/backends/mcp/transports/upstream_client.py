@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from yarl import URL
 
 from gateway.backends.mcp.errors import RejectedError, UnreachableError, UpstreamError, too_large
+from gateway.backends.mcp.sessions.pending import PendingRequest
+from gateway.backends.mcp.transports.download import Download
 from gateway.config.upstream import UpstreamSection
 from gateway.http_client import HttpClient, HttpError
 from gateway.http_client.errors import invalid_request
@@ -42,9 +44,11 @@ class UpstreamClient:
             url = resolve_within_origin(response.headers.get("Location", ""), url or self.url)
         raise UpstreamError("redirected too many times")
 
-    async def read(self, response: "Response") -> bytes:
+    async def read(self, response: "Response", pending: PendingRequest | None = None) -> bytes:
+        max_bytes = self.max_answer_bytes
         try:
-            return await response.read(self.max_answer_bytes)
+            with Download(pending, min(response.size or max_bytes, max_bytes)) as download:
+                return await response.read(max_bytes, download.grow_to)
         except HttpError as error:
             if error.kind == "too_large":
                 raise too_large(self.max_answer_bytes) from None

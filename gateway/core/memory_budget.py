@@ -1,4 +1,4 @@
-"""Sharing a worker's memory among large requests. Small requests bypass it."""
+"""Sharing a worker's memory among large requests, or large answers. Small ones bypass it."""
 
 import asyncio
 from collections import Counter
@@ -31,17 +31,30 @@ class MemoryBudget:
 
     def __init__(self) -> None:
         self._held: Counter[str | None] = Counter()
+        self._held_by_waiting: Counter[str | None] = Counter()
         self._waiting: dict[str | None, list[Reservation]] = {}
 
+    def held_by(self, owner: str | None) -> int:
+        return self._held[owner]
+
     async def acquire(
-        self, owner: str | None, amount: int, total: int, timeout: float
+        self, owner: str | None, amount: int, total: int, timeout: float, holding: int = 0
     ) -> Reservation:
-        """Wait for capacity. An amount above the owner's share counts as all of that share."""
+        """Wait for capacity. An amount above the owner's share counts as all of that share.
+
+        `holding` is what the same request holds already. Such requests could wait for each other
+        for ever, so each goes first in the queue, and is refused if the others leave it no room.
+        """
         if len(self._waiting.get(owner, ())) >= _MAX_WAITING:
             raise _over_capacity()
         reservation = Reservation(owner, amount, total)
-        reservation.amount = min(amount, reservation.share)
-        self._waiting.setdefault(owner, []).append(reservation)
+        reservation.amount = min(amount, max(reservation.share - holding, 0))
+        blocked = self._held_by_waiting[owner]
+        if holding and blocked and blocked + holding + reservation.amount > reservation.share:
+            raise _over_capacity()
+        queue = self._waiting.setdefault(owner, [])
+        queue.insert(0 if holding else len(queue), reservation)
+        self._held_by_waiting += Counter({owner: holding})
         self._grant()
         try:
             async with asyncio.timeout(timeout):
@@ -51,6 +64,21 @@ class MemoryBudget:
             if isinstance(error, TimeoutError):
                 raise _over_capacity() from None
             raise
+        finally:
+            self._held_by_waiting -= Counter({owner: holding})
+        return reservation
+
+    def try_acquire(
+        self, owner: str | None, amount: int, total: int, *, force: bool = False
+    ) -> Reservation | None:
+        """Take capacity at once, ahead of any queue. Return None if there is none."""
+        reservation = Reservation(owner, amount, total)
+        amount = reservation.amount = min(amount, reservation.share)
+        is_full = self._held.total() + amount > total
+        if not force and (is_full or self._held[owner] + amount > reservation.share):
+            return None
+        self._held[owner] += amount
+        reservation.granted.set()
         return reservation
 
     def release(self, reservation: Reservation, keep: int = 0) -> None:
