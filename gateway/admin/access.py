@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend
-from gateway.core.grant import Grant
+from gateway.core.grant import Grant, Grants
 from gateway.core.tool import Tool
 from gateway.policy.decision import decide
 
@@ -34,7 +34,7 @@ async def access_matrix(
 
 
 def _access(grants: Sequence[Grant], backend: Backend, tools: Mapping[str, Tool]) -> CategoryAccess:
-    applicable = [grant for grant in grants if grant.pattern.matches_category(backend.name)]
+    applicable = Grants(grant for grant in grants if grant.pattern.matches_category(backend.name))
     if not applicable:  # most cells of a large matrix, so no decision is computed
         public = sum(not tool.private for tool in tools.values()) if backend.public else 0
         return CategoryAccess(backend.public, False, len(tools), public, False, False)

@@ -13,7 +13,7 @@ from gateway.audit.search import CallFilter, all_calls, list_calls, why_argument
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
-from gateway.core.grant import Effect, Grant
+from gateway.core.grant import Effect, Grant, Grants
 from gateway.core.principal import Principal
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
@@ -105,7 +105,7 @@ async def _compare(
     current, uses = await read_history(database, agent, since)
     changed = tuple(change(current))
     contexts = [
-        RequestContext("dry run", None, principal=Principal(agent, grants=grants))
+        RequestContext("dry run", None, principal=Principal(agent, grants=Grants(grants)))
         for grants in (current, changed)
     ]
     changed_patterns = [grant.pattern for grant in set(current) ^ set(changed)]

@@ -8,6 +8,7 @@ from functools import lru_cache
 from gateway.errors import OperatorError
 
 _CATEGORY_GLOB = re.compile(r"[A-Za-z0-9_*?-]+")
+_WILDCARD = re.compile(r"[*?]|\[.*")  # with all that follows a set of characters
 _MAX_LENGTH = 200
 
 
@@ -22,13 +23,17 @@ class Pattern:
         return self.category if self.tool is None else f"{self.category}/{self.tool}"
 
     def matches_category(self, category: str) -> bool:
-        return fnmatchcase(category, self.category)
+        return _glob_matches(self.category, category)
 
     def matches(self, category: str, tool: str | None) -> bool:
         """With no tool, whether it covers the category's resources and prompts."""
         if not self.matches_category(category):
             return False
-        return self.tool is None or (tool is not None and fnmatchcase(tool, self.tool))
+        return self.tool is None or (tool is not None and _glob_matches(self.tool, tool))
+
+    def tool_substring(self) -> str:
+        """Return a text, possibly empty, that is in the name of every tool that this matches."""
+        return max(_WILDCARD.split(self.tool or ""), key=len)
 
     def covers(self, other: "Pattern") -> bool:
         """Whether this matches everything that `other` does. When in doubt, it says False."""
@@ -47,6 +52,11 @@ def parse_pattern(text: str) -> Pattern:
             "some of its tools (github/list_*), or * for everything."
         )
     return Pattern(category, tool if slash else None)
+
+
+def _glob_matches(glob: str, name: str) -> bool:
+    # fnmatch would compile a regular expression even for a plain name.
+    return fnmatchcase(name, glob) if "*" in glob or "?" in glob or "[" in glob else name == glob
 
 
 def _glob_covers(wide: str, narrow: str) -> bool:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.core.grant import Grant, Limit
+from gateway.core.grant import Grants, Limit
 
 
 class Owner(Struct, frozen=True):
@@ -32,7 +32,7 @@ class Principal(Struct, frozen=True, eq=False):
 
     agent: str | None  # None for a caller with no credential
     key_id: str | None = None
-    grants: tuple[Grant, ...] = ()
+    grants: Grants = Grants()
     expires_at: float | None = None  # Unix time
     rejection: str | None = None  # why it must be refused, as the caller is told
     version: int = 0  # the access version that it was read under

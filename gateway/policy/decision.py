@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from gateway.core.grant import Effect, Grant
+from gateway.core.grant import Effect, Grant, Grants
 from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule
 
 
@@ -33,7 +33,8 @@ def decide(
 
     Without `rule_input`, a tool is denied only if no arguments could get it allowed.
     """
-    matching = [grant for grant in grants if grant.pattern.matches(category, tool)]
+    indexed = grants if isinstance(grants, Grants) else Grants(grants)
+    matching = indexed.matching(category, tool)
     unconditional = [grant for grant in matching if grant.condition is None]
     conditional = [grant for grant in matching if grant.condition is not None]
     without_rules = _by_precedence(unconditional, public)
@@ -82,15 +83,13 @@ def _by_precedence(grants: Sequence[Grant], public: bool) -> Decision:
 
 
 @lru_cache(maxsize=32768)
-def decide_cached(
-    grants: tuple[Grant, ...], category: str, tool: str | None, public: bool
-) -> Decision:
+def decide_cached(grants: Grants, category: str, tool: str | None, public: bool) -> Decision:
     """Return the cached result of `decide`. Agents with equal grants share an entry."""
     return decide(grants, category, tool, public)
 
 
 @lru_cache(maxsize=32768)
-def decide_admission(grants: tuple[Grant, ...], category: str, public: bool) -> Decision:
+def decide_admission(grants: Grants, category: str, public: bool) -> Decision:
     """Decide whether a caller may send any request to a category."""
     relevant = [grant for grant in grants if grant.pattern.matches_category(category)]
     for grant in relevant:
