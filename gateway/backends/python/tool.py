@@ -2,31 +2,23 @@
 
 import inspect
 from collections.abc import Collection
+from functools import cached_property
 from types import UnionType
 from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
 import docstring_parser
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
-from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
+from pydantic import TypeAdapter, ValidationError
 
 from gateway import jsontext
 from gateway.authoring.category import DeclaredTool
 from gateway.authoring.context import BlockingTransaction, Transaction
 from gateway.authoring.results import Reply
+from gateway.backends.python import schemas
 from gateway.core import argument_errors as problems
 from gateway.core import results
 from gateway.core.context import RequestContext
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
-
-
-class _SchemaGenerator(GenerateJsonSchema):
-    """Omits field titles, which only repeat the names and cost the model tokens."""
-
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
 
 
 class PythonTool(Tool):
@@ -50,18 +42,24 @@ class PythonTool(Tool):
         }
         self.uses_database = self._takes_transaction()
         docstring = docstring_parser.parse(inspect.getdoc(self.function) or "")
-        arguments = self._arguments_type(hints, docstring)
-        result: TypeAdapter[Any] = TypeAdapter(_result_type(returned))
-        self.definition = self._build_definition(docstring, arguments, result)
-        self._validate_arguments = arguments.validator.validate_python
-        self._dump_arguments = arguments.serializer.to_python
+        self._arguments = self._read_arguments(hints, docstring)
+        input_schema = schemas.plain_input_schema(self._arguments)
+        input_schema = input_schema or schemas.input_schema(self._adapter)
+        result, output_schema = schemas.result_adapter_and_schema(_result_type(returned))
+        self.definition = {
+            "name": self.name,
+            "description": (docstring.description or "").strip(),
+            "inputSchema": input_schema,
+            "outputSchema": output_schema,
+            "annotations": {"readOnlyHint": self.read_only},
+        }
         self._validate_result = result.validator.validate_python
         self._dump_result = result.serializer.to_python
 
     def check(self, arguments: JsonObject, context: RequestContext) -> dict[str, Any]:
         """Validate the arguments, and return them by name, without the injected ones."""
         try:
-            checked: dict[str, Any] = self._validate_arguments(arguments)
+            checked: dict[str, Any] = self._adapter.validator.validate_python(arguments)
         except ValidationError as failure:
             explained = problems.explain(failure, self.definition["inputSchema"])
             raise problems.invalid_arguments(self.name, explained) from None
@@ -76,7 +74,9 @@ class PythonTool(Tool):
         return checked
 
     def values(self, checked: dict[str, Any]) -> JsonObject:
-        dumped = self._dump_arguments(checked, mode="json", by_alias=True, warnings=False)
+        dumped = self._adapter.serializer.to_python(
+            checked, mode="json", by_alias=True, warnings=False
+        )
         return cast(JsonObject, dumped)
 
     def to_result(self, returned: Any) -> JsonObject:
@@ -94,6 +94,11 @@ class PythonTool(Tool):
             text.encode()
         return results.success(self.name, value, text)
 
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        """The validator of the arguments. If they are all plain, the first call builds it."""
+        return schemas.arguments_adapter(self._arguments)
+
     def _takes_transaction(self) -> bool:
         right, wrong = (Transaction, BlockingTransaction)[:: 1 if self.is_async else -1]
         if wrong in self.injected.values():
@@ -102,58 +107,22 @@ class PythonTool(Tool):
             )
         return right in self.injected.values()
 
-    def _arguments_type(
+    def _read_arguments(
         self, hints: dict[str, Any], docstring: docstring_parser.Docstring
-    ) -> TypeAdapter[Any]:
+    ) -> list[schemas.Argument]:
         described = {p.arg_name: " ".join((p.description or "").split()) for p in docstring.params}
-        fields: dict[str, Any] = {}
+        arguments = []
         for name, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"the parameter {name!r} cannot be given by name")
             if name not in hints:
                 raise TypeError(f"the parameter {name!r} needs a type annotation")
-            if name in self.injected:
-                continue
-            annotation, default = hints[name], parameter.default
-            if described.get(name):
-                annotation = Annotated[annotation, Field(description=described[name])]
-            if default is not parameter.empty:
-                annotation = Annotated[
-                    annotation, default if isinstance(default, FieldInfo) else Field(default)
-                ]
-            # Any other alias could show an argument to a rule under a name that it does not expect.
-            fields[name] = Annotated[annotation, Field(alias=name)]
-        # Not a model: that is slower to build and to fill, and reserves some field names.
-        arguments = cast(Any, TypedDict)("Arguments", fields)
-        arguments.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
-        return TypeAdapter(arguments)
-
-    def _build_definition(
-        self,
-        docstring: docstring_parser.Docstring,
-        arguments: TypeAdapter[Any],
-        result: TypeAdapter[Any],
-    ) -> JsonObject:
-        input_schema = arguments.json_schema(schema_generator=_SchemaGenerator)
-        del input_schema["title"]
-        parameters = input_schema["properties"]
-        parameters |= {name: _simplify_optional(part) for name, part in parameters.items()}
-        result_schema = result.json_schema(mode="serialization", schema_generator=_SchemaGenerator)
-        return {
-            "name": self.name,
-            "description": (docstring.description or "").strip(),
-            "inputSchema": input_schema,
-            "outputSchema": results.output_schema(result_schema),
-            "annotations": {"readOnlyHint": self.read_only},
-        }
-
-
-def _simplify_optional(parameter: JsonObject) -> JsonObject:
-    """Show `X | None = None` as X: many clients look only for `type`. Null is still accepted."""
-    match parameter:
-        case {"anyOf": [only, {"type": "null"}], "default": None, **rest}:
-            return {**only, **rest}
-    return parameter
+            if name not in self.injected:
+                description = described.get(name, "")
+                arguments.append(
+                    schemas.Argument(name, hints[name], parameter.default, description)
+                )
+        return arguments
 
 
 def _injected_kind(name: str, hint: Any, injectable: Collection[type]) -> type | None:
