@@ -1,15 +1,14 @@
 """Measure the cost of a call as the numbers of agents, tools and logged calls grow."""
 
-import json
 import random
 from dataclasses import replace
 from functools import partial
 
+from benchmarks.listing import listing
 from benchmarks.load import Target, measure, summarize
-from benchmarks.processes import SERVERS
 from benchmarks.seed import analyze, seed_calls
 from benchmarks.seed_agents import add_agents
-from benchmarks.testbed import RunOptions, Testbed, query_scalar
+from benchmarks.testbed import RunOptions, Testbed, many_tools, query_scalar
 from gateway.audit.usage.rollup import roll_up
 
 
@@ -31,21 +30,19 @@ def scale(testbed: Testbed, options: RunOptions) -> list[dict]:
         [measure(reshuffled(target), seconds=options.seconds) for target in targets]
         for _ in range(options.rounds + 2)
     ]
-    return [
+    rows = [
         {**size, "first_cpu_us": first.cpu_us, "startup_seconds": target.startup_seconds}
         | summarize(taken)
         for size, target, first, *taken in zip(sizes, targets, firsts, *rounds, strict=True)
     ]
+    rows[-1]["listing"] = listing(testbed, options)
+    return rows
 
 
 def start_seeded_gateway(testbed: Testbed, agents: int, tools: int, logged: int) -> Target:
     each = min(tools, 100)
     categories = [f"many-{number}" for number in range(tools // each)]
-    path = json.dumps(str(SERVERS / "gateway_many.py"))
-    gateway = testbed.gateway(
-        "".join(f"[categories.{name}]\npath = {path}\n" for name in categories)
-    )
-    gateway.env["TOOLS_PER_CATEGORY"] = str(each)
+    gateway = many_tools(testbed, categories, each)
     callers = gateway.folder / "callers"
     with callers.open("w") as lines:
         for category, key in add_agents(gateway, agents, categories):

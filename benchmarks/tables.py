@@ -92,8 +92,14 @@ def _scale(_: str, rows: list[dict]) -> Iterator[Verdict]:
     for row in larger:
         more, whole = row["cpu_us"] / small["cpu_us"] - 1, _all_cpu(row) / _all_cpu(small) - 1
         work = "CPU per call with {agents:,} agents, {tools:,} tools, {logged:,} logged calls"
-        measured = f"{more:+.0%} ({whole:+.0%} with PostgreSQL)"
-        yield work.format(**row), "+20%", measured, more <= 0.2
+        measured = f"{whole:+.0%} ({more:+.0%} without PostgreSQL)"
+        yield work.format(**row), "+30%", measured, whole <= 0.3
+    largest = rows[-1]
+    work = "time until the first answer with {tools:,} tools".format(**largest)
+    yield _under(work, 2500, largest["startup_seconds"] * 1e3, "ms")
+    if listing := largest.get("listing"):
+        work = "a list of {tools:,} tools under {grants:,} grants".format(**listing)
+        yield _under(work, 100, listing["list_ms"], "ms")
 
 
 def _latency(_: str, rows: list[dict]) -> Iterator[Verdict]:

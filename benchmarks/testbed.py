@@ -74,6 +74,15 @@ class Testbed(ExitStack):
         return self.enter_context(server)
 
 
+def many_tools(testbed: Testbed, categories: list[str], tools_in_each: int) -> Gateway:
+    path = json.dumps(str(SERVERS / "gateway_many.py"))
+    gateway = testbed.gateway(
+        "".join(f"[categories.{name}]\npath = {path}\n" for name in categories)
+    )
+    gateway.env["TOOLS_PER_CATEGORY"] = str(tools_in_each)
+    return gateway
+
+
 def with_key(target: Target, category: str, key: str) -> Target:
     return replace(target, url=f"{target.url}/{category}", headers=(("X-Agent-Key", key),))
 
