@@ -2,9 +2,14 @@
 
 A page on any site can make its visitor's browser call this machine, by a cross-origin request or
 by DNS rebinding. The Origin check stops the first, and the Host check the second.
+
+A listener that other machines reach cannot know its own names unless they are configured. It then
+refuses only what a rebound page can do. Such a page has no key, admin token or console cookie, so
+that is a browser's request with no key to the agents' routes.
 """
 
-from collections.abc import Awaitable, Sequence
+import re
+from collections.abc import Awaitable, Mapping, Sequence
 from functools import lru_cache
 
 from starlette.middleware.cors import CORSMiddleware
@@ -20,7 +25,10 @@ from gateway.runtime import Runtime
 from gateway.web.addresses import client_address, parse_address, without_port
 from gateway.web.errors import error_body
 from gateway.web.exchange import HttpExchange
+from gateway.web.headers import credential_from
 
+_PROBE_PATHS = ("/health", "/ready")  # a host's probe sends a name of its own
+_BROWSER_ENGINE = re.compile("AppleWebKit/|Gecko/")
 _EXPOSED_HEADERS = [
     "Idempotent-Replayed",
     "Mcp-Session-Id",
@@ -54,7 +62,7 @@ class HostOriginMiddleware:
         problem = self._host_problem(scope, headers.get("host"), http)
         app = self._app
         if origin is not None and problem is None:
-            if any(route.matches(scope)[0] is not Match.NONE for route in self._same_origin_routes):
+            if self._is_admin_route(scope):
                 if origin.lower().partition("://")[2] != headers.get("host", "").lower():
                     problem = (
                         f"The origin {quoted(origin)} is not the console's own. "
@@ -71,8 +79,10 @@ class HostOriginMiddleware:
     def _host_problem(self, scope: Scope, host: str | None, http: Http) -> str | None:
         if host is None or is_loopback(host) or "*" in http.allowed_hosts:
             return None
+        if scope["path"] in _PROBE_PATHS:
+            return None
         on_loopback = self._may_be_loopback and is_loopback((scope.get("server") or [""])[0])
-        if not on_loopback and not http.allowed_hosts:
+        if not on_loopback and not http.allowed_hosts and not self._may_be_rebound(scope, http):
             return None
         if {host.lower(), without_port(host.lower())} & set(http.allowed_hosts):
             return None
@@ -80,6 +90,28 @@ class HostOriginMiddleware:
         if not on_loopback and parse_address(host) is not None:
             return None
         return f"The host {quoted(host)} is not allowed: see http.allowed_hosts."
+
+    def _may_be_rebound(self, scope: Scope, http: Http) -> bool:
+        headers = scope["gateway.headers"]
+        # Every route refuses a key that is not valid, so a page gains nothing by inventing one.
+        if credential_from(headers) or "*" in http.allowed_origins:
+            return False
+        if (origin := headers.get("origin", "").lower()) in http.allowed_origins:
+            return False
+        is_page = _is_same_origin(origin, headers["host"].lower()) if origin else _is_page(headers)
+        return is_page and not self._is_admin_route(scope)
+
+    def _is_admin_route(self, scope: Scope) -> bool:
+        return any(route.matches(scope)[0] is not Match.NONE for route in self._same_origin_routes)
+
+
+def _is_page(headers: Mapping[str, str]) -> bool:
+    """Return whether a request with no Origin may be a page's GET to its own origin."""
+    # Not Sec-Fetch-Mode, which Node.js sends too.
+    if site := headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    # Browsers send no Sec-Fetch-* over plain HTTP, which is where rebinding works.
+    return "referer" in headers or bool(_BROWSER_ENGINE.search(headers.get("user-agent", "")))
 
 
 async def _refuse(exchange: HttpExchange, problem: str) -> None:
