@@ -1,5 +1,6 @@
 """Connecting to PostgreSQL from a hosting provider's URL, directly or through a pooler."""
 
+import logging
 import re
 import ssl
 from collections.abc import Awaitable, Callable
@@ -10,7 +11,10 @@ import asyncpg
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from gateway.errors import OperatorError
+from gateway.storage import postgres_tls
 from gateway.storage.pool import create_pooled_engine
+
+logger = logging.getLogger("gateway.storage")
 
 SCHEMES = ("postgres", "postgresql", "postgresql+asyncpg")
 
@@ -48,13 +52,19 @@ class Postgres:
             if host is None or int(host[2] or 0) > 65535:
                 raise ValueError(url)
         options = _asyncpg_options(parts.query)
-        self._tls = _system_tls_context(options) if options.get("sslrootcert") == "system" else None
+        self._requirement = postgres_tls.unsupported_requirement(dict(parse_qsl(parts.query)))
         self._timeout = float(options.pop("connect_timeout", 0)) or 5
         user, colon, password = login.partition(":")
         escaped = quote(unquote(user), safe="") + colon + quote(unquote(password), safe="")
         location = hosts + parts.path
-        self._dsn = f"postgresql://{escaped + '@' if login else ''}{location}?{urlencode(options)}"
+        self._url = f"postgresql://{escaped + '@' if login else ''}{location}"
         self.label = f"postgresql://{user + '@' if user else ''}{location}"
+        self._use(options)
+
+    def _use(self, options: dict[str, str]) -> None:
+        self._options, self._dsn = options, f"{self._url}?{urlencode(options)}"
+        is_system = options.get("sslrootcert") == "system"
+        self._tls = postgres_tls.system_context(options) if is_system else None
 
     async def connect(self) -> "asyncpg.Connection[Any]":
         # A pooler in transaction mode loses named statements between transactions.
@@ -65,13 +75,40 @@ class Postgres:
 
     async def probe(self) -> None:
         """Connect once, and detect a pooler: it reports a process id of its own."""
-        connection = await self.connect()
+        connection = await self._connect_first()
         try:
             backend = await connection.fetchval("SELECT pg_backend_pid()", timeout=self._timeout)
             self.behind_pooler = backend != connection.get_server_pid()
             await connection.close(timeout=self._timeout)
         finally:
             connection.terminate()
+
+    async def _connect_first(self) -> "asyncpg.Connection[Any]":
+        """Where the URL requires what asyncpg lacks, settle whether to verify the certificate."""
+        given, mode = self._options, postgres_tls.ssl_mode(self._options)
+        if self._requirement is None or mode == "verify-full":
+            return await self.connect()
+        obstacle = "sslmode=disable turns TLS off"
+        if mode != "disable":
+            self._use(postgres_tls.with_verification(given))
+            try:
+                return await self.connect()
+            except ssl.SSLCertVerificationError as error:
+                obstacle = error.verify_message.rstrip(".")
+            except ConnectionError as error:
+                if "rejected SSL upgrade" not in str(error):
+                    raise
+                obstacle = "the server has no TLS"
+            self._use(given)
+        connection = await self.connect()
+        logger.warning(
+            "The database server's identity is not verified. The driver does not support %s, and "
+            "the certificate could not be verified instead (%s). Put "
+            "sslmode=verify-full&sslrootcert=FILE in the URL, where FILE is the server's CA.",
+            self._requirement,
+            obstacle,
+        )
+        return connection
 
     def create_engine(
         self, connections: int, connect: Callable[[], Awaitable[object]]
@@ -92,22 +129,6 @@ def _asyncpg_options(query: str) -> dict[str, str]:
     if (schema := options.pop("schema", "public")) != "public":
         options.setdefault("search_path", '"' + schema.replace('"', '""') + '"')
     return options
-
-
-def _system_tls_context(options: dict[str, str]) -> ssl.SSLContext:
-    """Trust the system's CAs and check the host name, as libpq does for sslrootcert=system.
-
-    asyncpg would look for a file named "system".
-    """
-    context = ssl.create_default_context()
-    if certificate := options.get("sslcert"):
-        try:
-            context.load_cert_chain(
-                certificate, options.get("sslkey"), options.get("sslpassword", "")
-            )
-        except OSError as error:
-            raise OperatorError(f"The database URL's sslcert cannot be used: {error}.") from None
-    return context
 
 
 class DirectConnection:
