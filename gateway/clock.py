@@ -5,6 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from gateway.errors import OperatorError
 
+# A stored time that is further ahead than this was written under a wrong clock.
+MAX_SKEW_SECONDS = 60
+
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(r"([0-9]{1,9})\s*([smhdw])")
 _MAX_DURATION = timedelta(days=36500)

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.approvals.decisions import Status, status_at
+from gateway.clock import MAX_SKEW_SECONDS
 from gateway.config.models import Approvals
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
@@ -100,6 +101,10 @@ class ApprovalStore:
         """Erase the arguments of expired approvals, and delete rows older than `retention`."""
         async with self._database.engine.connect() as connection:
             now = (await connection.execute(select(database_time(self._database)))).scalar_one()
+            # One that was made under a clock that ran ahead would outlive its lifetime.
+            is_ahead = approvals.c.created_at > now + timedelta(seconds=MAX_SKEW_SECONDS)
+            active = update(approvals).where(approvals.c.expires_at > now)
+            await connection.execute(active.where(is_ahead).values(expires_at=now))
             is_expired = approvals.c.status == "pending", approvals.c.expires_at <= now
             ended = update(approvals).where(*is_expired).values(status="expired", arguments=None)
             await connection.execute(ended)

@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlalchemy import Row, select, update
 
+from gateway.clock import MAX_SKEW_SECONDS
 from gateway.core.grant import PERIOD_SECONDS
 from gateway.storage import Database
 from gateway.storage.locks import lock_agent
@@ -60,19 +61,25 @@ async def reserve(
 
 
 def current_window(row: Row[Any], now: datetime) -> tuple[int, int]:
-    """Return the window's start and count. A clock that steps back never reopens a window."""
+    """Return the window's start and count.
+
+    After a small step back of the clock, the stored window goes on, so that none opens twice. One
+    that is far ahead came from a wrong clock, and its calls count in the present window.
+    """
     seconds = PERIOD_SECONDS[row.period]
     start = int(now.timestamp()) // seconds * seconds
-    return (start, 0) if start > row.window_start else (row.window_start, row.taken)
+    if start > row.window_start:
+        return start, 0
+    is_far_ahead = row.window_start - now.timestamp() > max(MAX_SKEW_SECONDS, seconds / 10)
+    return start if is_far_ahead else row.window_start, row.taken
 
 
 def _window_after_release(
     reservation: Reservation | None, row: Row[Any], now: datetime
 ) -> tuple[int, int]:
     start, taken = current_window(row, now)
-    return start, taken - (
-        reservation.remaining if reservation and reservation.window_start == start else 0
-    )
+    unused = reservation.remaining if reservation and reservation.window_start == start else 0
+    return start, max(0, taken - unused)  # a wrong clock may have reset the count meanwhile
 
 
 def _reservation_size(calls: int, free: int) -> int:

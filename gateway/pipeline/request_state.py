@@ -10,7 +10,7 @@ import time
 from datetime import timedelta
 
 from gateway import jsontext
-from gateway.clock import utc_now
+from gateway.clock import MAX_SKEW_SECONDS, utc_now
 from gateway.core.call import MAX_ROUNDS, Answer, Call
 from gateway.protocol.errors import Reason, Refusal
 from gateway.signing import Signer
@@ -47,7 +47,8 @@ class RequestStates:
         if verified is None or verified[0][0] != _binding(call):
             raise _refused("does not belong to this request")
         (_, state_id, first_call_id, state, counted_under, approved), signed = verified
-        if time.time() > signed + LIFETIME_SECONDS:
+        # One from a clock that ran ahead would outlive the row which says that it was used.
+        if not -MAX_SKEW_SECONDS <= time.time() - signed <= LIFETIME_SECONDS:
             raise _refused("has expired")
         call.first_call_id, call.state = first_call_id, state
         call.counted_under, call.approved = tuple(counted_under), approved and tuple(approved)

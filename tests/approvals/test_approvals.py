@@ -211,3 +211,16 @@ def test_an_approval_expires_whether_decided_or_not(replicas):
     )
     kept = "SELECT arguments FROM gateway_approvals WHERE id = :id"
     assert gateway.sql(kept, id=undecided) == [{"arguments": None}]
+
+
+def test_an_approval_from_a_clock_that_ran_ahead_expires(gateway):
+    early, punctual = (supervised(gateway, "vault/echo") for _ in range(2))
+    for agent in (early, punctual):
+        post_call(gateway, "vault", "echo", {"text": "hi"}, key=agent.key)
+    gateway.sql(
+        "UPDATE gateway_approvals SET created_at = datetime(created_at, '+1 day'),"
+        " expires_at = datetime(expires_at, '+1 day') WHERE agent = :agent",
+        agent=early.name,
+    )
+    gateway.with_database(lambda db: ApprovalStore(db).delete_expired(timedelta(days=30)))
+    assert [len(pending(gateway, agent)) for agent in (early, punctual)] == [0, 1]

@@ -176,3 +176,32 @@ def test_the_limit_commands(gateway):
     assert statuses(gateway, agent, 1) == [200]
     changes = succeeds(gateway, "changes", "list", "--agent", agent.name)
     assert [change["action"] for change in changes[:2]] == ["limit.remove", "limit.set"]
+
+
+def move_window(gateway, agent, seconds, taken):
+    """Leave the row as calls do under a clock that is this far ahead."""
+    gateway.sql(
+        "UPDATE gateway_limits SET window_start = :start, taken = :taken WHERE agent = :agent",
+        start=int(time.time()) + seconds,
+        taken=taken,
+        agent=agent.name,
+    )
+
+
+def test_a_limit_recovers_from_a_clock_that_was_a_day_ahead(gateway):
+    agent = gateway.agent("vault")
+    limit(gateway, agent, "3/second")
+    move_window(gateway, agent, 86400, taken=1)
+    answers = [echo(gateway, "vault", key=agent.key) for _ in range(5)]
+    assert answers[0].status_code == 200
+    assert {answer.headers.get("retry-after", "1") for answer in answers} == {"1"}
+    eventually(lambda: statuses(gateway, agent, 1) == [200], timeout=10)
+
+
+def test_a_small_step_back_of_the_clock_opens_no_window_twice(gateway):
+    agent = gateway.agent("vault")
+    limit(gateway, agent, "3/second")
+    move_window(gateway, agent, 50, taken=3)
+    response = echo(gateway, "vault", key=agent.key)
+    assert response.status_code == 429
+    assert int(response.headers["retry-after"]) > 10
