@@ -15,7 +15,8 @@ services:
     depends_on:
       gateway:
         condition: service_healthy
-    stop_grace_period: 70s
+    # nginx stops first, and waits this long if any stream is open.
+    stop_grace_period: ${GATEWAY_PROXY_GRACE:-70s}
     restart: unless-stopped
 
   gateway:
@@ -35,8 +36,8 @@ services:
         condition: service_healthy
     # Reaps the children of stdio upstreams.
     init: true
-    # Longer than one call may take, so that calls in progress finish.
-    stop_grace_period: 70s
+    # Above any timeout that can be set. A replica exits as soon as its calls have ended.
+    stop_grace_period: 25h
     restart: unless-stopped
 
   postgres:

@@ -32,7 +32,7 @@ def create_app(
 
     def start() -> AbstractAsyncContextManager[Runtime]:
         settings = load_settings() if file is None else read_settings(file)
-        return open_runtime(settings, database_url=database_url)
+        return open_runtime(settings, database_url=database_url, records_settings=True)
 
     return GatewayApp(start, admin_routes(), owns_process=False)
 
@@ -41,7 +41,7 @@ def create_app(
 def _standalone_app() -> GatewayApp:
     def start() -> AbstractAsyncContextManager[Runtime]:
         process.exit_with_supervisor()
-        return open_runtime(load_settings())
+        return open_runtime(load_settings(), records_settings=True)
 
     configure_logging()  # now, so that the server's first lines have the format too
     return GatewayApp(start, admin_routes(), owns_process=True)

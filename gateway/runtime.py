@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from gateway import background
 from gateway.approvals.coordinator import ApprovalCoordinator
 from gateway.audit.log import CallLog
+from gateway.audit.settings_changes import SettingsRecorder
 from gateway.audit.usage.aggregator import UsageAggregator
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
@@ -33,7 +34,7 @@ from gateway.server.dispatcher import Dispatcher
 from gateway.server.endpoint import CategoryEndpoint
 from gateway.server.sessions import Sessions
 from gateway.signing import Signer
-from gateway.storage import Database, open_database
+from gateway.storage import DATABASE_ERRORS, Database, open_database
 from gateway.storage.lease import Lease
 from gateway.storage.maintenance import repeat
 from gateway.storage.migrate import create_missing_tables
@@ -57,6 +58,7 @@ class Runtime:
     metrics: Metrics
     scraper_tokens: ScraperTokenCache
     stopping: asyncio.Event  # set at shutdown, to end open streams and held calls
+    longest_timeout: float  # under any settings so far, since a call keeps its own over a reload
 
     @property
     def settings(self) -> Settings:
@@ -69,6 +71,7 @@ class Runtime:
     async def reload(self, settings: Settings) -> None:
         await self.catalog.reload(settings)
         self.log.settings = settings.log
+        self.longest_timeout = max(self.longest_timeout, settings.longest_timeout)
 
 
 @asynccontextmanager
@@ -79,6 +82,7 @@ async def open_runtime(
     backend_kinds: Sequence[BackendKind] = BACKEND_KINDS,
     hooks: Sequence[Hook] = (),
     isolated: bool = False,
+    records_settings: bool = False,
 ) -> AsyncIterator[Runtime]:
     """Start a worker.
 
@@ -88,12 +92,14 @@ async def open_runtime(
         backend_kinds: The kinds of backend that its catalog builds.
         hooks: These run after the hooks that the settings ask for.
         isolated: For tests: it follows no file, exports no traces and shares no metrics.
+        records_settings: For servers: changes to its file go into the record of changes.
     """
     async with AsyncExitStack() as stack:
         database = await open_database(database_url or environment.database_url())
         stack.push_async_callback(database.close)
         stack.push_async_callback(background.stop, background.spawn(database.watch(), "watchdog"))
-        signer = Signer(await _signing_secret(database))
+        secret = await _signing_secret(database)
+        signer = Signer(secret)
         shared = SharedState(database)
         stack.push_async_callback(shared.close)
         log = CallLog(database, settings.log)
@@ -134,7 +140,12 @@ async def open_runtime(
             metrics,
             ScraperTokenCache(database),
             stopping,
+            settings.longest_timeout,
         )
+        recorder = SettingsRecorder(database, secret) if records_settings else None
+        if recorder:
+            with suppress(*DATABASE_ERRORS):  # the file's watcher tries again
+                await recorder.accepted(settings)
         jobs = {
             "run retention": keep_pruning_runs(database, log),
             "mailbox expiry": repeat(shared.mailbox.delete_expired, 30),
@@ -144,7 +155,7 @@ async def open_runtime(
             "link expiry": repeat(links.delete_expired, 600),
         }
         if not isolated:
-            jobs["settings reload"] = watch_settings_file(settings, runtime.reload)
+            jobs["settings reload"] = watch_settings_file(settings, runtime.reload, recorder)
         tasks = [background.spawn(job, name) for name, job in jobs.items()]
         stack.push_async_callback(background.stop, *tasks)
         yield runtime

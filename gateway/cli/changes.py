@@ -9,7 +9,7 @@ from gateway.cli.command import Group, connected, limit_option
 
 @click.group(cls=Group)
 def changes() -> None:
-    """See who changed agents, keys, grants and upstreams' tools."""
+    """See who changed agents, keys, grants, upstreams' tools and the TOML file."""
 
 
 @changes.command("list")

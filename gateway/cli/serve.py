@@ -5,7 +5,7 @@ import errno
 import os
 import signal
 import socket
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
@@ -13,12 +13,14 @@ import uvicorn
 
 from gateway import logs
 from gateway.admin.agents import list_agents
+from gateway.audit.settings_changes import record_refusal
 from gateway.cli.command import Command
 from gateway.cli.output import show
 from gateway.config import Settings, environment, load_settings
 from gateway.console.mount import admin_routes
 from gateway.errors import OperatorError
 from gateway.runtime import Runtime, open_runtime
+from gateway.storage import DATABASE_ERRORS, open_database
 from gateway.web import open_files
 from gateway.web.app import GatewayApp
 from gateway.web.connection import Connection
@@ -41,7 +43,15 @@ def serve(host: str | None, port: int | None, workers: int, log_format: str | No
         logs.configure_logging()
     if logs.log_format() == "json":
         click.get_current_context().meta["json"] = True  # log collectors read stdout too
-    settings = load_settings()
+    try:
+        _serve(load_settings(), host, port, workers)
+    except OperatorError as error:
+        if str(error).startswith(f"{environment.config_path()}:"):
+            asyncio.run(_record_refused_file(str(error)))
+        raise
+
+
+def _serve(settings: Settings, host: str | None, port: int | None, workers: int) -> None:
     open_files.raise_limit()
     host = os.environ["GATEWAY_HOST"] = host or environment.listen_host()  # workers read it there
     with _listen(host, environment.listen_port() if port is None else port) as listener:
@@ -53,6 +63,16 @@ def serve(host: str | None, port: int | None, workers: int, log_format: str | No
         else:
             asyncio.run(_check_startup(settings, url))
             DrainingWorkers(config, sockets=[listener]).run()
+
+
+async def _record_refused_file(reason: str) -> None:
+    with suppress(OperatorError, *DATABASE_ERRORS):
+        # A start that fails must not migrate: the earlier release could then not start either.
+        database = await open_database(environment.database_url(), upgrade=False)
+        try:
+            await record_refusal(database, environment.config_path(), reason)
+        finally:
+            await database.close()
 
 
 def _server_options(settings: Settings) -> dict[str, Any]:
@@ -68,7 +88,6 @@ def _server_options(settings: Settings) -> dict[str, Any]:
         "timeout_keep_alive": 75,  # longer than proxies keep theirs, so that they close first
         # Time for a proxy to use or close its idle connections, which it must keep for less.
         "timeout_lame_duck": 2 if settings.http.trusted_proxies else 0,
-        "timeout_graceful_shutdown": int(settings.limits.call_seconds) + 5,
     }
 
 
@@ -76,7 +95,7 @@ async def _serve_in_process(
     settings: Settings, config: uvicorn.Config, listener: socket.socket, url: str
 ) -> None:
     # Opened before uvicorn starts, which would report a mistake in the settings with a traceback.
-    async with open_runtime(settings) as runtime:
+    async with open_runtime(settings, records_settings=True) as runtime:
         config.app = GatewayApp(lambda: nullcontext(runtime), admin_routes(), owns_process=True)
         server = DrainingServer(config)
         # Once it has drained, uvicorn raises the signal again for the handler that it found.
@@ -87,7 +106,7 @@ async def _serve_in_process(
 
 
 async def _check_startup(settings: Settings, url: str) -> None:
-    async with open_runtime(settings) as runtime:
+    async with open_runtime(settings, records_settings=True) as runtime:
         await _print_banner(runtime, url)
 
 

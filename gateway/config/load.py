@@ -49,7 +49,7 @@ def parse_toml(text: str, file: Path) -> dict[str, Any]:
 
 
 def settings_from(table: dict[str, Any], file: Path) -> Settings:
-    return check_section(Settings, _expand(table, file, ()), file, ()).read_from(file)
+    return check_section(Settings, _expand(table, file, ()), file, ()).read_from(file, table)
 
 
 def read_text(file: Path) -> str:

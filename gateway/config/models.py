@@ -3,7 +3,7 @@
 import base64
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -198,12 +198,25 @@ class Settings(Section):
     agents: dict[str, AgentSection] = Field(default_factory=dict)
 
     _file: Path = PrivateAttr(default=Path("gateway.toml"))
+    _as_written: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @property
     def file(self) -> Path:
         """The TOML file, which need not exist. Relative paths in it start from its folder."""
         return self._file
 
-    def read_from(self, file: Path) -> "Settings":
-        self._file = file
+    @property
+    def as_written(self) -> dict[str, Any]:
+        """The file's table, with no default filled in and no variable substituted."""
+        return self._as_written
+
+    @property
+    def longest_timeout(self) -> float:
+        """The longest that any category, upstream or runnable agent may take for a call."""
+        tables = self.categories, self.upstreams, self.agents
+        own = [one.timeout or 0 for table in tables for one in table.values() if one.enabled]
+        return max([self.limits.call_seconds, *own])
+
+    def read_from(self, file: Path, as_written: dict[str, Any] | None = None) -> "Settings":
+        self._file, self._as_written = file, as_written or {}
         return self

@@ -30,6 +30,7 @@ from gateway.pipeline.authorization import (
     unknown_tool,
 )
 from gateway.pipeline.controls import Authorized, Controls
+from gateway.pipeline.cutoff import Cutoff, not_started
 from gateway.pipeline.failures import as_refusal, as_refusal_after_start
 from gateway.pipeline.hooks import FilteredStream, Hook
 from gateway.pipeline.recorder import Recorder
@@ -59,6 +60,7 @@ class Pipeline:
     ) -> None:
         self.authentication = authentication
         self.admission = Admission(catalog)
+        self.cutoff = Cutoff()
         self._catalog = catalog
         self._log = log
         self._recorder = Recorder(log)
@@ -67,6 +69,8 @@ class Pipeline:
 
     async def admit(self, context: RequestContext) -> None:
         """Make the checks that need no body. The entry point records any Refusal."""
+        if self.cutoff.has_passed:
+            raise not_started()
         if self._log.writer.stalled:
             raise database_unavailable()
         await self.authentication.authenticate(context)
@@ -311,6 +315,10 @@ class Pipeline:
             await self._recorder.record(call, "upstream_error", remote.error)
             raise
         except asyncio.CancelledError:
+            # A run's own tool call leaves it to the run, whose agent could ignore a refusal.
+            if call.context.parent_id is None and (interruption := self.cutoff.claim()):
+                await self._recorder.record_refusal(call, interruption)
+                raise interruption from None
             self._recorder.enqueue_row(call, "cancelled", None)
             raise
         except Exception as error:  # noqa: BLE001 - a check that fails denies

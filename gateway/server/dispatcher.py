@@ -148,6 +148,10 @@ class Dispatcher:
                 result = await self._dispatch_method(context, endpoint, request)
         except RequestCancelled:
             return DispatchResult(None, 202)
+        except asyncio.CancelledError:
+            if (interruption := self._pipeline.cutoff.claim()) is None:
+                raise
+            return await self.refuse(context, interruption, as_object(message))
         except RemoteError as remote:
             response = envelope.error_message(envelope.id_of(message), remote.error)
             return DispatchResult(response, methods.status_of(remote.code, context.revision))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import cast
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -91,6 +92,12 @@ class GatewayApp:
         )
         self._starlette.router.redirect_slashes = False
         self._http = HostOriginMiddleware(FastPath(self._starlette, table[0]), admin_routes)
+
+    @property
+    def runtime(self) -> Runtime:
+        """The worker's parts, while the lifespan runs. For the gateway's own server."""
+        assert self._state is not None
+        return cast(Runtime, self._state["runtime"])
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:

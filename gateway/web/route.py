@@ -1,5 +1,6 @@
 """The base of every route that agents use: a caller is admitted before anything is served."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Any
@@ -76,8 +77,13 @@ class AuthenticatedRoute(ABC):
                 await exchange.flush()
         except ClientDisconnect:
             pass
-        except Exception as error:  # noqa: BLE001 - a check that fails denies
-            refusal = as_refusal(error, "the gateway")
+        except (Exception, asyncio.CancelledError) as error:  # a check that fails denies
+            if isinstance(error, Exception):
+                refusal = as_refusal(error, "the gateway")
+            elif interruption := runtime.pipeline.cutoff.claim():
+                refusal = interruption
+            else:
+                raise
             start = await exchange.read_body_prefix()
             payload, context.payload_cut = envelope.parse_refused(start, settings.limits.nesting)
             await self.refuse(runtime, exchange, context, refusal, payload)

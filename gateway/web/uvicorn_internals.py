@@ -4,9 +4,11 @@ That is the interface between uvicorn and an HTTP protocol class, and the order 
 """
 
 import asyncio
+import logging
 import select
 import socket
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any, cast
 
 import uvicorn
@@ -14,7 +16,13 @@ from uvicorn.protocols.utils import get_local_addr, get_remote_addr, is_ssl
 from uvicorn.server import ServerState
 from uvicorn.supervisors import multiprocess
 
+from gateway.web.app import GatewayApp
+
+logger = logging.getLogger("gateway.web")
+
 _MAX_ACCEPT_ROUNDS = 1000
+_DRAIN_MARGIN_SECONDS = 5  # for a call's checks and its log row
+_CUTOFF_SECONDS = 2  # for the errors of interrupted requests to be logged and sent
 
 
 class UvicornProtocol(asyncio.Protocol, ABC):
@@ -88,6 +96,20 @@ class DrainingServer(uvicorn.Server):
         for server in self.servers:
             server.close()
         await super().shutdown(sockets)
+
+    async def _wait_tasks_to_complete(self) -> None:
+        """Replace uvicorn's time limit, which is fixed at start-up and ends in a bare 500."""
+        app, tasks = self.config.loaded_app, self.server_state.tasks
+        assert isinstance(app, GatewayApp)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(app.runtime.longest_timeout + _DRAIN_MARGIN_SECONDS):
+                await super()._wait_tasks_to_complete()
+        if tasks:
+            logger.warning("Interrupting %d requests that outlasted the shutdown", len(tasks))
+            app.runtime.pipeline.cutoff.interrupt(tasks)
+            await asyncio.wait(tasks, timeout=_CUTOFF_SECONDS)
+        for task in tasks:
+            task.cancel()
 
 
 class _Worker(multiprocess.Process):

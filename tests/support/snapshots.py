@@ -204,6 +204,7 @@ def _write(version, dialect, url):
         empty = [name for name, count in row_counts(gateway).items() if not count]
         assert not empty, f"make _use_everything fill {empty}"
         dump = _dump_postgres(url) if url else _dump_sqlite(sqlite_path(gateway))
+        dump = dump.replace(sys.executable, "python")  # the recorded command of the upstream
         assert not any(str(path) in dump for path in (folder, ROOT, Path.home()))
     file = FOLDER / f"{version}-{dialect}.sql"
     file.write_text(f"-- {json.dumps(credentials)}\n{dump}", encoding="utf-8")
