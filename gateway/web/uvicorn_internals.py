@@ -110,6 +110,7 @@ class DrainingServer(uvicorn.Server):
             await asyncio.wait(tasks, timeout=_CUTOFF_SECONDS)
         for task in tasks:
             task.cancel()
+        self.force_exit = False  # or uvicorn would not end the lifespan, which closes the log
 
 
 class _Worker(multiprocess.Process):
