@@ -30,4 +30,4 @@ class Cutoff:
 
 def not_started() -> Refusal:
     message = "The gateway is shutting down, and did not start this request. Send it again."
-    return Refusal(Reason.UNAVAILABLE, message, retry_after=1, detail=message)
+    return Refusal(Reason.UNAVAILABLE, message, retry_after=1)

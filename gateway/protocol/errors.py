@@ -41,7 +41,7 @@ class Reason(Enum):
     TOO_LARGE = "too_large", 413, 413, 413
     RATE_LIMITED = "rate_limited", 429, 429, 429
     UNAVAILABLE = "unavailable", 503, 503, 503
-    INTERRUPTED = "unavailable", -32603, 200, 503  # not 503 under MCP, where that means "retry"
+    INTERRUPTED = "unavailable", -32603, 200, 504  # a 503 would invite running the tool twice
     UPSTREAM_DOWN = "tool_unavailable", -32603, 200, 502
     UPSTREAM_SLOW = "timeout", -32603, 200, 504
     INTERNAL = "internal_error", -32603, 200, 500

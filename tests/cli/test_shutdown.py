@@ -56,11 +56,11 @@ def test_what_is_cut_gets_an_error_and_a_row(new_gateway):
     assert "may have done part" in cut["error"]["message"]
     assert (unsent["id"], unsent["error"]["code"]) == (3, 503)
     assert gateway.process.wait(30) == 0
-    outcomes = sorted((row["tool"], row["outcome"]) for row in rows(gateway))
+    outcomes = sorted((row["tool"] or "", row["outcome"]) for row in rows(gateway))
     assert outcomes == [
+        ("", "unavailable"),  # never started, so only counted
         ("block", "unavailable"),
         ("echo", "ok"),
-        ("echo", "unavailable"),
         ("misbehave", "unavailable"),
     ]
     assert "Traceback" not in gateway.output
