@@ -90,6 +90,11 @@ def slow_in_outage(record):
     )
 
 
+def failed_beside_greedy_agent(record):
+    calls = (call for call in record.calls if call.key in record.bystander_keys)
+    return _verdict(calls, lambda call: call.outcome != "ok")
+
+
 def unrecovered(record):
     return _verdict(record.fault_windows, lambda window: window.recovered_in is None)
 
@@ -113,6 +118,7 @@ CHECKS = {
     failed_in_restart: "A rolling restart fails no call",
     not_refused_in_outage: "A database outage gives 503",
     slow_in_outage: "An answer in an outage is prompt",
+    failed_beside_greedy_agent: "A greedy agent fails no call of a bystander",
     unrecovered: "The cluster recovers from every fault by itself",
     unexplained_failures: "No call fails in a way that its fault does not explain",
 }

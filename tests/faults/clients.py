@@ -18,6 +18,7 @@ TOOLS = {
     "report": ("analytics", "get_usage"),
     "echo": ("office", "echo"),
     "child": ("child", "act"),
+    "large": ("child", "act"),
     "remote": ("remote", "act"),
     "gate": ("gate", "act"),
 }
@@ -99,6 +100,8 @@ def _arguments(call):
         return {"title": call.token, "description": "Written during the fault run."}
     if call.kind in ("read", "report"):
         return {}
+    if call.kind == "large":
+        return {"size": 1_000_000}
     return {"text": call.token}
 
 

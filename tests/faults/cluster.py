@@ -12,6 +12,7 @@ from tests.support.postgres import Postgres
 from tests.support.system import is_listening
 from tests.support.upstreams import Upstreams
 
+ANSWER_SHARE_BYTES = 8_000_000  # small, so that a greedy agent fills it quickly
 _UPSTREAM_SECONDS = 3
 # Below the ephemeral range, where an outgoing connection could take a port during a restart.
 _REPLICA_PORTS = range(20000, 30000)
@@ -40,7 +41,8 @@ def running_cluster(folder, pooled):
         upstreams.add("child", "stdio", timeout=_UPSTREAM_SECONDS)
         upstreams.add("remote", "json", timeout=_UPSTREAM_SECONDS)
         upstreams.add("gate", "json-modern")
-        config = 'http.trusted_proxies = ["127.0.0.1"]\n' + upstreams.config
+        config = f"limits.answer_bytes_in_flight = {2 * ANSWER_SHARE_BYTES}\n"
+        config += 'http.trusted_proxies = ["127.0.0.1"]\n' + upstreams.config
         operator = Gateway(folder, config, database_url=postgres.url)
         ports = [port for port in random.sample(_REPLICA_PORTS, 8) if not is_listening(port)]
         replicas = {}

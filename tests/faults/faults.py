@@ -9,6 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from gateway.auth.keys import revoke_key
+from tests.faults.greedy import run_greedy_agent
 from tests.faults.record import Span
 from tests.faults.servers import frozen
 from tests.support import eventually, scripted
@@ -144,6 +145,7 @@ SHORT = [
     Fault("Hang upstreams", hang_upstreams, NO_UPSTREAM),
     Fault("Drop clients in mid-call", drop_clients, ("dropped",)),
     Fault("Revoke a key", revoke_key_in_use, ("echo:401",)),
+    Fault("Run a greedy agent", run_greedy_agent),
 ]
 ALL = [
     *SHORT,

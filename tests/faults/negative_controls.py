@@ -1,6 +1,7 @@
 """Show that each check can fail, by violating its guarantee on the cluster that just passed."""
 
 from tests.faults import checks
+from tests.faults.greedy import call_as_the_greedy_agent
 
 
 def run_negative_controls(scenario):
@@ -30,6 +31,9 @@ def run_negative_controls(scenario):
         lambda id: sql("UPDATE gateway_keys SET revoked_at = now() WHERE id = :id", id=id)
     )
     done[checks.admitted_after_revocation] = "a revocation raises no version"
+
+    call_as_the_greedy_agent(scenario)
+    done[checks.failed_beside_greedy_agent] = "it uses the greedy agent's key"
 
     record.max_response_seconds = 1
     done[checks.slow_in_outage] = "the freeze is judged against 1 s"

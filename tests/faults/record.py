@@ -47,6 +47,7 @@ class Record:
     outages: list[Span] = field(default_factory=list)  # while the database was known to be down
     killed_in_outage: list[tuple[int, Span]] = field(default_factory=list)
     revoked_at: dict[str, float] = field(default_factory=dict)
+    bystander_keys: set[str] = field(default_factory=set)  # used only beside a greedy agent
     max_response_seconds: float = MAX_OUTAGE_RESPONSE_SECONDS
     written: Counter[str] = field(default_factory=Counter)
     logged: set[str] = field(default_factory=set)
