@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gateway import jsontext
 from gateway.jsontext import JsonObject
+from gateway.protocol import field_names
 from gateway.protocol.errors import Reason, Refusal
 
 RequestId = str | int
@@ -83,6 +84,7 @@ def id_of(message: object) -> RequestId | None:
 def read_message(message: object) -> Request | Response:
     if not isinstance(message, dict):
         raise _invalid("a message must be a JSON object")
+    field_names.check_message(message)
     if message.get("jsonrpc") != "2.0":
         raise _invalid('"jsonrpc" must be "2.0"')
     request_id = id_of(message)
@@ -99,6 +101,8 @@ def read_message(message: object) -> Request | Response:
         if params not in (None, []) and request_id is not None:
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "params" must be an object.')
         params = {}
+    if request_id is not None:  # a notification's params are never forwarded
+        field_names.check_params(method, params)
     return Request(request_id, method, params)
 
 

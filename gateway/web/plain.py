@@ -9,6 +9,7 @@ from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.locales import Locale
+from gateway.protocol import field_names
 from gateway.protocol.errors import INVALID_PARAMS, Reason, Refusal, RemoteError, quoted
 from gateway.runtime import Runtime
 from gateway.web.exchange import HttpExchange
@@ -68,6 +69,7 @@ class PlainCallRoute(PlainRoute):
     ) -> None:
         context.revision = None  # this is not an MCP client, whatever its headers declare
         params, category = await read_json(runtime, exchange, context), context.category or ""
+        field_names.check_params(self.method, as_object(params))
         if not isinstance(as_object(params).get("name"), str):
             message = 'Send an object with the tool\'s "name" and its "arguments".'
             raise Refusal(Reason.INVALID_PARAMS, message)

@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from gateway.folding import fields
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Reason, Refusal, quoted
 
 Decision = Literal["acted", "skipped", "failed"]
 
 _LIKE_DRY_RUN = re.compile(r"dry[ _-]?run", re.IGNORECASE)
+_FIELDS = fields("dry_run", context=fields("agent_name", "triggered_by", "payload", "dry_run"))
 
 
 @dataclass(slots=True)
@@ -36,7 +38,10 @@ def read_request(body: JsonObject) -> RunRequest:
         raise invalid_request("'context.triggered_by' must be a string.")
     if not isinstance(payload, dict | None):
         raise invalid_request("'context.payload' must be an object.")
-    return RunRequest(body, triggered_by, payload or {}, _is_dry_run(body, context))
+    dry_run = _is_dry_run(body, context)
+    if variant := _FIELDS.find_variant(body):
+        raise invalid_request(variant.advice)
+    return RunRequest(body, triggered_by, payload or {}, dry_run)
 
 
 def _is_dry_run(*places: JsonObject) -> bool:
