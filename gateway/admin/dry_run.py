@@ -125,7 +125,9 @@ async def _compare(
                 continue
             decide = partial(decide_tool, backend=backend, tool=tool)
         before, after = map(decide, contexts)
-        if tool is not None and (before.provisional or after.provisional):
+        # An approval, like a rule, refuses arguments whose keys a server could misread.
+        changes_approval = (before.effect == "approval") != (after.effect == "approval")
+        if tool is not None and (before.provisional or after.provisional or changes_approval):
             await _compare_call_by_call(report, database, use, contexts, backend, tool)
         else:
             needs_ids = tool is not None and before.effect != after.effect
@@ -160,16 +162,19 @@ async def _compare_call_by_call(
     tool: Tool,
 ) -> None:
     where = CallFilter(report.agent, use.category, use.tool, since=use.first_time)
+    by_grants = [decide_tool(context, backend, tool) for context in contexts]
     async for call in all_calls(database, where):
         if not _depends_on_grants(call):
             continue
-        if cause := why_arguments_incomplete(call):
+        if not (cause := why_arguments_incomplete(call)):
+            arguments, time = call["arguments"], call["time"]
+            before, after = (_effect(one, backend, tool, arguments, time) for one in contexts)
+        elif any(decision.provisional for decision in by_grants):
             report.unjudged[cause] = report.unjudged.get(cause, 0) + call["count"]
             continue
-        before, after = (
-            _effect(context, backend, tool, call["arguments"], call["time"]) for context in contexts
-        )
-        report.add_calls(use, before, after, 1, [call["id"]])
+        else:
+            before, after = (decision.effect for decision in by_grants)
+        report.add_calls(use, before, after, call["count"], [call["id"]])
 
 
 def _effect(

@@ -21,7 +21,7 @@ from gateway.jsontext import JsonObject
 from gateway.limits.store import exhausted_limit, list_limits
 from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import authorize_call, authorize_tool, unknown_tool
-from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule
+from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule, reads_arguments
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
 from gateway.storage.agents import RUNNABLE_PREFIX, require_agent
@@ -105,7 +105,7 @@ def parse_arguments(text: str, nesting: int, field_name: str) -> JsonObject:
 
 def placeholder_tool(name: str) -> Tool:
     """Return a stand-in for a tool whose definition is unknown. It accepts any arguments."""
-    return UpstreamTool({"name": name})
+    return UpstreamTool({"name": name, "inputSchema": {"type": "object"}})
 
 
 async def _find_tool(explanation: Explanation, context: RequestContext, backend: Backend) -> Tool:
@@ -136,9 +136,12 @@ def _decide(
         if backend.name == RUN:
             arguments = {"context": {"agent_name": tool.name, "payload": arguments}}
         now = utc_now()
-        explanation.args = tool.rule_arguments(tool.check(arguments, context))
+        checked = tool.check(arguments, context)
+        explanation.args = tool.rule_arguments(checked)
+        unvalidated = tool.why_unvalidated(checked)
         explanation.grants = [
-            _evaluate(grant, explanation, now) for grant in _matching_grants(explanation, context)
+            _evaluate(grant, explanation, now, unvalidated)
+            for grant in _matching_grants(explanation, context)
         ]
         decision, _ = authorize_call(context, backend, tool, arguments, now)
     if decision.provisional:
@@ -184,9 +187,13 @@ def _matching_grants(explanation: Explanation, context: RequestContext) -> list[
     ]
 
 
-def _evaluate(grant: Grant, explanation: Explanation, now: datetime) -> MatchingGrant:
+def _evaluate(
+    grant: Grant, explanation: Explanation, now: datetime, unvalidated: str | None
+) -> MatchingGrant:
     if grant.condition is None:
         return MatchingGrant(str(grant))
+    if unvalidated and reads_arguments(grant.condition):
+        return MatchingGrant(str(grant), problem=unvalidated)
     rule_input = RuleInput(explanation.args or {}, explanation.agent, now)
     try:
         return MatchingGrant(str(grant), evaluate_rule(grant.condition, rule_input))

@@ -32,9 +32,13 @@ class Tool(ABC):
         """Return the JSON Schema of `rule_arguments`."""
         return as_object(self.definition.get("inputSchema"))
 
-    def skipped_validation(self, checked: Any) -> bool:
-        """Whether `check` returned these arguments unvalidated, because of what that costs."""
-        return False
+    def as_sent(self, arguments: JsonObject) -> JsonObject:
+        """Return the part of valid arguments that `rule_schema` describes, as it was sent."""
+        return arguments
+
+    def why_unvalidated(self, checked: Any) -> str | None:
+        """Return the cause, for the operator, if `check` returned these arguments unvalidated."""
+        return None
 
     def may_be_absent(self, argument: str) -> bool:
         """Whether an argument in the schema can be missing from `rule_arguments`."""

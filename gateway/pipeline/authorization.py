@@ -10,17 +10,18 @@ from gateway.clock import utc_now
 from gateway.core.argument_errors import invalid_arguments
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
+from gateway.core.grant import Grant
 from gateway.core.tool import Tool
 from gateway.errors import did_you_mean
+from gateway.jsontext import JsonObject
 from gateway.pipeline.admission import key_needed
+from gateway.policy.argument_keys import variant_of_property, variant_of_rule_name
 from gateway.policy.decision import Decision, decide, decide_cached
-from gateway.policy.rules import RuleInput
+from gateway.policy.declared_keys import SchemaReader, TooCostly
+from gateway.policy.rules import RuleInput, reads_arguments
 from gateway.protocol.errors import Reason, Refusal, quoted
 
 _NOT_READ_ONLY = Decision("deny", "only read-only tools can be called while evaluating")
-_NOT_VALIDATED = Decision(
-    "deny", "a rule could not be evaluated, as the arguments are too large to be validated"
-)
 
 
 def decide_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decision:
@@ -57,20 +58,58 @@ def authorize_call(
     if arguments is not None and not isinstance(arguments, dict):
         raise invalid_arguments(tool.name, ["'arguments' must be an object of names and values."])
     checked = tool.check(arguments or {}, context)
-    if not decision.provisional:
-        return decision, checked
-    principal, public = context.principal, backend.public and not tool.private
-    rule_input = RuleInput(tool.rule_arguments(checked), principal.agent, now or utc_now())
-    if tool.skipped_validation(checked):
-        # The upstream might convert a "true" that a rule compared as text.
-        decision = _NOT_VALIDATED
-    else:
-        decision = decide(principal.grants, backend.name, tool.name, public, rule_input)
-    decision = replace(decision, reason=mask_decision_reason(decision.reason))
-    if decision.denied:
-        message = f"Agent not permitted to call {backend.name}/{tool.name} with these arguments."
-        raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=decision.reason)
+    if decision.provisional:
+        decision = _apply_rules(context, backend, tool, arguments or {}, checked, now or utc_now())
+    elif decision.effect == "approval":
+        _check_keys(backend, tool, arguments or {}, {}, [])
     return decision, checked
+
+
+def _apply_rules(
+    context: RequestContext,
+    backend: Backend,
+    tool: Tool,
+    arguments: JsonObject,
+    checked: Any,
+    now: datetime,
+) -> Decision:
+    principal, public = context.principal, backend.public and not tool.private
+    grants = [one for one in principal.grants if one.pattern.matches(backend.name, tool.name)]
+    on_arguments = [one for one in grants if one.condition and reads_arguments(one.condition)]
+    if on_arguments and (cause := tool.why_unvalidated(checked)):
+        # The upstream might convert a "true" that a rule compared as text.
+        reason = f"a rule could not be evaluated, as {cause}: {on_arguments[0]}"
+        raise _forbidden(backend, tool, reason)
+    args = tool.rule_arguments(checked)
+    _check_keys(backend, tool, arguments, args, on_arguments)
+    rule_input = RuleInput(args, principal.agent, now)
+    decision = decide(grants, backend.name, tool.name, public, rule_input)
+    if decision.denied:
+        raise _forbidden(backend, tool, decision.reason)
+    return replace(decision, reason=mask_decision_reason(decision.reason))
+
+
+def _check_keys(
+    backend: Backend, tool: Tool, arguments: JsonObject, args: JsonObject, grants: list[Grant]
+) -> None:
+    """Refuse a key that a server could read as another. `args` is what the grants' rules see."""
+    try:
+        schema = SchemaReader(tool.rule_schema())
+        if variant := variant_of_property(tool.as_sent(arguments), schema):
+            raise _forbidden(backend, tool, str(variant), variant.advice)
+        for grant in grants:
+            if variant := variant_of_rule_name(args, schema, str(grant.condition)):
+                reason = f"{variant}, which a rule names: {grant}"
+                raise _forbidden(backend, tool, reason, variant.advice)
+    except TooCostly:
+        reason = "the arguments or the tool's schema are too large to check the spelling of keys"
+        raise _forbidden(backend, tool, reason) from None
+
+
+def _forbidden(backend: Backend, tool: Tool, reason: str, advice: str | None = None) -> Refusal:
+    message = f"Agent not permitted to call {backend.name}/{tool.name} with these arguments"
+    message += f": {advice}" if advice else "."
+    return Refusal(Reason.TOOL_FORBIDDEN, message, detail=mask_decision_reason(reason))
 
 
 def authorize_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decision:

@@ -6,12 +6,11 @@ validator cannot be interrupted.
 
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
+from gateway.core.schema_references import REFERENCE_KEYWORDS, resolve_reference
 from gateway.jsontext import JsonObject, as_object, encode_text
 
 _MAX_STEPS = 10_000
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _IN_PLACE_KEYWORDS = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _ITEM_KEYWORDS = ("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
 _PROPERTY_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
@@ -19,7 +18,7 @@ _PROPERTY_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
 
 def has_references(schema: JsonObject) -> bool:
     text = encode_text(schema)
-    return any(f'"{keyword}":' in text for keyword in _REFERENCES)
+    return any(f'"{keyword}":' in text for keyword in REFERENCE_KEYWORDS)
 
 
 def is_within_budget(schema: JsonObject, arguments: JsonObject) -> bool:
@@ -41,8 +40,10 @@ def _subschema_pairs(
     root: JsonObject, subschema: JsonObject, value: Any
 ) -> Iterator[tuple[Any, Any]]:
     for keyword, inner in subschema.items():
-        if keyword in _REFERENCES:
-            yield resolve_reference(root, inner), value
+        if keyword in REFERENCE_KEYWORDS:
+            # A reference that cannot be followed here counts as infinitely recursive.
+            target = resolve_reference(root, inner)
+            yield {keyword: inner} if target is None else target, value
         elif keyword in _IN_PLACE_KEYWORDS:
             yield from ((one, value) for one in _as_list(inner))
         elif keyword in ("dependentSchemas", "dependencies"):
@@ -66,16 +67,3 @@ def _property_pairs(keyword: str, inner: Any, value: JsonObject) -> Iterator[tup
 
 def _as_list(inner: Any) -> list[Any]:
     return inner if isinstance(inner, list) else [inner]
-
-
-def resolve_reference(root: JsonObject, reference: object) -> Any:
-    """Resolve a JSON pointer from the root. Any other reference counts as infinitely recursive."""
-    found: Any = root
-    start, *names = unquote(str(reference)).split("/")
-    try:
-        for name in names:
-            key = name.replace("~1", "/").replace("~0", "~")
-            found = found[int(key) if isinstance(found, list) else key]
-    except (LookupError, TypeError, ValueError):
-        start = ""
-    return found if start == "#" else {"$ref": ""}

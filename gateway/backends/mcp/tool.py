@@ -46,9 +46,12 @@ class UpstreamTool(Tool):
             return jsonschema_rs.validator_for(
                 self._schema, validate_formats=False, offline=True, mask="the value"
             )
-        except (ValueError, jsonschema_rs.ReferencingError):
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
             logger.warning(
-                "The schema of %r does not compile, so only its server checks it", self.name
+                "The schema of %r does not compile, so only its server checks it, "
+                "and a rule on its arguments denies: %r",
+                self.name,
+                quoted(str(error).partition("\n")[0]),
             )
             return None
 
@@ -59,10 +62,10 @@ class UpstreamTool(Tool):
             and context.headers is not None
         ):
             param_headers.check_headers(self.header_params, arguments, context.headers)
-        if self._has_references and not schema_cost.is_within_budget(self._schema, arguments):
-            return arguments  # as with a schema that does not compile, its server checks them
+        if self.why_unvalidated(arguments):
+            return arguments  # its server checks them
         try:
-            if self._validator is None or self._validator.is_valid(arguments):
+            if self._validator.is_valid(arguments):
                 return arguments
             errors = list(islice(self._validator.iter_errors(arguments), 5))
         except ValueError:
@@ -73,16 +76,25 @@ class UpstreamTool(Tool):
         """Add the defaults that the upstream will fill in, since rules must see them too."""
         return self._defaults.added_to(checked)
 
-    def skipped_validation(self, checked: JsonObject) -> bool:
-        if not self._has_references or schema_cost.is_within_budget(self._schema, checked):
-            return False
-        # If even empty arguments cost too much, the schema is the cause and not the caller.
-        return schema_cost.is_within_budget(self._schema, {})
+    def why_unvalidated(self, checked: JsonObject) -> str | None:
+        if not isinstance(self.definition.get("inputSchema"), dict):
+            return "the tool has no input schema"
+        is_within_budget = self._is_within_budget(checked)
+        if not is_within_budget and not self._is_within_budget({}):
+            return "the tool's schema has an unusable $ref"
+        if self._validator is None:
+            return "the tool's schema does not compile"
+        if not is_within_budget:
+            return "the arguments are too large to be validated, or reach an unusable $ref"
+        return None
 
     def may_be_absent(self, argument: str) -> bool:
         required = self._schema.get("required")
         is_required = isinstance(required, list) and argument in required
         return not is_required and argument not in self.values({})
+
+    def _is_within_budget(self, arguments: JsonObject) -> bool:
+        return not self._has_references or schema_cost.is_within_budget(self._schema, arguments)
 
     def _explain(self, error: jsonschema_rs.ValidationError) -> str:
         path, kind, details = error.instance_path, error.kind.name, error.kind.as_dict()

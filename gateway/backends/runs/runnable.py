@@ -40,6 +40,9 @@ class Runnable(Tool):
     def rule_schema(self) -> JsonObject:
         return as_object(self.definition.get("inputs"))
 
+    def as_sent(self, arguments: JsonObject) -> JsonObject:
+        return read_request(arguments).payload
+
     async def prepare(self) -> None:
         """Raise a Refusal if no run should begin."""
 

@@ -41,6 +41,7 @@ class Rule:
         find_named_paths(self.tree)  # a rule whose names cannot be listed must not compile
         self._arguments = top_level_arguments(self.tree)
         self._reads_all = reads_all_arguments(self.tree)
+        self.reads_arguments = self._reads_all or bool(self._arguments)
         self._program = engine.cel().compile(translate(self.tree))
         added = engine.ADDED_FUNCTIONS
         self._functions = {name: added[name] for name in self._program.functions() if name in added}
@@ -76,6 +77,14 @@ class Rule:
 
 
 compile_rule = lru_cache(maxsize=4096)(Rule)
+
+
+def reads_arguments(source: str) -> bool:
+    """Whether a rule uses `args`. One that does not compile uses nothing, and denies."""
+    try:
+        return compile_rule(source).reads_arguments
+    except ValueError:
+        return False
 
 
 def evaluate_rule(source: str, rule_input: RuleInput) -> bool:

@@ -144,6 +144,38 @@ def test_padding_gets_no_unchecked_argument_past_a_rule(gateway):
     assert gateway.rpc("odd", "tools/call", params, key=key).json()["error"]["code"] == -32001
 
 
+def test_a_rule_on_arguments_denies_wherever_validation_is_skipped(gateway, upstreams, unchecked):
+    agent = agent_with(gateway, "!odd/* when args.a == true")
+    before = len(upstreams.received("odd", "tools/call"))
+    for definition in unchecked:
+        params = {"name": definition["name"], "arguments": {"a": "true"}}
+        answer = gateway.rpc("odd", "tools/call", params, key=agent.key).json()
+        assert answer["error"]["code"] == -32001
+    assert len(upstreams.received("odd", "tools/call")) == before
+    reasons = {
+        row["tool"]: row["reason"] for row in gateway.cli("calls", "list", "--agent", agent.name)
+    }
+    for name, cause in [
+        ("dangling", "the tool's schema does not compile"),
+        ("bad_type", "the tool's schema does not compile"),
+        ("remote", "the tool's schema has an unusable $ref"),
+        ("circle", "reach an unusable $ref"),
+        ("no_schema", "the tool has no input schema"),
+    ]:
+        assert cause in reasons[name]
+    explained = gateway.cli("explain", agent.name, "odd/dangling", "--args", '{"a": "true"}')
+    assert (explained["decision"], explained["reason"]) == ("deny", reasons["dangling"])
+    assert explained["grants"][0]["problem"] == "the tool's schema does not compile"
+
+
+def test_a_rule_that_reads_no_argument_needs_no_validation(gateway, unchecked):
+    agent = agent_with(gateway, "odd/* when agent != 'args'")
+    for definition in unchecked:
+        assert error_code(gateway.call("odd", definition["name"], {"a": 1}, key=agent.key)) is None
+    large = {"op": "or", "of": [{"op": "or"}] * 5000}
+    assert error_code(gateway.call("odd", "filter", large, key=agent.key)) is None
+
+
 OPTIONS = {"$ref": "#/$defs/options"}
 DEFINITIONS = {
     "options": {"type": "object", "properties": {"force": {"$ref": "#/$defs/on"}, "next": OPTIONS}},
