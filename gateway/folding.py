@@ -58,10 +58,19 @@ class KeyTree:
     @classmethod
     def from_paths(cls, paths: Iterable[tuple[str | None, ...]]) -> Self:
         """In a path, None stands for any item or any key."""
-        tails = defaultdict(list)
-        for path in filter(None, paths):
-            tails[path[0]].append(path[1:])
-        return cls({name: cls.from_paths(rest) for name, rest in tails.items()})
+        root: dict[str | None, Any] = {}
+        edges = []
+        for path in paths:
+            node = root
+            for name in path:
+                if name not in node:
+                    node[name] = {}
+                    edges.append((node, name))
+                node = node[name]
+        # From the leaves up and without recursion, since a rule's path can have a thousand keys.
+        for parent, name in reversed(edges):
+            parent[name] = cls(parent[name])
+        return cls(root)
 
     @property
     def is_empty(self) -> bool:
