@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from gateway.config.client_options import ClientOptions
 from gateway.config.section import NUMBER, Count, Seconds, Section
 from gateway.config.upstream import UpstreamSection
 from gateway.locales import Locale
@@ -193,6 +194,7 @@ class Settings(Section):
     limits: Limits = Field(default_factory=Limits)
     log: Log = Field(default_factory=Log)
     approvals: Approvals = Field(default_factory=Approvals)
+    clients: ClientOptions = Field(default_factory=ClientOptions)
     categories: dict[CategoryName, CategorySection] = Field(default_factory=dict)
     upstreams: dict[CategoryName, UpstreamSection] = Field(default_factory=dict)
     agents: dict[str, AgentSection] = Field(default_factory=dict)

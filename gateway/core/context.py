@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct, field
 
+from gateway.config.client_options import ClientOptions
 from gateway.core.principal import ANONYMOUS, Owner, Principal
 from gateway.jsontext import JsonObject
 from gateway.locales import Locale
 
 if TYPE_CHECKING:
     from gateway.core.answer_memory import AnswerMemory
+
+_NO_OPTIONS = ClientOptions()
 
 
 class ResponseStream(Protocol):
@@ -67,6 +70,7 @@ class RequestContext(Struct):
     locale: Locale = "en"
     headers: Mapping[str, str] | None = None  # None unless the request came over HTTP
     stream: ResponseStream | None = None
+    options: ClientOptions = _NO_OPTIONS  # only MCP entry points set them
     parent_id: str | None = None  # the run or the replayed call that this belongs to
     actor: str | None = None  # the operator who made the call in the agent's name
     read_only: bool = False  # only read-only tools may be called

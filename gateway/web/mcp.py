@@ -14,6 +14,7 @@ class McpRoute(AuthenticatedRoute):
     """Serves POST /mcp/<category>."""
 
     entrance = "mcp"
+    takes_options = True
 
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
         return str(scope["path_params"]["category"])

@@ -4,16 +4,18 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Any
+from urllib.parse import parse_qsl
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from gateway.config.client_options import ClientOptions
 from gateway.core.answer_memory import AnswerMemory
 from gateway.core.context import RequestContext
 from gateway.locales import choose_locale
 from gateway.pipeline.failures import as_refusal
 from gateway.protocol import envelope, revisions
-from gateway.protocol.errors import Refusal
+from gateway.protocol.errors import Reason, Refusal
 from gateway.runtime import Runtime
 from gateway.web.addresses import client_address
 from gateway.web.body_reader import BodyReader
@@ -25,6 +27,7 @@ class AuthenticatedRoute(ABC):
     """An ASGI app that authenticates a request. Subclasses serve it and format its refusals."""
 
     entrance: str
+    takes_options = False  # whether the URL's query holds client options
 
     def category(self, scope: Scope, runtime: Runtime) -> str | None:
         """Return the category that the caller needs access to, if any."""
@@ -66,6 +69,10 @@ class AuthenticatedRoute(ABC):
             client=headers.get("user-agent"),
         )
         try:
+            if self.takes_options:
+                context.options = settings.clients
+                if query := scope.get("query_string"):
+                    context.options = _with_query(settings.clients, query)
             await runtime.pipeline.admit(context)
             context.answer_memory = exchange.answer_memory = AnswerMemory(
                 scope["state"]["answer_budget"],
@@ -89,6 +96,13 @@ class AuthenticatedRoute(ABC):
             await self.refuse(runtime, exchange, context, refusal, payload)
         finally:
             exchange.finish()
+
+
+def _with_query(defaults: ClientOptions, query: bytes) -> ClientOptions:
+    try:
+        return defaults.updated(dict(parse_qsl(query.decode("latin-1"), keep_blank_values=True)))
+    except ValueError as error:
+        raise Refusal(Reason.INVALID_REQUEST, f"Invalid option in the URL, {error}.") from None
 
 
 def read_json(runtime: Runtime, exchange: HttpExchange, context: RequestContext) -> Awaitable[Any]:

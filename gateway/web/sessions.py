@@ -14,6 +14,7 @@ class SessionRoute(AuthenticatedRoute):
     """Serves GET and DELETE on an MCP path. A GET that asks for no stream goes to `metadata`."""
 
     entrance = "mcp"
+    takes_options = True
 
     def __init__(self, mcp: McpRoute, metadata: AuthenticatedRoute) -> None:
         self._mcp = mcp
