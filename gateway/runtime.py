@@ -133,7 +133,7 @@ async def open_runtime(
             catalog,
             log,
             pipeline,
-            Dispatcher(pipeline, lambda: catalog.settings, shared.mailbox, signer, stopping),
+            Dispatcher(pipeline, catalog, shared.mailbox, signer, stopping),
             aggregate,
             signer,
             Sessions(signer),

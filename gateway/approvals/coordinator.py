@@ -10,11 +10,11 @@ from typing import Any
 
 from gateway import background, jsontext
 from gateway.approvals.poller import ApprovalPoller
+from gateway.approvals.progress import ApprovalProgress
 from gateway.approvals.store import ApprovalRequest, ApprovalState, ApprovalStore
 from gateway.approvals.webhook import Webhook
 from gateway.config import Settings
 from gateway.core.call import Call
-from gateway.core.context import RequestContext
 from gateway.core.tool import Tool
 from gateway.protocol.errors import Reason, Refusal
 from gateway.signing import Signer
@@ -77,14 +77,20 @@ class ApprovalCoordinator:
             background.share(ask_and_announce(), "approval request"), TIMEOUT_SECONDS
         )
 
-    async def wait(self, context: RequestContext, approval: ApprovalState) -> ApprovalState:
+    async def wait(self, call: Call, approval: ApprovalState) -> ApprovalState:
         """Return the approval once it is decided, or unchanged if the wait ends first."""
+        context, seconds = call.context, self._get_settings().approvals.wait_seconds
+        if context.options.wait is not None:
+            seconds = min(seconds, context.options.wait)
         # Measured from the request's start, so that the elements of a batch share one wait.
-        waited = time.monotonic() - context.request_began
-        seconds = self._get_settings().approvals.wait_seconds - waited
+        seconds -= time.monotonic() - context.request_began
         if seconds <= 0:
             return approval
+        if progress := ApprovalProgress.attach(call):
+            await progress.report(approval.id)  # it opens the stream, so it must not be cancelled
         interruptions = [asyncio.sleep(seconds), self._stopping.wait()]
+        if progress:
+            interruptions.append(progress.keep_reporting(approval.id))
         # A call whose client has disconnected must not use the approval that a retry needs.
         if context.until_disconnected is not None:
             interruptions.append(context.until_disconnected())

@@ -42,7 +42,7 @@ class HeldCall:
                 self._using = None
         elif self.approval.status == "pending" and not self._has_waited:
             self._has_waited = True
-            self.approval = await self._coordinator.wait(self._call.context, self.approval)
+            self.approval = await self._coordinator.wait(self._call, self.approval)
         else:
             self._call.reason = self.log_reason
             raise _failure(self.approval)

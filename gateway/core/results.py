@@ -24,6 +24,12 @@ def bare_failure(failure: ToolFailure, locale: Locale) -> JsonObject:
     return {"content": [{"type": "text", "text": text}], "isError": True}
 
 
+def unstructured_failure(failure: ToolFailure, locale: Locale) -> JsonObject:
+    """Return a failure with its code and details in `_meta`, which fits any `outputSchema`."""
+    details = {f"gateway/{name}": value for name, value in failure.details.items()}
+    return bare_failure(failure, locale) | {"_meta": {"gateway/error": failure.code, **details}}
+
+
 def structured_failure(tool: str, failure: ToolFailure, locale: Locale) -> JsonObject:
     error = {"code": failure.code, "message": failure.message, **failure.details}
     structured = {"ok": False, "tool": tool, "error": error}

@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway import jsontext
-from gateway.config import Settings
+from gateway.catalog import Catalog
 from gateway.core.backend import Description
 from gateway.core.context import RequestContext, Session
 from gateway.jsontext import JsonObject, as_object
@@ -20,6 +20,7 @@ from gateway.protocol.envelope import Request, Response
 from gateway.protocol.errors import Reason, Refusal, RemoteError, unknown_method
 from gateway.server.cancellation import Cancellations, RequestCancelled
 from gateway.server.endpoint import Endpoint
+from gateway.server.refusal_results import refusal_result
 from gateway.server.resource_subscriptions import ResourceSubscriptions
 from gateway.server.server_requests import ServerRequests
 from gateway.server.sessions import new_session
@@ -44,12 +45,12 @@ class Dispatcher:
     def __init__(
         self,
         pipeline: Pipeline,
-        get_settings: Callable[[], Settings],
+        catalog: Catalog,
         mailbox: Mailbox,
         signer: Signer,
         stopping: asyncio.Event,
     ) -> None:
-        self._get_settings = get_settings
+        self._catalog = catalog
         self.streams = Streams(pipeline, mailbox, stopping)
         self.resource_subscriptions = ResourceSubscriptions(pipeline, mailbox, stopping)
         self._pipeline = pipeline
@@ -59,16 +60,20 @@ class Dispatcher:
     def dispatch(
         self, context: RequestContext, endpoint: Endpoint, payload: Any
     ) -> Awaitable[DispatchResult]:
-        """Answer an admitted caller. Every refusal is recorded and becomes an error response."""
+        """Answer an admitted caller. Every refusal is recorded and becomes a response."""
         if isinstance(payload, list):
             return self._dispatch_batch(context, endpoint, payload)
         return self._dispatch_message(context, endpoint, payload)
 
     async def refuse(
-        self, context: RequestContext, refusal: Refusal, payload: Any
+        self,
+        context: RequestContext,
+        refusal: Refusal,
+        payload: Any,
+        endpoint: Endpoint | None = None,
     ) -> DispatchResult:
         """Record a refusal of a whole body, and address it to whatever ids can be found in it."""
-        max_batch = self._get_settings().limits.batch
+        max_batch = self._catalog.settings.limits.batch
         messages = payload if isinstance(payload, list) and len(payload) <= max_batch else [payload]
         first = as_object(messages[0]) if messages else {}
         method = first.get("method")
@@ -76,15 +81,27 @@ class Dispatcher:
         await self._pipeline.record_refusal(
             context, refusal, method if type(method) is str else "", params
         )
-        reason, error = refusal.reason, refusal.as_error()
+        reason = refusal.reason
         is_modern = context.revision == revisions.MODERN
         status = 404 if is_modern and reason is Reason.UNKNOWN_METHOD else reason.status
-        ids = [found for found in map(envelope.id_of, messages) if found is not None]
-        if messages is payload and ids and reason is not Reason.INVALID_REQUEST:
-            responses = [envelope.error_message(found, error) for found in ids]
-            return DispatchResult(responses, status, refusal.retry_after)
-        response = envelope.error_message(envelope.id_of(payload), error)
-        return DispatchResult(response, status, refusal.retry_after)
+        addressed = [message for message in messages if envelope.id_of(message) is not None]
+        is_batch = messages is payload and addressed and reason is not Reason.INVALID_REQUEST
+        # Only an HTTP error reaches the requests in the unread part of a batch.
+        may_be_result = not (is_batch and context.payload_cut)
+        responses = []
+        for message in addressed if is_batch else [as_object(payload)]:
+            request_id = envelope.id_of(message)
+            if may_be_result and (
+                result := refusal_result(self._catalog, context, refusal, message)
+            ):
+                result = _finish_refusal(context, endpoint, message, result)
+                responses.append(envelope.result_message(request_id, result))
+            else:
+                responses.append(envelope.error_message(request_id, refusal.as_error()))
+        body = responses if is_batch else responses[0]
+        if any("result" in response for response in responses):
+            return DispatchResult(body)
+        return DispatchResult(body, status, refusal.retry_after)
 
     async def _dispatch_batch(
         self, context: RequestContext, endpoint: Endpoint, messages: list[Any]
@@ -94,7 +111,7 @@ class Dispatcher:
         responses: list[JsonObject] = []
         session = None
         # Twice, because a built-in tool's result holds its data twice.
-        bytes_left = 2 * self._get_settings().limits.body_bytes
+        bytes_left = 2 * self._catalog.settings.limits.body_bytes
         for position, message in enumerate(messages):
             element = replace(context, stream=None, arrived=time.perf_counter())
             if bytes_left < 0 and envelope.id_of(message) is not None and "method" in message:
@@ -112,7 +129,7 @@ class Dispatcher:
         )
 
     def _batch_refusal(self, context: RequestContext, messages: list[Any]) -> Refusal | None:
-        max_batch = self._get_settings().limits.batch
+        max_batch = self._catalog.settings.limits.batch
         if not messages:
             return Refusal(Reason.INVALID_REQUEST, "Invalid request: the batch is empty.")
         if len(messages) > max_batch:
@@ -157,12 +174,11 @@ class Dispatcher:
             return DispatchResult(response, methods.status_of(remote.code, context.revision))
         except Exception as error:  # noqa: BLE001 - a check that fails denies
             refusal = as_refusal(error, "the gateway")
-            return await self.refuse(context, refusal, as_object(message))
+            return await self.refuse(context, refusal, as_object(message), endpoint)
         if context.revision == revisions.MODERN:
             result = modern.finish_result(request.method, result, server_info(endpoint.name))
         if context.logged.pending:
-            # A header cannot always report this: a stream's are already sent, and stdio has none.
-            result = result | {"_meta": as_object(result.get("_meta")) | {"gateway/logged": False}}
+            result = _not_logged_yet(result)
         session = context.session if request.method == "initialize" else None
         return DispatchResult(envelope.result_message(request.id, result), session=session)
 
@@ -223,6 +239,23 @@ class Dispatcher:
         elif context.session is not None and method == "resources/unsubscribe":
             await self.resource_subscriptions.remove(context, context.session, params["uri"])
         return result
+
+
+def _finish_refusal(
+    context: RequestContext, endpoint: Endpoint | None, message: JsonObject, result: JsonObject
+) -> JsonObject:
+    """A request that was not admitted has reached no endpoint, and may have no revision yet."""
+    meta = as_object(as_object(message.get("params")).get("_meta"))
+    if revisions.MODERN in (context.revision, meta.get(revisions.META_VERSION)):
+        result = {"resultType": "complete", **result}
+        if endpoint is not None:
+            result = modern.finish_result("tools/call", result, server_info(endpoint.name))
+    return _not_logged_yet(result) if context.logged.pending else result
+
+
+def _not_logged_yet(result: JsonObject) -> JsonObject:
+    """A header cannot always report this: a stream's are already sent, and stdio has none."""
+    return result | {"_meta": as_object(result.get("_meta")) | {"gateway/logged": False}}
 
 
 def _batch_is_full() -> Refusal:

@@ -124,9 +124,7 @@ class McpBackend(Backend):
 
     def failure(self, context: RequestContext, tool: str, failure: ToolFailure) -> JsonObject:
         """Return a result with no structuredContent, which would break the tool's outputSchema."""
-        details = {f"gateway/{name}": value for name, value in failure.details.items()}
-        meta = {"gateway/error": failure.code, **details}
-        return results.bare_failure(failure, context.locale) | {"_meta": meta}
+        return results.unstructured_failure(failure, context.locale)
 
     @asynccontextmanager
     async def listen(self, subscription: Subscription) -> AsyncIterator[JsonObject]:
