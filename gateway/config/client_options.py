@@ -18,6 +18,8 @@ class ClientOptions(Section):
         """Apply a client's choices, ignoring unknown names. A bad value raises ValueError."""
         names = type(self).model_fields
         known = {key: value for key, value in chosen.items() if key in names and value is not None}
+        if not known:
+            return self
         try:
             return self.model_validate(self.model_dump(exclude_unset=True) | known)
         except ValidationError as error:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gateway import background
+from gateway.config.client_options import ClientOptions
 from gateway.core.context import RequestContext, Session
 from gateway.jsontext import JsonObject, as_object
 from gateway.pipeline.failures import as_refusal
@@ -61,12 +62,18 @@ class StdioServer:
     """Serves one category to one client, as lines of JSON-RPC."""
 
     def __init__(
-        self, runtime: Runtime, category: str, key: str | None, writer: LineWriter
+        self,
+        runtime: Runtime,
+        category: str,
+        key: str | None,
+        writer: LineWriter,
+        options: ClientOptions,
     ) -> None:
         self._runtime = runtime
         self._category = category
         self._key = key
         self._writer = writer
+        self._chosen = options.model_dump(exclude_unset=True)
         self._session: Session | None = None
         self._running = asyncio.Semaphore(MAX_RUNNING)
         self._pending: dict[asyncio.Task[None], _ReceivedLine] = {}
@@ -75,8 +82,10 @@ class StdioServer:
         self._session_stream: asyncio.Task[None] | None = None
 
     def new_context(self) -> RequestContext:
+        settings = self._runtime.settings
+        options = settings.clients.updated(self._chosen)  # a reload may change the defaults
         return RequestContext(
-            "stdio", self._category, self._key, locale=self._runtime.settings.locale
+            "stdio", self._category, self._key, locale=settings.locale, options=options
         )
 
     async def serve(self, lines: AsyncIterator[Line]) -> None:
