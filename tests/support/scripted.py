@@ -48,6 +48,7 @@ STEPS = (
     "spawn",
     "daemon",
     "progress",
+    "progress_from_0",
     "notify",
     "wait_for",
     "exit",
@@ -178,11 +179,14 @@ class Conversation:
         command = f"sleep {LONGEST_WAIT} >/dev/null 2>&1 & echo $!"
         return int(subprocess.check_output(["sh", "-c", command], start_new_session=True))
 
-    def _progress(self, texts, message, send):
+    def _progress(self, texts, message, send, start=1):
         token = message["params"]["_meta"]["progressToken"]
-        for done, text in enumerate(texts, start=1):
+        for done, text in enumerate(texts, start):
             params = {"progressToken": token, "progress": done, "message": text}
             self._notify([{"method": "notifications/progress", "params": params}], message, send)
+
+    def _progress_from_0(self, texts, message, send):
+        self._progress(texts, message, send, start=0)
 
     def _notify(self, messages, _, send):
         for message in messages:
