@@ -4,12 +4,13 @@ TEST_PROCESSES ?= 4
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+FRAMEWORKS := .tools/frameworks
+COMPILE := uv pip compile --quiet --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command 'make lock'
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/node/bin:$(PATH)
 
-.PHONY: run dev test conformance faults lint lock bench bench-docs docs snapshot
+.PHONY: run dev test conformance frameworks faults lint lock bench bench-docs docs snapshot
 
 run: $(VENV)/requirements.installed
 	$(BIN)/gateway serve $(ARGS)
@@ -22,6 +23,9 @@ test: dev
 conformance: dev
 	$(BIN)/python -m tests.conformance
 
+frameworks: dev $(FRAMEWORKS)/installed
+	$(BIN)/pytest tests/frameworks/check_frameworks.py $(ARGS)
+
 faults: dev
 	$(BIN)/python -m tests.faults $(ARGS)
 
@@ -33,8 +37,9 @@ lint: dev
 
 # Pins that still satisfy pyproject.toml are kept. To upgrade them: make lock ARGS=--upgrade
 lock:
-	env $(COMPILE) --output-file requirements.txt $(ARGS)
-	env $(COMPILE) --extra dev --constraint requirements.txt --output-file requirements-dev.txt $(ARGS)
+	env $(COMPILE) pyproject.toml --output-file requirements.txt $(ARGS)
+	env $(COMPILE) pyproject.toml --extra dev --constraint requirements.txt --output-file requirements-dev.txt $(ARGS)
+	env $(COMPILE) tests/frameworks/requirements.in --output-file tests/frameworks/requirements.txt $(ARGS)
 
 docs: dev
 	$(BIN)/python scripts/tool_reference.py
@@ -56,4 +61,11 @@ $(BIN)/pip:
 $(VENV)/requirements.installed $(VENV)/requirements-dev.installed: \
 		$(VENV)/%.installed: %.txt pyproject.toml | $(BIN)/pip
 	$(PIP) --requirement $< --editable .
+	touch $@
+
+# The frameworks need the MCP SDK 1.x, and the other tests need 2.x. uv is quicker than pip.
+$(FRAMEWORKS)/installed: tests/frameworks/requirements.txt | $(VENV)/requirements-dev.installed
+	$(BIN)/python -m venv --clear --without-pip $(FRAMEWORKS)
+	UV_NATIVE_TLS=1 $(BIN)/uv pip install --quiet --python $(FRAMEWORKS) --requirement $< \
+		|| $(BIN)/python -m pip --python $(FRAMEWORKS) install --quiet --requirement $<
 	touch $@
