@@ -86,22 +86,34 @@ class Dispatcher:
         status = 404 if is_modern and reason is Reason.UNKNOWN_METHOD else reason.status
         addressed = [message for message in messages if envelope.id_of(message) is not None]
         is_batch = messages is payload and addressed and reason is not Reason.INVALID_REQUEST
-        # Only an HTTP error reaches the requests in the unread part of a batch.
-        may_be_result = not (is_batch and context.payload_cut)
-        responses = []
-        for message in addressed if is_batch else [as_object(payload)]:
-            request_id = envelope.id_of(message)
-            if may_be_result and (
-                result := refusal_result(self._catalog, context, refusal, message)
-            ):
-                result = _finish_refusal(context, endpoint, message, result)
-                responses.append(envelope.result_message(request_id, result))
-            else:
-                responses.append(envelope.error_message(request_id, refusal.as_error()))
+        if is_batch and context.payload_cut:  # only an HTTP error reaches its unread requests
+            errors = [envelope.error_message(one["id"], refusal.as_error()) for one in addressed]
+            return DispatchResult(errors, status, refusal.retry_after)
+        responses = [
+            self._refusal_response(context, endpoint, refusal, message)
+            for message in (addressed if is_batch else [as_object(payload)])
+        ]
         body = responses if is_batch else responses[0]
         if any("result" in response for response in responses):
             return DispatchResult(body)
         return DispatchResult(body, status, refusal.retry_after)
+
+    def _refusal_response(
+        self,
+        context: RequestContext,
+        endpoint: Endpoint | None,
+        refusal: Refusal,
+        message: JsonObject,
+    ) -> JsonObject:
+        """`endpoint` is None for a request that was refused before it reached one."""
+        result = refusal_result(self._catalog, context, refusal, message)
+        if result is None:
+            return envelope.error_message(envelope.id_of(message), refusal.as_error())
+        if endpoint is not None and context.revision == revisions.MODERN:
+            result = modern.finish_result("tools/call", result, server_info(endpoint.name))
+        if context.logged.pending:
+            result = _not_logged_yet(result)
+        return envelope.result_message(message["id"], result)
 
     async def _dispatch_batch(
         self, context: RequestContext, endpoint: Endpoint, messages: list[Any]
@@ -239,18 +251,6 @@ class Dispatcher:
         elif context.session is not None and method == "resources/unsubscribe":
             await self.resource_subscriptions.remove(context, context.session, params["uri"])
         return result
-
-
-def _finish_refusal(
-    context: RequestContext, endpoint: Endpoint | None, message: JsonObject, result: JsonObject
-) -> JsonObject:
-    """A request that was not admitted has reached no endpoint, and may have no revision yet."""
-    meta = as_object(as_object(message.get("params")).get("_meta"))
-    if revisions.MODERN in (context.revision, meta.get(revisions.META_VERSION)):
-        result = {"resultType": "complete", **result}
-        if endpoint is not None:
-            result = modern.finish_result("tools/call", result, server_info(endpoint.name))
-    return _not_logged_yet(result) if context.logged.pending else result
 
 
 def _not_logged_yet(result: JsonObject) -> JsonObject:

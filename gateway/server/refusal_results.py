@@ -5,7 +5,7 @@ from gateway.core import results
 from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
 from gateway.jsontext import JsonObject, as_object
-from gateway.protocol import envelope
+from gateway.protocol import envelope, revisions
 from gateway.protocol.errors import Reason, Refusal, quoted
 from gateway.server.aggregate.names import split_name
 
@@ -29,12 +29,22 @@ def refusal_result(
     is_call = message.get("method") == "tools/call" and envelope.id_of(message) is not None
     if context.options.refusals != "result" or not is_call or not _is_for_model(context, refusal):
         return None
-    name = as_object(message.get("params")).get("name")
+    params = as_object(message.get("params"))
+    result = _shaped_for_tool(catalog, context, params.get("name"), _as_failure(refusal))
+    # A message that was refused unread has not set the context's revision.
+    declared = as_object(params.get("_meta")).get(revisions.META_VERSION)
+    is_modern = revisions.MODERN in (context.revision, declared)
+    return {"resultType": "complete", **result} if is_modern else result
+
+
+def _shaped_for_tool(
+    catalog: Catalog, context: RequestContext, name: object, failure: ToolFailure
+) -> JsonObject:
     category, tool = context.category, name if isinstance(name, str) else ""
     if category is None:
         category, tool = split_name(tool)
     # The caller may have no access to it, but only the backend knows its results' shape.
-    backend, failure = catalog.categories.get(category), _as_failure(refusal)
+    backend = catalog.categories.get(category)
     if backend is None:
         return results.unstructured_failure(failure, context.locale)
     return backend.failure(context, quoted(tool), failure)
