@@ -69,7 +69,7 @@ async def seed_calls(database: Database, total: int = 1_000_000, days: float = 2
     sink, rows = sink_for(database), made_up_calls(total, days)
     try:
         while batch := list(itertools.islice(rows, _ROWS_PER_COMMIT)):
-            await sink.commit(batch)
+            await sink.commit(batch.copy)
     finally:
         sink.close()
     await analyze(database)

@@ -89,7 +89,7 @@ def _make_requests(gateway: Gateway, upstreams: Upstreams) -> None:
 async def _write_history(database: Database) -> None:
     sink = sink_for(database)
     try:
-        await sink.commit(list(_synthetic_calls()))
+        await sink.commit(list(_synthetic_calls()).copy)
     finally:
         sink.close()
     await roll_up(database)

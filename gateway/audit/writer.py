@@ -10,8 +10,10 @@ import logging
 from gateway import background
 from gateway.audit.rows import Row
 from gateway.audit.sinks import sink_for
+from gateway.protocol.errors import Refusal
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.database import cause_of
+from gateway.storage.errors import is_disk_full, refusal_for
 
 logger = logging.getLogger("gateway.calls")
 
@@ -34,7 +36,16 @@ class LogWriter:
         self._has_rows = asyncio.Event()
         self._closing = False
         self._task = background.spawn(self._run(), "call log writer")
+        self._error: Exception = TimeoutError()  # the latest reason for stalling
         self.stalled = False
+
+    @property
+    def is_disk_full(self) -> bool:
+        return self.stalled and is_disk_full(self._error)
+
+    def refusal(self) -> Refusal:
+        """Return the refusal for a call that arrives while the writer is stalled."""
+        return refusal_for(self._error)
 
     @property
     def backlog(self) -> int:
@@ -71,17 +82,16 @@ class LogWriter:
                 logger.warning("The call log takes rows again")
 
     async def _commit_batch(self) -> bool:
-        batch = self._next_batch()
         timer = self._loop.call_later(self._commit_timeout, self._stall, TimeoutError())
         try:
-            await self._sink.commit(batch)
+            count = await self._sink.commit(self._next_batch)
         except Exception as error:  # noqa: BLE001 - if this task died, every answer would hang
             self._stall(error)
             return False
         finally:
             timer.cancel()
-        self._release(self._waiters[: len(batch)], committed=True)
-        del self._rows[: len(batch)], self._waiters[: len(batch)]
+        self._release(self._waiters[:count], committed=True)
+        del self._rows[:count], self._waiters[:count]
         return True
 
     def _next_batch(self) -> list[Row]:
@@ -93,6 +103,7 @@ class LogWriter:
         return self._rows[:]
 
     def _stall(self, error: Exception) -> None:
+        self._error = error
         if not self.stalled:
             self.stalled = True
             logger.error(

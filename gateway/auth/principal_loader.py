@@ -93,7 +93,7 @@ class PrincipalLoader:
     async def _read(self, lookup_keys: list[str], version: int) -> Principals:
         rows_by_key = defaultdict(list)
         found = {}
-        async with self._database.engine.connect() as connection:
+        async with self._database.priority_engine.connect() as connection:
             for row in await connection.execute(self._query, {"lookup_keys": lookup_keys}):
                 rows_by_key[row.lookup_key].append(row)
             for lookup_key, rows in rows_by_key.items():

@@ -9,8 +9,9 @@ from contextlib import suppress
 from gateway import background
 from gateway.core.grant import Limit
 from gateway.limits.reservations import Reservation, reserve
-from gateway.protocol.errors import Reason, Refusal, database_unavailable
+from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.errors import refusal_for
 from gateway.storage.locks import TIMEOUT_SECONDS
 
 _REFUSAL_CACHE_SECONDS = 1  # short, since another worker may release unused calls
@@ -110,8 +111,8 @@ class AgentLimiter:
     async def _wait_for(self, query: asyncio.Task[Exhausted]) -> Exhausted:
         try:
             return await background.join(query, max(0, self._query_deadline - time.monotonic()))
-        except DATABASE_ERRORS:
-            raise database_unavailable() from None
+        except DATABASE_ERRORS as error:
+            raise refusal_for(error) from None
 
     async def _reserve(self, limits: Sequence[Limit], take: bool) -> Exhausted:
         # Remove them first: if the query's result is lost, they must not be released twice.

@@ -3,9 +3,9 @@
 import logging
 
 from gateway.core.tool import ToolFailure
-from gateway.protocol.errors import Reason, Refusal, database_unavailable
+from gateway.protocol.errors import Reason, Refusal
 from gateway.storage.database import cause_of
-from gateway.storage.errors import OUTAGE_ERRORS
+from gateway.storage.errors import OUTAGE_ERRORS, refusal_for
 
 logger = logging.getLogger("gateway.pipeline")
 
@@ -18,7 +18,7 @@ def as_refusal(error: Exception, where: str) -> Refusal:
         reason = Reason.UPSTREAM_SLOW if error.code == "timeout" else Reason.UPSTREAM_DOWN
         return Refusal(reason, error.message, data={"gateway/error": error.code})
     if isinstance(error, OUTAGE_ERRORS):
-        return database_unavailable()
+        return refusal_for(error)
     logger.error("Internal error in %s", where, exc_info=error)
     return Refusal(Reason.INTERNAL, f"Internal error in {where}.")
 

@@ -35,7 +35,7 @@ from gateway.pipeline.failures import as_refusal, as_refusal_after_start
 from gateway.pipeline.hooks import FilteredStream, Hook
 from gateway.pipeline.recorder import Recorder
 from gateway.protocol import methods
-from gateway.protocol.errors import Reason, Refusal, RemoteError, database_unavailable
+from gateway.protocol.errors import Reason, Refusal, RemoteError
 
 _NOT_TOOLS = ("prompts", "resources", "completions")
 
@@ -72,7 +72,7 @@ class Pipeline:
         if self.cutoff.has_passed:
             raise not_started()
         if self._log.writer.stalled:
-            raise database_unavailable()
+            raise self._log.writer.refusal()
         await self.authentication.authenticate(context)
         self.admission.rate_limit_request(context)
         if context.category is not None:
@@ -254,7 +254,7 @@ class Pipeline:
         if not writer.stalled and not self.authentication.is_current(context):
             await self.authentication.authenticate(context)
         if writer.stalled:  # it may have stalled during that wait
-            raise database_unavailable()
+            raise writer.refusal()
         return self.admission.backend_for(context, category)
 
     def _begin(

@@ -22,7 +22,7 @@ async def access_transaction(
 
     `wait=False` is for creating something new, which no worker can have cached.
     """
-    async with database.engine.begin() as connection:
+    async with database.priority_engine.begin() as connection:
         # First, so that the row's lock serializes concurrent changes.
         await connection.execute(
             update(access_version).values(version=access_version.c.version + 1)

@@ -11,7 +11,7 @@ from sqlalchemy import QueuePool, exc, select
 from gateway import background
 from gateway.errors import OperatorError
 from gateway.storage import postgres, sqlite, tables
-from gateway.storage.errors import OUTAGE_ERRORS, DatabaseUnreachable
+from gateway.storage.errors import OUTAGE_ERRORS, DatabaseUnreachable, is_disk_full
 from gateway.storage.migrate import migrate
 from gateway.storage.portable import upsert
 from gateway.storage.watchdog import Watchdog
@@ -28,6 +28,7 @@ class Database:
     def __init__(self, server: postgres.Postgres | sqlite.Sqlite) -> None:
         self.label = server.label  # safe to show: it has no password
         self.postgres = server if isinstance(server, postgres.Postgres) else None
+        self.sqlite = server if isinstance(server, sqlite.Sqlite) else None
         self._watchdog = None
         if isinstance(server, postgres.Postgres):
             self._watchdog = Watchdog(server)
@@ -37,6 +38,12 @@ class Database:
         self.engine = create_engine(connections=5)
         # Tools have their own pool, so that those which hang cannot block authentication.
         self.tool_engine = create_engine(connections=10)
+        # These are for what every call waits for, and for changes of access. On SQLite no other
+        # work can exhaust their pools, and their writers go first.
+        self.priority_engine = self.log_engine = self.engine
+        if self.sqlite:
+            self.priority_engine = self.sqlite.create_engine(connections=5, priority=True)
+            self.log_engine = self.sqlite.create_engine(connections=1, priority=True)
 
     async def signing_secret(self) -> str:
         """Return the secret that all workers share. The first to ask creates it."""
@@ -52,7 +59,9 @@ class Database:
         return self._watchdog is not None and self._watchdog.is_unresponsive
 
     async def watch(self) -> None:
-        """While this runs, no query waits long on an unresponsive server."""
+        """Watch for an unresponsive PostgreSQL server, or keep SQLite's reserve of disk space."""
+        if self.sqlite:
+            await self.sqlite.space.keep_reserve()
         if self._watchdog:
             pools = [cast(QueuePool, engine.pool) for engine in (self.engine, self.tool_engine)]
             await self._watchdog.watch(lambda: any(pool.checkedout() for pool in pools))
@@ -70,6 +79,10 @@ class Database:
     async def _dispose(self) -> None:
         await self.engine.dispose()
         await self.tool_engine.dispose()
+        if self.sqlite:
+            await self.priority_engine.dispose()
+            await self.log_engine.dispose()
+            self.sqlite.close()
 
 
 async def open_database(url: str, *, upgrade: bool = True) -> Database:
@@ -96,6 +109,8 @@ def cause_of(error: BaseException) -> str:
     """Describe a database error briefly, without the statement or its values."""
     if isinstance(error, DatabaseUnreachable) and error.__cause__ is not None:
         error = error.__cause__
+    if is_disk_full(error):
+        return "the disk is full"
     if isinstance(error, exc.DBAPIError) and error.orig is not None:
         error = error.orig
     if isinstance(error, TimeoutError | exc.TimeoutError):

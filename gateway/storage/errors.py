@@ -1,4 +1,4 @@
-"""Telling the database's failures from other I/O errors and timeouts."""
+"""Telling the database's failures from other errors, and a full disk from an outage."""
 
 import asyncio
 import sqlite3
@@ -8,6 +8,7 @@ import asyncpg
 from sqlalchemy import exc
 
 from gateway import background
+from gateway.protocol.errors import Reason, Refusal, database_unavailable
 
 T = TypeVar("T")
 
@@ -34,3 +35,20 @@ async def join_query(query: "asyncio.Future[T]", timeout: float) -> T:
         return await background.join(query, timeout)
     except TimeoutError as error:
         raise DatabaseUnreachable from error
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Return whether a statement failed because the database has no room."""
+    cause = error.orig if isinstance(error, exc.DBAPIError) else error
+    return (
+        getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+        or getattr(cause, "sqlstate", None) == asyncpg.DiskFullError.sqlstate
+    )
+
+
+def refusal_for(error: BaseException) -> Refusal:
+    """Return the refusal for a call that a database error has stopped."""
+    if not is_disk_full(error):
+        return database_unavailable()
+    message = "The disk of the gateway's database is full. Try again later."
+    return Refusal(Reason.UNAVAILABLE, message, retry_after=1)

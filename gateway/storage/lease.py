@@ -77,7 +77,7 @@ class Lease:
             statement = f"SELECT version FROM {tables.access_version.name}"
             version = await self._direct.value(statement, timeout=TIMEOUT_SECONDS)
         else:
-            async with self._database.engine.connect() as connection:
+            async with self._database.priority_engine.connect() as connection:
                 version = await connection.scalar(select(tables.access_version.c.version))
         self._valid_until = started_at + LEASE_SECONDS
         if version != self.version:

@@ -31,7 +31,7 @@ async def lock_agent(
 ) -> AsyncIterator[tuple[AsyncConnection, datetime]]:
     """Yield a transaction that holds this agent's lock, and the database's time."""
     own = agents.c.name == agent
-    async with database.engine.begin() as connection:
+    async with database.priority_engine.begin() as connection:
         if database.postgres:
             lock = select(database_time(database), _END_IF_ABANDONED).select_from(agents).where(own)
             now = (await connection.execute(lock.with_for_update(key_share=True))).scalar_one()

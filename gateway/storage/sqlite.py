@@ -1,17 +1,34 @@
 """Opening SQLite so that several processes can share it."""
 
+import asyncio
+import re
 import sqlite3
 import time
-from contextlib import closing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, event
-from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy import URL, Connection, Engine, event
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+from sqlalchemy.pool import ConnectionPoolEntry
+from sqlalchemy.util import await_
+
+from gateway.deadlines import Deadline
+from gateway.storage.disk_space import DiskSpace
+from gateway.storage.write_queue import WriteQueue
 
 SCHEMES = ("sqlite", "sqlite+aiosqlite")
 
 _BUSY_TIMEOUT_SECONDS = 15
+_WAL_SIZE_LIMIT = 4 * 2**20  # its usual size, to which it shrinks after a large transaction
+_WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|BEGIN\s+(IMMEDIATE|EXCLUSIVE))\b", re.I)
+_ADMISSION = "gateway_admission"  # a connection has it from its first write until check-in
+
+
+class WriteLockTimeout(sqlite3.OperationalError):
+    """A transaction waited too long for other writers, and wrote nothing."""
 
 
 class Sqlite:
@@ -20,12 +37,14 @@ class Sqlite:
     def __init__(self, url: str) -> None:
         self.path = Path(url.partition(":///")[2]).absolute()
         self.label = f"sqlite:///{self.path}"
+        self.space = DiskSpace(self.path)
 
     def prepare(self) -> None:
         """Create the file, for its owner only, in write-ahead mode."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self.path.exists():
             self.path.touch(mode=0o600)
+        self.space.release_reserve_if_low()  # even reading needs room, for the WAL's index
         # Changing the mode ignores the busy timeout when two processes start together.
         deadline = time.monotonic() + _BUSY_TIMEOUT_SECONDS
         while True:
@@ -40,7 +59,7 @@ class Sqlite:
                     raise
                 time.sleep(0.02)
 
-    def create_engine(self, connections: int) -> AsyncEngine:
+    def create_engine(self, connections: int, *, priority: bool = False) -> AsyncEngine:
         # A transaction takes the write lock at its first write. Reads before that see the latest
         # commit, as they do on PostgreSQL, and can never fail to upgrade.
         engine = create_async_engine(
@@ -49,13 +68,68 @@ class Sqlite:
             pool_size=connections,
             max_overflow=0,
             hide_parameters=True,
-        )
-        event.listen(engine.sync_engine, "connect", _configure)
-        return engine
+        ).sync_engine
+        event.listen(engine, "connect", _configure)
+        event.listen(engine, "before_cursor_execute", partial(self._admit_writer, priority))
+        event.listen(engine, "checkin", _admit_next_writer)
+        event.listen(engine, "detach", _admit_next_writer)
+        return _Engine(engine, transactions=(connections + 1) // 2)
+
+    def close(self) -> None:
+        self._writers.close()
+
+    @cached_property
+    def _writers(self) -> WriteQueue:
+        return WriteQueue(Path(f"{self.path}-lock"))
+
+    def _admit_writer(
+        self,
+        priority: bool,
+        connection: Connection,
+        cursor: Any,
+        statement: str,
+        parameters: object,
+        context: Any,
+        executemany: bool,
+    ) -> None:
+        held: Any = connection.connection.record_info
+        if _ADMISSION in held or not (context.is_crud or _WRITE.match(statement)):
+            return
+        try:
+            with Deadline(_BUSY_TIMEOUT_SECONDS):
+                held[_ADMISSION] = await_(self._writers.acquire(priority=priority))
+        except TimeoutError:
+            raise WriteLockTimeout("database is locked") from None
+        self.space.limit_growth(connection, priority=priority)
+
+
+class _Engine(AsyncEngine):
+    """An engine in which queued writers cannot take the connections that readers need."""
+
+    def __init__(self, engine: Engine, transactions: int) -> None:
+        super().__init__(engine)
+        self._transactions = asyncio.Semaphore(transactions)
+
+    @asynccontextmanager
+    async def begin(self) -> AsyncIterator[AsyncConnection]:
+        with Deadline(2 * _BUSY_TIMEOUT_SECONDS):
+            await self._transactions.acquire()
+        try:
+            async with super().begin() as connection:
+                yield connection
+        finally:
+            self._transactions.release()
+
+
+def _admit_next_writer(_: object, entry: ConnectionPoolEntry) -> None:
+    # `record_info` outlives a connection that was invalidated, which `info` does not.
+    if entry.record_info and (admission := entry.record_info.pop(_ADMISSION, None)):
+        admission.close()
 
 
 def _configure(connection: Any, _: object) -> None:
     cursor = connection.cursor()
     cursor.execute("PRAGMA foreign_keys = ON")
     cursor.execute("PRAGMA synchronous = FULL")
+    cursor.execute(f"PRAGMA journal_size_limit = {_WAL_SIZE_LIMIT}")
     cursor.close()

@@ -21,6 +21,8 @@ async def ready(request: Request) -> JSONResponse:
 async def _why_not_ready(runtime: Runtime) -> str | None:
     if runtime.stopping.is_set():
         return "The gateway is shutting down."
+    if runtime.log.writer.is_disk_full:
+        return "The call log cannot be written: the database's disk is full."
     if runtime.log.writer.stalled:
         return "The call log cannot be written."
     if runtime.database.is_unresponsive:

@@ -54,7 +54,7 @@ def call(ago=0, **fields):
 
 async def log(database, *rows):
     sink = sink_for(database)
-    await sink.commit(list(rows))
+    await sink.commit(lambda: list(rows))
     sink.close()
 
 

@@ -30,8 +30,10 @@ from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
-from gateway.storage.errors import OUTAGE_ERRORS
+from gateway.storage.database import cause_of
+from gateway.storage.errors import OUTAGE_ERRORS, is_disk_full, refusal_for
 from gateway.storage.portable import storable
+from gateway.storage.sqlite import WriteLockTimeout
 from gateway.threads import Threads
 
 logger = logging.getLogger("gateway.tools")
@@ -194,6 +196,10 @@ class PythonBackend(Backend):
     ) -> Exception:
         if timed_out:
             return ToolFailure("timeout", "It did not finish in the time allowed.")
+        if tool.uses_database and (is_disk_full(error) or isinstance(error, WriteLockTimeout)):
+            refusal = refusal_for(error)
+            refusal.detail = f"The tool could not write: {cause_of(error)}. Nothing was saved."
+            return refusal
         if Usage in tool.injected.values() and isinstance(error, OUTAGE_ERRORS):
             return database_unavailable(_DATABASE_LOST)
         if isinstance(error, _CommitInDoubt):  # a 503 would invite a duplicate write

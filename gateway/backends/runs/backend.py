@@ -13,9 +13,8 @@ from gateway.core.call import Answer, CheckedCall
 from gateway.core.context import RequestContext
 from gateway.core.tool import Tool, ToolFailure
 from gateway.jsontext import JsonObject
-from gateway.protocol.errors import database_unavailable
 from gateway.storage import Database
-from gateway.storage.errors import OUTAGE_ERRORS
+from gateway.storage.errors import OUTAGE_ERRORS, refusal_for
 
 RUN = "run"  # the name of both the backend and its entry point
 REPLAY = "replay"  # the entry point of a logged call that an operator replays
@@ -48,8 +47,8 @@ class RunBackend(Backend):
         await tool.prepare()
         try:
             answer = await record.begin(tool)
-        except OUTAGE_ERRORS:  # the agent has not started, so a retry is safe
-            raise database_unavailable() from None
+        except OUTAGE_ERRORS as error:  # the agent has not started, so a retry is safe
+            raise refusal_for(error) from None
         if answer is None:
             answer = await self._perform(call, tool) | {"run_id": call.id}
             await record.finish(answer)

@@ -16,6 +16,7 @@ from gateway.config.upstream import UpstreamSection
 from gateway.jsontext import canonical
 from gateway.protocol.errors import Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.errors import refusal_for
 from gateway.storage.lease import TIMEOUT_SECONDS, Lease
 
 Tools = Mapping[str, UpstreamTool]
@@ -162,9 +163,9 @@ class PinTracker:
             self._loading = cache_key, background.share(reading, "accepted tools")
         try:
             self._accepted = await background.join(self._loading[1], TIMEOUT_SECONDS)
-        except DATABASE_ERRORS:
+        except DATABASE_ERRORS as error:
             self._loading = None
-            raise database_unavailable() from None
+            raise refusal_for(error) from None
         return self._accepted
 
     async def _read_stored(self, common_only: bool) -> Tools | None:
