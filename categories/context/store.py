@@ -14,6 +14,7 @@ from categories.context.words import words_of
 from gateway import Transaction, upsert
 
 MAX_SOURCE_LENGTH = 500
+_ROWS_PER_INSERT = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +64,31 @@ async def save(
     if document_id is None:
         return False
     await db.execute(delete(passages).where(passages.c.document_id == document_id))
-    # With RETURNING, many rows go in one statement. FTS5 writes its index out after each one.
-    add = insert(passages).values(document_id=document_id).returning(passages.c.id)
-    await db.execute(add, document.passages)
+    if db.dialect.name == "sqlite":
+        await _insert_on_sqlite(db, document_id, document.passages)
+    else:
+        # With RETURNING, many rows go in one statement.
+        add = insert(passages).values(document_id=document_id).returning(passages.c.id)
+        await db.execute(add, document.passages)
     return True
+
+
+async def _insert_on_sqlite(
+    db: Transaction, document_id: int, rows: list[dict[str, str | int]]
+) -> None:
+    """Insert many rows in each statement, because FTS5 writes its index out after each one.
+
+    RETURNING would do that too, but the driver waits for the GIL after each returned row, and it
+    holds the write lock meanwhile.
+    """
+    columns = "number", "lot", "words", "text"
+    for start in range(0, len(rows), _ROWS_PER_INSERT):
+        some = rows[start : start + _ROWS_PER_INSERT]
+        await db.exec_driver_sql(
+            f"INSERT INTO {passages} (document_id, {', '.join(columns)}) "
+            f"VALUES {', '.join(['(?, ?, ?, ?, ?)'] * len(some))}",
+            tuple(value for row in some for value in (document_id, *map(row.get, columns))),
+        )
 
 
 async def remove(db: Transaction, source: str) -> bool:

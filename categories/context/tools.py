@@ -1,6 +1,7 @@
 """The tools of `context`."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Annotated
 
@@ -13,6 +14,9 @@ from categories.context.snippets import snippet
 from categories.context.tables import documents, metadata, passages
 from categories.context.words import words_of
 from gateway import Caller, Category, Reply, ToolError, Transaction
+
+# More threads would finish no sooner, and would take the GIL from every other call.
+_preparer = ThreadPoolExecutor(1, "context")
 
 category = Category("context", "Shared memory: search and keep documents.", tables=metadata)
 
@@ -111,7 +115,7 @@ async def add_document(
         raise ToolError("'text' is blank: send the document's text.", code="invalid_arguments")
     if not source.strip() or source.splitlines() != [source]:
         raise ToolError("'source' must be a name on one line.", code="invalid_arguments")
-    document = await asyncio.to_thread(store.prepare, source, text)
+    document = await asyncio.wrap_future(_preparer.submit(store.prepare, source, text))
     if not await store.save(db, document, agent=caller.agent, replace=replace):
         raise ToolError(f"{source!r} already exists. Choose another source, or set replace.")
     count = len(document.passages)
