@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.faults import checks, faults
 from tests.faults.cluster import running_cluster
+from tests.faults.full_disk import run_full_disk
 from tests.faults.negative_controls import run_negative_controls
 from tests.faults.scenario import Scenario
 from tests.faults.servers import find_program
@@ -33,6 +34,8 @@ def main():
     plan = faults.SHORT if options.short else faults.ALL * options.rounds
     setups = options.setup or (["mixed"] if options.short else ["direct", "pgbouncer"])
     failed = [setup for setup in setups if not run(setup, plan)]
+    if not run_full_disk():
+        failed.append("full disk")
     sys.exit(f"\nFAILED: {', '.join(failed)}" if failed else 0)
 
 
