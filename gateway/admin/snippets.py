@@ -1,11 +1,15 @@
 """Ready-to-paste examples for a new key: a curl command and an MCP client's configuration."""
 
+import re
 import shlex
+import shutil
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway import jsontext
 from gateway.catalog import Catalog
+from gateway.config.clients import CLIENTS, Client
 from gateway.core.grant import Grant
 from gateway.jsontext import JsonObject
 
@@ -29,13 +33,37 @@ def key_snippets(
     names = names or [name for name, backend in catalog.categories.items() if backend.public]
     if not names:
         return None
-    if len(names) == 1:
-        name, url = names[0], f"{base_url}/mcp/{names[0]}"
-    else:  # the aggregate endpoint serves them all
-        name, url = catalog.settings.name, f"{base_url}/mcp"
+    category = names[0] if len(names) == 1 else None  # the aggregate endpoint serves several
+    url, client = endpoint_url(base_url, category), CLIENTS["claude-code"]
     body = jsontext.encode_text({"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
-    server = {"type": "http", "url": url, "headers": {"X-Agent-Key": key}}
+    entry = client_entry(client, base_url, category, key)
     return Snippets(
-        curl=shlex.join(["curl", url, "-H", f"X-Agent-Key: {key}", "-d", body]),
-        configuration={"mcpServers": {name: server}},
+        curl=shlex.join(["curl", url, "-H", f"Authorization: Bearer {key}", "-d", body]),
+        configuration={client.servers_key: {category or entry_name(catalog): entry}},
     )
+
+
+def endpoint_url(base_url: str, category: str | None) -> str:
+    return f"{base_url}/mcp{f'/{category}' if category else ''}?refusals=result"
+
+
+def entry_name(catalog: Catalog, category: str | None = None) -> str:
+    """Name the gateway's entry, with only the characters that every client allows."""
+    name = re.sub(r"[^A-Za-z0-9_]+", "-", catalog.settings.name).strip("-") or "gateway"
+    return f"{name}-{category}" if category else name
+
+
+def client_entry(client: Client, base_url: str, category: str | None, key: str) -> JsonObject:
+    """Return the server entry with which this client reaches one category, or all of them."""
+    if client.url_key:
+        # With any other header, clients take a refused key for the start of an OAuth sign-in.
+        headers = {"Authorization": f"Bearer {key}"}
+        return client.http_entry(endpoint_url(base_url, category), headers)
+    # A desktop app does not have the shell's PATH.
+    program = shutil.which("gateway", path=sysconfig.get_path("scripts")) or shutil.which("gateway")
+    selection = [category] if category else []
+    return {
+        "command": program or "gateway",
+        "args": ["stdio", *selection, "--url", base_url, "--refusals", "result"],
+        "env": {"GATEWAY_AGENT_KEY": key},
+    }

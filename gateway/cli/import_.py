@@ -8,6 +8,7 @@ import click
 from gateway.cli.command import Command
 from gateway.cli.output import show, warn
 from gateway.config import environment
+from gateway.config.clients import CLIENTS
 from gateway.config.importing import Outcome, import_servers
 from gateway.config.load import read_settings
 from gateway.errors import OperatorError
@@ -15,13 +16,16 @@ from gateway.errors import OperatorError
 
 @click.command("import", cls=Command)
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
-def import_(file: Path) -> None:
-    """Add the MCP servers in a client's JSON file to the TOML file, as upstreams.
-
-    FILE comes from Claude Desktop, Claude Code, Cursor or VS Code.
-    """
+@click.option(
+    "--client",
+    type=click.Choice(list(CLIENTS)),
+    help="Whose file it is.  [default: by its path, or else its keys]",
+)
+def import_(file: Path, client: str | None) -> None:
+    """Add the MCP servers in a client's FILE to the TOML file, as upstreams."""
     config = environment.config_path()
-    outcomes = import_servers(file, config, entry_points(group="gateway.categories").names)
+    built_in = entry_points(group="gateway.categories").names
+    outcomes = import_servers(file, config, built_in, CLIENTS[client] if client else None)
     warnings = [f"{one.category}: {warning}" for one in outcomes for warning in one.warnings]
     warnings += _start_up_problems(config)
     show(

@@ -28,6 +28,7 @@ _COMMANDS = {
     "upstream": "upstreams:upstream",
     "admin": "admins:admin",
     "changes": "changes:changes",
+    "connect": "connect:connect",
     "import": "import_:import_",
 }
 

@@ -49,11 +49,13 @@ def test_agent_create_prints_what_is_ready_to_paste(workshop):
     replica.env["PORT"] = workshop.url.rpartition(":")[2]
     printed = command(replica, "agent", "create", "paster", "--allow", "vault").stdout
     curl, url, _, header, _, body = shlex.split(printed[printed.index("curl") :].splitlines()[0])
-    name, key = header.split(": ")
+    name, value = header.split(": ")
+    key = value.removeprefix("Bearer ")
+    assert (url, name) == (f"{workshop.url}/mcp/vault?refusals=result", "Authorization")
     assert curl == "curl"
-    assert workshop.http.post(url, headers={name: key}, content=body).json()["result"]["tools"]
+    assert workshop.http.post(url, headers={name: value}, content=body).json()["result"]["tools"]
     assert json.loads(printed[printed.index("{\n") :]) == {
-        "mcpServers": {"vault": {"type": "http", "url": url, "headers": {"X-Agent-Key": key}}}
+        "mcpServers": {"vault": {"type": "http", "url": url, "headers": {name: f"Bearer {key}"}}}
     }
     details = succeeds(workshop, "agent", "show", "paster")
     assert [grant["pattern"] for grant in details["grants"]] == ["vault"]
@@ -68,7 +70,7 @@ def test_an_agent_with_several_categories_gets_one_server_to_paste(workshop):
     grants = ("--allow", "vault/echo", "--allow", "analytics")
     printed = command(replica, "agent", "create", "several", *grants).stdout
     [server] = json.loads(printed[printed.index("{\n") :])["mcpServers"].values()
-    assert server["url"] == f"{workshop.url}/mcp"
+    assert server["url"] == f"{workshop.url}/mcp?refusals=result"
     listed = workshop.rpc("", "tools/list", headers=server["headers"]).json()["result"]["tools"]
     assert "vault__echo" in [tool["name"] for tool in listed]
 

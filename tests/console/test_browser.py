@@ -74,7 +74,8 @@ def test_from_a_sign_in_link_to_a_revoked_key(gateway, page):
     expect(page.locator("[data-copy=key]")).to_have_text("Copied")
     key = page.evaluate("navigator.clipboard.readText()")
     [server] = json.loads(page.inner_text("#configuration"))["mcpServers"].values()
-    assert (server["url"], server["headers"]) == (f"{gateway.url}/mcp", {"X-Agent-Key": key})
+    assert server["url"] == f"{gateway.url}/mcp?refusals=result"
+    assert server["headers"] == {"Authorization": f"Bearer {key}"}
     page.reload()
     expect(page).to_have_url("/admin/agents/clerk")
     assert key not in page.content()

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from gateway.config.importing.clients import ClientServer, read_servers
+from gateway.config.clients import Client
+from gateway.config.editing import lock_for_editing, replace_file
 from gateway.config.importing.entries import ImportedUpstream, convert
-from gateway.config.importing.file import lock_for_editing, replace_file, with_upstream
+from gateway.config.importing.file import with_upstream
+from gateway.config.importing.servers import ClientServer, read_servers
 from gateway.config.importing.variables import SkipServer
 from gateway.config.load import parse_toml, read_text, settings_from
 from gateway.config.models import MAX_CATEGORY_NAME_LENGTH
@@ -33,8 +35,10 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
 
 
-def import_servers(source: Path, config: Path, built_in: Collection[str]) -> list[Outcome]:
-    servers = read_servers(source)
+def import_servers(
+    source: Path, config: Path, built_in: Collection[str], client: Client | None = None
+) -> list[Outcome]:
+    servers = read_servers(source, client)
     file = Path(os.path.realpath(config))  # keep a symbolic link intact
     with lock_for_editing(file):
         before = read_text(file) if file.exists() else ""
@@ -43,7 +47,7 @@ def import_servers(source: Path, config: Path, built_in: Collection[str]) -> lis
         order = sorted(enumerate(servers), key=lambda s: _valid_name(s[1].name) != s[1].name)
         outcomes = {index: merge.add(server) for index, server in order}
         if merge.text != before:
-            replace_file(file, merge.text)
+            replace_file(file, merge.text.encode())
     return [outcomes[index] for index in sorted(outcomes)]
 
 
@@ -62,6 +66,8 @@ class _Merge:
         try:
             upstream = convert(server)
             name = self._claim(server, upstream.table)
+            if upstream.tool_filter:
+                upstream.disabled_reasons.append(upstream.tool_filter.describe(name))
             if name in self._existing:
                 return _compare_with_existing(
                     server, name, upstream, as_object(self._existing[name])
@@ -110,7 +116,12 @@ def _compare_with_existing(
         reason = f"[upstreams.{name}] is already there and differs; remove it to import this one"
         return Outcome(server.name, "kept", name, reason)
     reminder = "it still has enabled = false" if old.get("enabled") is False else None
-    return Outcome(server.name, "unchanged", name, reminder)
+    warnings = []
+    if new.tool_filter and not reminder:
+        warnings.append(f"it serves every tool, but {new.tool_filter.describe(name)}.")
+    if (timeout := new.table.get("timeout")) and timeout != old.get("timeout"):
+        warnings.append(f"its timeout differs from the client's, which is {timeout} seconds.")
+    return Outcome(server.name, "unchanged", name, reminder, warnings)
 
 
 def _names_for(server: ClientServer) -> Iterator[str]:

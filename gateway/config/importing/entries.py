@@ -8,23 +8,36 @@ import re
 import shlex
 import shutil
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dotenv import dotenv_values
 
 from gateway.config import environment
-from gateway.config.importing.clients import ClientServer
+from gateway.config.clients.writing import holds_gateway_credential
+from gateway.config.importing.filters import ToolFilter, take_filter
 from gateway.config.importing.secrets import keys_with_secrets
-from gateway.config.importing.variables import SkipServer, literal, required_variables, translate
+from gateway.config.importing.servers import ClientServer
+from gateway.config.importing.variables import (
+    SkipServer,
+    literal,
+    required_variables,
+    translate,
+    unknown_client,
+)
 from gateway.config.load import read_text
 from gateway.errors import OperatorError
-from gateway.jsontext import JsonObject
+from gateway.jsontext import JsonObject, as_object
 
 _DAY = 86400
+_DEFAULT_TIMEOUT = 60
+_MAX_CLINE_TIMEOUT = 3600
 _TYPES = ("", "stdio", "local", "http", "streamablehttp", "sse")
 # Without these the server would refuse the gateway, or would run with more rights than it had.
-_CLIENT_ONLY = ("oauth", "auth", "headersHelper", "sandboxEnabled")
+_CLIENT_ONLY = (
+    *("oauth", "oauth_resource", "scopes", "auth", "authProviderType", "headersHelper"),
+    *("sandboxEnabled", "experimental_environment"),
+)
 
 
 @dataclass
@@ -34,6 +47,7 @@ class ImportedUpstream:
     table: JsonObject = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     disabled_reasons: list[str] = field(default_factory=list)
+    tool_filter: ToolFilter | None = None
 
 
 def convert(server: ClientServer) -> ImportedUpstream:
@@ -41,12 +55,16 @@ def convert(server: ClientServer) -> ImportedUpstream:
     if not isinstance(server.entry, dict):
         raise SkipServer("it is not an object")
     # Each step takes the keys that it understands, so what stays is what was not copied.
-    entry = {key: value for key, value in server.entry.items() if value not in (None, "", [], {})}
-    upstream = ImportedUpstream()
+    entry = dict(server.entry)
+    if isinstance(entry.get("transport"), dict):  # as Cline's command line writes it
+        entry |= entry.pop("transport")
+    upstream = ImportedUpstream(tool_filter=take_filter(entry))
+    entry = {key: value for key, value in entry.items() if value not in (None, "", [], {})}
     _copy_connection(entry, server, upstream)
+    _copy_timeout(entry, server, upstream.table)
     _copy_options(entry, server, upstream)
     _check_variables(upstream)
-    if upstream.disabled_reasons:
+    if upstream.disabled_reasons or upstream.tool_filter:
         upstream.table["enabled"] = False
     if places := keys_with_secrets(upstream.table):
         upstream.warnings.append(
@@ -59,17 +77,19 @@ def convert(server: ClientServer) -> ImportedUpstream:
 
 
 def _copy_connection(entry: JsonObject, server: ClientServer, upstream: ImportedUpstream) -> None:
-    named = entry.pop("type", None) or entry.pop("transport", "")
+    named = (
+        entry.pop("type", None) or entry.pop("transport", None) or entry.pop("transportType", "")
+    )
     kind = re.sub(r"[-_ ]", "", named.lower()) if isinstance(named, str) else None
     if kind not in _TYPES:
         raise SkipServer("its type is not stdio, http or sse")
-    url_key = next((key for key in ("url", "serverUrl", "httpUrl") if key in entry), None)
+    url_key = next((key for key in ("httpUrl", "url", "serverUrl") if key in entry), None)
     if url_key and "command" in entry and not kind:
         raise SkipServer("it has both a command and a url, and no type to choose one")
     if url_key and kind not in ("stdio", "local"):
         _copy_remote(entry, entry.pop(url_key), server, upstream.table)
         # VS Code's "http" also reaches an SSE server, as an upstream with no `transport` does.
-        if kind == "sse":
+        if kind == "sse" and url_key != "httpUrl":
             upstream.table["transport"] = "sse"
     elif "command" in entry:
         _copy_local(entry, server, upstream)
@@ -81,23 +101,51 @@ def _copy_remote(entry: JsonObject, url: Any, server: ClientServer, table: JsonO
     table["url"] = translate(_text(url, "url").strip(), server)
     if not table["url"].lower().startswith(("http://", "https://", "${")):
         raise SkipServer("its url does not start with http:// or https://")
-    headers = _texts_by_name(entry.pop("headers", {}), "headers")
-    is_own_url = f"{table['url']}/".replace("//localhost:", "//127.0.0.1:").startswith(
-        f"{environment.own_url()}/"
-    )
+    key = server.client.headers_key if server.client else "headers"
+    given = _texts_by_name(entry.pop(key, {}), key)
+    headers = {name: translate(value, server) for name, value in given.items()}
+    # Codex names variables in keys of their own.
+    for name, variable in _texts_by_name(entry.pop("env_http_headers", {}), key).items():
+        headers[name] = _variable(variable, "env_http_headers")
+    if variable := entry.pop("bearer_token_env_var", ""):
+        headers = {name: v for name, v in headers.items() if name.lower() != "authorization"}
+        headers["Authorization"] = f"Bearer {_variable(variable, 'bearer_token_env_var')}"
     # Another server may well use the same port, but it would not be sent a gateway's key.
-    if is_own_url and re.search(r"x-agent-key|bearer gw[a-z]_", str(headers).lower()):
+    if _is_own_url(table["url"]) and holds_gateway_credential(headers):
         raise SkipServer("it is this gateway itself")
     if headers:
-        table["headers"] = {name: translate(value, server) for name, value in headers.items()}
+        table["headers"] = headers
+
+
+def _is_own_url(url: str) -> bool:
+    return f"{url}/".replace("//localhost:", "//127.0.0.1:").startswith(f"{environment.own_url()}/")
+
+
+def _is_own_command(command: str, arguments: list[str]) -> bool:
+    if PureWindowsPath(command).stem != "gateway" or arguments[:1] != ["stdio"]:
+        return False
+    url = re.search(r" --url[ =](\S+)", " ".join(arguments))
+    return url is None or _is_own_url(url[1])
+
+
+def _variable(name: object, key: str) -> str:
+    """Refuse anything but a name: people paste the secret itself there."""
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)):
+        raise SkipServer(f"its {key} holds something other than a variable's name")
+    return f"${{{name}}}"
 
 
 def _copy_local(entry: JsonObject, server: ClientServer, upstream: ImportedUpstream) -> None:
     command, *arguments = _command_line(entry)
-    if PurePosixPath(command).stem == "gateway" and arguments[:1] == ["stdio"]:
+    if _is_own_command(command, arguments):
         raise SkipServer("it is this gateway itself")
     given = _texts_by_name(entry.pop("env", {}), "env")
+    if os.name == "nt" and server.client and server.client.variables == "shell":
+        given = {name: re.sub(r"%(\w+)%", r"${\1}", value) for name, value in given.items()}
     env = _read_env_file(entry.pop("envFile"), server) if "envFile" in entry else {}
+    for passed in _listed(entry.pop("env_vars", [])):
+        name = as_object(passed).get("name", passed)
+        env[str(name)] = _variable(name, "env_vars")
     env |= {name: translate(value, server) for name, value in given.items()}
     # Programs such as mcp-remote fill in their arguments from their own environment.
     own = [name for name, value in env.items() if name not in required_variables(value)]
@@ -142,12 +190,25 @@ def _read_env_file(named: Any, server: ClientServer) -> dict[str, str]:
     return {name: literal(value) for name, value in values.items() if value is not None}
 
 
+def _copy_timeout(entry: JsonObject, server: ClientServer, table: JsonObject) -> None:
+    client = server.client
+    key, unit = (client.timeout_key, client.timeout_unit) if client else ("timeout", None)
+    if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", str(entry.get(key))):
+        return
+    amount = float(entry[key])
+    if unit is None and amount <= _MAX_CLINE_TIMEOUT and not isinstance(entry[key], str):
+        if client is None and amount > _DEFAULT_TIMEOUT:
+            raise unknown_client("its timeout could be in seconds or in milliseconds")
+        return
+    seconds = amount if unit == "seconds" else amount / 1000
+    if seconds >= 1:  # Claude Code ignores a shorter one, and Cline does not allow it
+        table["timeout"] = min(math.ceil(seconds), _DAY)
+        del entry[key]
+
+
 def _copy_options(entry: JsonObject, server: ClientServer, upstream: ImportedUpstream) -> None:
     if isinstance(entry.get("description"), str):
         upstream.table["description"] = literal(entry.pop("description"))
-    # Claude Code counts milliseconds. A smaller number is in some other client's unit.
-    if re.fullmatch(r"[1-9][0-9]{3,7}(\.0)?", str(entry.get("timeout"))):
-        upstream.table["timeout"] = min(math.ceil(float(entry.pop("timeout")) / 1000), _DAY)
     disabled, enabled = entry.pop("disabled", False), entry.pop("enabled", True)
     if server.disabled or disabled not in (False, "false") or enabled not in (True, "true"):
         upstream.disabled_reasons.append("it is switched off in the client")
@@ -177,7 +238,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _text(value: Any, key: str) -> str:
-    if value is None or isinstance(value, dict | list):
+    if not isinstance(value, str | int | float):
         raise SkipServer(f"its {key} holds something that is not text")
     text = value if isinstance(value, str) else json.dumps(value)
     if re.search(r"[\x00\ud800-\udfff]", text):

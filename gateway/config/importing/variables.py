@@ -5,17 +5,23 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from gateway.config.importing.clients import ClientServer
+from gateway.config.importing.servers import ClientServer
 from gateway.config.load import VARIABLE
 from gateway.jsontext import as_object
 
 _PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_WORKSPACE = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename", "cwd")
+_WORKSPACE = ("workspaceFolder", "workspaceRoot", "workspacePath", "workspaceFolderBasename", "cwd")
+_UNBRACED = re.compile(rf"\$({_NAME.pattern})")
+_LIKELY_UNBRACED = re.compile(r"(?:^|=|(?i:bearer|basic|token) )\$[A-Z_][A-Z0-9_]+(?:$|[/&])")
 
 
 class SkipServer(Exception):
     """A server cannot be imported. The message says why, without the server's values."""
+
+
+def unknown_client(ambiguity: str) -> SkipServer:
+    return SkipServer(f"{ambiguity}; name the file's client with --client")
 
 
 def literal(text: str) -> str:
@@ -29,6 +35,14 @@ def required_variables(text: str) -> list[str]:
 
 
 def translate(text: str, server: ClientServer, *, expanded_by_child: Collection[str] = ()) -> str:
+    syntax = server.client.variables if server.client else None
+    if syntax == "none":
+        return literal(text)
+    if syntax == "shell":
+        text = _UNBRACED.sub(lambda v: v[0] if v[1] in expanded_by_child else f"${{{v[1]}}}", text)
+    elif syntax is None and _LIKELY_UNBRACED.search(text):
+        raise unknown_client("it has a $NAME, which is a variable only in Gemini CLI")
+
     def replace(found: re.Match[str]) -> str:
         inside = found[1]
         if inside in expanded_by_child:
@@ -48,6 +62,9 @@ def _fixed_value(inside: str, server: ClientServer) -> str | None:
         if server.workspace is None:
             raise SkipServer(f"it uses ${{{inside}}}, but the file is not in a project's folder")
         return server.workspace.name if inside.endswith("Basename") else str(server.workspace)
+    if inside in ("CLAUDE_PLUGIN_ROOT", "extensionPath"):
+        folder = server.file.parent.resolve()
+        return str(folder.parent if folder.name == ".claude-plugin" else folder)
     return {"userHome": str(Path.home()), "pathSeparator": os.sep, "/": os.sep}.get(inside)
 
 
@@ -62,8 +79,10 @@ def _reference(inside: str, server: ClientServer) -> str | None:
         default = as_object(server.inputs.get(name)).get("default")
         has_default = isinstance(default, str) and default and "}" not in default
         return f"${{{_input_variable(server.name, name)}{f':-{default}' if has_default else ''}}}"
-    if kind in ("env", "config", "command", *_WORKSPACE):
+    if kind in ("env", "config", "command", "file", *_WORKSPACE):
         raise SkipServer(f"it uses ${{{kind}:...}}, which only the client can fill in")
+    if inside.startswith("user_config."):
+        raise SkipServer("it uses ${user_config...}, which only the client can fill in")
     return None
 
 
