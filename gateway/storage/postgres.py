@@ -11,21 +11,12 @@ import asyncpg
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from gateway.errors import OperatorError
-from gateway.storage import postgres_tls
+from gateway.storage import postgres_options, postgres_tls
 from gateway.storage.pool import create_pooled_engine
 
 logger = logging.getLogger("gateway.storage")
 
 SCHEMES = ("postgres", "postgresql", "postgresql+asyncpg")
-
-# These are for other drivers. asyncpg would send them to the server, which refuses them.
-_OTHER_DRIVERS_OPTION = re.compile(
-    r"channel_binding|gssencmode|keepalives\w*|tcp_user_timeout|sslcompression"  # libpq
-    r"|pgbouncer|connection_limit|pool_timeout|socket_timeout"  # Prisma
-    r"|(prepared_)?statement_cache_size|supa|uselibpqcompat"
-)
-_HOST = re.compile(r"(\[[^]]+\]|[^:]*)(?::([0-9]{1,5}))?")
-_SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 
 
 class Postgres:
@@ -47,24 +38,27 @@ class Postgres:
         if "@" in parts.path + parts.fragment or re.match(r"[^=]*@", parts.query):
             raise ValueError(url)
         login, _, hosts = parts.netloc.rpartition("@")
-        for host in map(_HOST.fullmatch, hosts.split(",")):
-            # The resolver would wrap a port that is too high, and connect to another port.
-            if host is None or int(host[2] or 0) > 65535:
-                raise ValueError(url)
-        options = _asyncpg_options(parts.query)
+        postgres_options.split_hosts(hosts)
+        options = postgres_options.for_asyncpg(parts.query)
         self._requirement = postgres_tls.unsupported_requirement(dict(parse_qsl(parts.query)))
         self._timeout = float(options.pop("connect_timeout", 0)) or 5
         user, colon, password = login.partition(":")
         escaped = quote(unquote(user), safe="") + colon + quote(unquote(password), safe="")
         location = hosts + parts.path
-        self._url = f"postgresql://{escaped + '@' if login else ''}{location}"
         self.label = f"postgresql://{user + '@' if user else ''}{location}"
+        self._server_names: dict[str, str] = {}
+        if addresses := options.pop("hostaddr", None):
+            names = hosts or options.get("host", "")
+            options["host"], self._server_names = postgres_options.at_addresses(names, addresses)
+            location = parts.path
+        self._url = f"postgresql://{escaped + '@' if login else ''}{location}"
         self._use(options)
 
     def _use(self, options: dict[str, str]) -> None:
-        self._options, self._dsn = options, f"{self._url}?{urlencode(options)}"
-        is_system = options.get("sslrootcert") == "system"
-        self._tls = postgres_tls.system_context(options) if is_system else None
+        self._options = options
+        self._tls = postgres_tls.own_context(options, self._server_names)
+        known = {name: value for name, value in options.items() if name != "sslcrldir"}
+        self._dsn = f"{self._url}?{urlencode(known)}"
 
     async def connect(self) -> "asyncpg.Connection[Any]":
         # A pooler in transaction mode loses named statements between transactions.
@@ -117,18 +111,6 @@ class Postgres:
         options = unnamed if self.behind_pooler else {}
 
         return create_pooled_engine(connect, connections, options)
-
-
-def _asyncpg_options(query: str) -> dict[str, str]:
-    options = {k: v for k, v in parse_qsl(query) if not _OTHER_DRIVERS_OPTION.fullmatch(k)}
-    if switch := options.pop("ssl", None):
-        options.setdefault("sslmode", _SSL_MODES.get(switch.lower(), switch))
-    if options.get("sslmode") == "no-verify":
-        options["sslmode"] = "require"
-    # A pooler refuses a search path, so the usual one is not sent.
-    if (schema := options.pop("schema", "public")) != "public":
-        options.setdefault("search_path", '"' + schema.replace('"', '""') + '"')
-    return options
 
 
 class DirectConnection:

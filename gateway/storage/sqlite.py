@@ -16,12 +16,14 @@ from sqlalchemy.pool import ConnectionPoolEntry
 from sqlalchemy.util import await_
 
 from gateway.deadlines import Deadline
+from gateway.errors import OperatorError
 from gateway.storage.disk_space import DiskSpace
 from gateway.storage.write_queue import WriteQueue
 
 SCHEMES = ("sqlite", "sqlite+aiosqlite")
 
 _BUSY_TIMEOUT_SECONDS = 15
+_MIN_VERSION = (3, 35)  # the first with RETURNING
 _WAL_SIZE_LIMIT = 4 * 2**20  # its usual size, to which it shrinks after a large transaction
 _WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE|BEGIN\s+(IMMEDIATE|EXCLUSIVE))\b", re.I)
 _ADMISSION = "gateway_admission"  # a connection has it from its first write until check-in
@@ -41,6 +43,11 @@ class Sqlite:
 
     def prepare(self) -> None:
         """Create the file, for its owner only, in write-ahead mode."""
+        if sqlite3.sqlite_version_info < _MIN_VERSION:
+            raise OperatorError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and the gateway needs 3.35 or "
+                "later. Use a Python with a newer SQLite, or set DATABASE_URL to a PostgreSQL URL."
+            )
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self.path.exists():
             self.path.touch(mode=0o600)

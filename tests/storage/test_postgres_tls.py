@@ -13,14 +13,14 @@ WARNING = "identity is not verified"
 
 @pytest.fixture(scope="module")
 def server():
-    """Its certificate is self-signed, for 127.0.0.1 only, and it speaks TLS 1.2 only."""
+    """Its certificate is self-signed, for 127.0.0.1 and db.invalid, and it speaks TLS 1.2 only."""
     if not find_binaries():
         pytest.skip("PostgreSQL is not installed")
     with Postgres() as server:
         data = server.folder / "data"
         run_checked(
             *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=db"),
-            *("-addext", "subjectAltName=IP:127.0.0.1"),
+            *("-addext", "subjectAltName=IP:127.0.0.1,DNS:db.invalid"),
             *("-keyout", data / "server.key", "-out", data / "server.crt"),
         )
         shutil.chown(data / "server.key", data.owner())
@@ -71,6 +71,10 @@ def test_there_is_a_warning_without_tls_and_none_without_the_option(gateway, ser
     [
         ("sslrootcert=system&ssl_min_protocol_version=TLSv1.3", "protocol version"),
         ("sslrootcert=system&sslcrl=missing.crl", "sslcrl cannot be used"),
+        ("sslrootcert=system&sslcrldir=.", "unable to get certificate CRL"),
+        ("sslcrldir=.", "sslcrldir needs sslmode"),
+        ("sslcertmode=require", "sslcertmode"),
+        ("requirepeer=postgres", "requirepeer"),
         ("require_auth=scram-sha-256", "require_auth"),
     ],
 )
@@ -78,3 +82,20 @@ def test_no_other_security_option_is_dropped(gateway, server, options, cause):
     gateway.env["SSL_CERT_FILE"] = str(server.certificate)
     gateway.env["GATEWAY_DATABASE_URL"] = f"{server.url}?{options}"
     assert cause in fails(gateway, "migrate")
+
+
+def test_with_hostaddr_the_certificate_must_name_the_host(gateway, server):
+    verified = f"sslmode=verify-full&sslrootcert={server.certificate}"
+    named = server.url.replace("127.0.0.1", "db.invalid")
+    for mode in ("prefer", "require", f"verify-ca&sslrootcert={server.certificate}"):
+        assert warnings(gateway, f"{named}?hostaddr=127.0.0.1&sslmode={mode}") == ""
+    assert warnings(gateway, f"{named}?hostaddr=127.0.0.1&{verified}") == ""
+    other = server.url.replace("127.0.0.1", "other.invalid")
+    gateway.env["GATEWAY_DATABASE_URL"] = f"{other}?hostaddr=127.0.0.1&{verified}"
+    assert "not valid for 'other.invalid'" in fails(gateway, "serve", "--port", "0")  # on uvloop
+    gateway.env["GATEWAY_DATABASE_URL"] = f"{named}?hostaddr=127.0.0.1&sslmode=verify-ca"
+    assert "needs sslrootcert" in fails(gateway, "migrate")
+
+
+def test_a_host_name_that_cannot_be_kept_from_tls_gets_a_warning(gateway, server):
+    assert "sslsni has no effect" in warnings(gateway, f"{server.url}?sslsni=0")

@@ -1,6 +1,7 @@
 """Where the database is, as hosts and people write it."""
 
 import secrets
+import sqlite3
 import stat
 from urllib.parse import quote, urlsplit
 
@@ -55,6 +56,9 @@ def test_urls_as_hosting_providers_write_them(gateway, login, scheme, options):
         ("postgresql://{user}:{password}@{place}?sslrootcert=system", "rejected SSL"),
         ("postgresql://{user}:{password}@{place}?sslmode=maybe", "sslmode"),
         ("postgresql://u:hunter2@127.0.0.1:{closed}/db", "the connection was refused"),
+        ("postgresql://{user}:{password}@{place}?requiressl=1", "rejected SSL"),
+        ("postgresql://{user}:{password}@{place}?hostaddr=localhost", "one IP address for each"),
+        ("postgresql://{user}:{password}@{place}?oauth_client_secret=hunter2", "cannot honour"),
         ("postgresql://u:hunter2@127.0.0.1:99999/db", "cannot be read"),
         ("postgresql://u:hunter2/x@127.0.0.1:{closed}/db", "percent-escaped"),
         ("postgresql://u:hunter2#x@127.0.0.1:{closed}/db", "percent-escaped"),
@@ -99,3 +103,25 @@ def test_with_no_url_the_data_folder_is_made_for_its_owner_only(gateway):
     assert succeeds(gateway, "migrate")["database"] == f"sqlite:///{folder / 'gateway.db'}"
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder / "gateway.db")]
     assert modes == [0o700, 0o600]
+
+
+def test_libpqs_options_are_honoured_or_harmless(gateway, login):
+    user, place = login
+    port, name = place.partition(":")[2].split("/")
+    gateway.database_url = (
+        f"postgresql://{user}:{quote(PASSWORD, safe='')}@/{name}?hostaddr=127.0.0.1&port={port}"
+        "&fallback_application_name=spare&options=-cwork_mem%3D5MB&client_encoding=auto&sslsni=1"
+        "&sslcertmode=allow&gssdelegation=0&load_balance_hosts=random&replication=off&requiressl=0"
+        "&min_protocol_version=3.0&max_protocol_version=latest&sslkeylogfile=unused"
+    )
+    [row] = gateway.sql(
+        "SELECT current_setting('application_name') AS name, current_setting('work_mem') AS memory"
+    )
+    assert row == {"name": "spare", "memory": "5MB"}
+
+
+def test_an_old_sqlite_gets_one_sentence(gateway, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    assert "has SQLite 3.34.1, and the gateway needs 3.35" in fails(gateway, "migrate")
+    assert not (gateway.data_dir / "gateway.db").exists()
