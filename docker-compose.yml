@@ -20,17 +20,29 @@ services:
     restart: unless-stopped
 
   gateway:
-    build: .
+    build:
+      context: .
+      target: ${GATEWAY_BUILD_TARGET:-default}
+    # Links the settings into /data, where relative paths start, unless a file is mounted there.
+    entrypoint:
+      - sh
+      - -c
+      - test -s /data/gateway.toml || ln -sf /etc/gateway/gateway.toml /data/; exec "$$@"
+      - entrypoint
+    command: [gateway, serve]
     deploy:
       replicas: ${GATEWAY_REPLICAS:-2}
     environment:
+      # Named, so that a missing file stops the start.
+      GATEWAY_CONFIG: /data/gateway.toml
       GATEWAY_DATABASE_URL: postgresql://gateway@postgres/gateway
       # Separate from the URL, so that no character in it needs escaping.
       PGPASSWORD: &password ${POSTGRES_PASSWORD:?choose one and put it in .env}
       PROXY_ADDRESS: *proxy
     volumes:
       - gateway:/data
-      - ./deploy/gateway.toml:/data/gateway.toml:ro
+      # A folder, since a mounted file keeps its old contents when an editor saves by renaming.
+      - ${GATEWAY_CONFIG_DIR:-./deploy}:/etc/gateway:ro
     depends_on:
       postgres:
         condition: service_healthy
