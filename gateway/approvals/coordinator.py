@@ -70,7 +70,7 @@ class ApprovalCoordinator:
         async def ask_and_announce() -> ApprovalState:
             approval, is_new = await self._store.ask(request, settings)
             if is_new:
-                self._webhook.announce(settings, approval, request)
+                self._webhook.announce(self._get_settings(), approval, request)
             return approval
 
         return await join_query(

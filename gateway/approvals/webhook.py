@@ -9,7 +9,7 @@ import time
 from gateway import background, jsontext
 from gateway.approvals.store import ApprovalRequest, ApprovalState
 from gateway.clock import utc_now
-from gateway.config.models import Approvals
+from gateway.config.models import Approvals, Settings
 from gateway.http_client import HttpClient, HttpError
 
 logger = logging.getLogger("gateway.approvals")
@@ -27,9 +27,9 @@ class Webhook:
         self._deliveries: set[asyncio.Task[None]] = set()
 
     def announce(
-        self, settings: Approvals, approval: ApprovalState, request: ApprovalRequest
+        self, settings: Settings, approval: ApprovalState, request: ApprovalRequest
     ) -> None:
-        if settings.webhook_url is None:
+        if settings.approvals.webhook_url is None:
             return
         if len(self._deliveries) >= _MAX_UNDELIVERED:
             logger.warning("%s was not announced: the webhook is too far behind", approval.id)
@@ -37,8 +37,10 @@ class Webhook:
         # The arguments are left out: they may hold secrets, and the receiver is often a chat room.
         call = {"agent": request.agent, "category": request.category, "tool": request.tool}
         data = {"id": approval.id, **call, "expires_at": approval.expires_at}
+        if settings.public_url is not None:
+            data["url"] = f"{settings.public_url}/admin/approvals/{approval.id}"
         body = jsontext.encode({"type": "approval.requested", "timestamp": utc_now(), "data": data})
-        delivery = background.spawn(_deliver(settings, approval.id, body), "webhook")
+        delivery = background.spawn(_deliver(settings.approvals, approval.id, body), "webhook")
         self._deliveries.add(delivery)
         delivery.add_done_callback(self._deliveries.discard)
 

@@ -1,19 +1,18 @@
 """The `gateway admin` commands."""
 
-import re
-
 import click
 
 from gateway.admin import admins
 from gateway.cli import output
 from gateway.cli.command import Group, actor, connected
-from gateway.config import environment
+from gateway.config.address import gateway_url
+from gateway.config.public_url import check_public_url
 from gateway.errors import OperatorError
 
 _LINK_HEADING = f"This link signs a browser in once, within {admins.LINK_MINUTES} minutes:"
 
 _url_option = click.option(
-    "--url", help="Where browsers reach the gateway, for the link.  [default: this machine]"
+    "--url", help="Where browsers reach the gateway.  [default: public_url, or this machine]"
 )
 
 
@@ -69,7 +68,8 @@ async def revoke(name: str) -> None:
 
 def _base_url(given: str | None) -> str:
     if given is None:
-        return environment.own_url()
-    if not re.fullmatch(r"https?://[^/\s#?]+/?", given):
-        raise OperatorError("--url looks like https://gateway.example.com, with no path.")
-    return given.rstrip("/")
+        return gateway_url()
+    try:
+        return check_public_url(given)
+    except ValueError as error:
+        raise OperatorError(f"--url {error}.") from None

@@ -13,7 +13,8 @@ from gateway.cli.command import Duration, Group, actor, connected
 from gateway.cli.grants import GRANT_COLUMNS
 from gateway.cli.keys import KEY_COLUMNS
 from gateway.clock import utc_now
-from gateway.config import environment, load_settings
+from gateway.config import load_settings
+from gateway.config.address import gateway_url
 
 
 @click.group(cls=Group)
@@ -26,8 +27,9 @@ def agent() -> None:
 @click.option("--allow", "patterns", multiple=True, metavar="PATTERN", help="What it may call.")
 async def create(name: str, patterns: tuple[str, ...]) -> None:
     """Create an agent and print its first key."""
-    base_url = environment.own_url()  # it can fail, so it is read before the key is issued
-    async with connected() as database, open_catalog(load_settings(), database) as catalog:
+    settings = load_settings()
+    base_url = gateway_url(settings)  # it can fail, so it is read before the key is issued
+    async with connected() as database, open_catalog(settings, database) as catalog:
         result = await agents.create_agent(catalog, database, name, patterns, actor=actor())
     issued, warnings = result.issued, result.warnings
     lines = [f"Created {name}. Its key ({issued.key_id}) is shown only now:", "", f"  {issued.key}"]

@@ -17,6 +17,7 @@ from gateway.audit.settings_changes import record_refusal
 from gateway.cli.command import Command
 from gateway.cli.output import show
 from gateway.config import Settings, environment, load_settings
+from gateway.config.address import record_server
 from gateway.console.mount import admin_routes
 from gateway.errors import OperatorError
 from gateway.runtime import Runtime, open_runtime
@@ -57,12 +58,13 @@ def _serve(settings: Settings, host: str | None, port: int | None, workers: int)
     with _listen(host, environment.listen_port() if port is None else port) as listener:
         url = environment.url_for(host, listener.getsockname()[1])
         config = uvicorn.Config("gateway.asgi:app", workers=workers, **_server_options(settings))
-        if workers == 1:
-            with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-                runner.run(_serve_in_process(settings, config, listener, url))
-        else:
-            asyncio.run(_check_startup(settings, url))
-            DrainingWorkers(config, sockets=[listener]).run()
+        with record_server(url):
+            if workers == 1:
+                with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+                    runner.run(_serve_in_process(settings, config, listener, url))
+            else:
+                asyncio.run(_check_startup(settings, url))
+                DrainingWorkers(config, sockets=[listener]).run()
 
 
 async def _record_refused_file(reason: str) -> None:
@@ -115,10 +117,13 @@ async def _print_banner(runtime: Runtime, url: str) -> None:
         next_command = "gateway calls tail"
     else:
         next_command = "gateway agent create my-agent --allow analytics"
+    public_url = runtime.settings.public_url
     show(
-        {"url": url, "database": runtime.database.label},
-        f"Serving     {url}/mcp",
-        f"Console     {url}/admin",
+        {"url": url, "database": runtime.database.label}
+        | ({"public_url": public_url} if public_url else {}),
+        f"Serving     {public_url or url}/mcp",
+        f"Console     {public_url or url}/admin",
+        *([f"Listening   {url}"] if public_url else []),
         f"Database    {runtime.database.label}",
         f"Categories  {', '.join(runtime.catalog.categories) or 'none'}",
         f"Next        {next_command}",

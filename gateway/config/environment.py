@@ -51,7 +51,7 @@ def listen_port() -> int:
 
 
 def own_url() -> str:
-    """Return the URL at which a client on this machine reaches the server."""
+    """Return the local URL that the variables give. Commands print `address.gateway_url()`."""
     return url_for(listen_host(), listen_port())
 
 

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from gateway.config.client_options import ClientOptions
+from gateway.config.public_url import check_public_url
 from gateway.config.section import NUMBER, Count, Seconds, Section
 from gateway.config.upstream import UpstreamSection
 from gateway.locales import Locale
@@ -76,6 +77,10 @@ def _check_webhook_secret(secret: str) -> str:
     if not is_valid:
         raise ValueError("should be whsec_ and then what `openssl rand -base64 32` prints")
     return secret
+
+
+def _check_public_url(url: str | None) -> str | None:
+    return check_public_url(url) if url else None  # "${PUBLIC_URL:-}" leaves it unset
 
 
 CategoryName = Annotated[str, AfterValidator(check_category_name)]
@@ -190,6 +195,7 @@ class Settings(Section):
     name: Annotated[str, Field(min_length=1, max_length=100)] = "gateway"
     locale: Locale = "en"
     default_category: str = "office"
+    public_url: Annotated[str | None, AfterValidator(_check_public_url)] = None
     http: Http = Field(default_factory=Http)
     limits: Limits = Field(default_factory=Limits)
     log: Log = Field(default_factory=Log)

@@ -24,8 +24,9 @@ async def serve(request: Request) -> Response:
 
 
 @cache
-def asset_url(name: str) -> str:
-    return f"/admin/static/{name}?v={hashlib.sha256(_read(name)).hexdigest()[:10]}"
+def asset_path(name: str) -> str:
+    """Return the path of an asset within the console."""
+    return f"/static/{name}?v={hashlib.sha256(_read(name)).hexdigest()[:10]}"
 
 
 @cache

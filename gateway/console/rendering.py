@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from gateway.console import assets
+from gateway.console.urls import console_path
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -16,6 +17,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
     page = _environment().get_template(template)
     html = page.render(
         request=request,
+        console=console_path(request),
         admin=getattr(request.state, "admin", None),
         csrf=getattr(request.state, "csrf", ""),
         gateway_name=request.state.runtime.settings.name,
@@ -39,6 +41,6 @@ def _environment() -> "Environment":
         auto_reload=False,
         finalize=filters.finalize,
     )
-    environment.globals["asset"] = assets.asset_url
+    environment.globals["asset"] = assets.asset_path
     environment.filters.update(filters.FILTERS)
     return environment

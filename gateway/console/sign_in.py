@@ -11,6 +11,7 @@ from gateway.console.credentials import AdminAuthenticator, request_address
 from gateway.console.forms import parse_form, read_body
 from gateway.console.guard import SESSION_COOKIE, check_csrf
 from gateway.console.rendering import render
+from gateway.console.urls import console_path
 from gateway.web.addresses import public_url
 
 _MAX_FORM_BYTES = 16 * 1024
@@ -36,15 +37,14 @@ class SignIn:
             return await sign_in_page(request, 401, destination, _failure_message(secret))
         database = request.state.runtime.database
         session = await admin_sessions.open_session(database, admin, request_address(request))
-        response = RedirectResponse(
-            destination if _CONSOLE_PATH.fullmatch(destination) else "/admin", 303
-        )
+        page = destination.removeprefix("/admin") if _CONSOLE_PATH.fullmatch(destination) else ""
+        response = RedirectResponse(console_path(request) + page, 303)
         _set_cookie(request, response, session, admin_sessions.SESSION_LIFETIME.total_seconds())
         return response
 
 
 async def sign_out(request: Request) -> Response:
-    response = RedirectResponse("/admin/sign-in", 303)
+    response = RedirectResponse(f"{console_path(request)}/sign-in", 303)
     session = request.cookies.get(SESSION_COOKIE, "")
     if digest := tokens.digest_of(session, tokens.SESSION_PREFIX):
         check_csrf(request, await read_body(request, _MAX_FORM_BYTES), session)
@@ -69,8 +69,8 @@ def _set_cookie(request: Request, response: Response, session: str, seconds: flo
         SESSION_COOKIE,
         session,
         max_age=int(seconds),
-        path="/admin",
-        secure=public_url(request).startswith("https"),
+        path=console_path(request),
+        secure=(request.headers.get("origin") or public_url(request)).startswith("https"),
         httponly=True,
         samesite="lax",  # a link to an approval must open from a chat; no GET changes anything
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from urllib.parse import quote, urlsplit
 
 from starlette.requests import Request
 from starlette.types import Scope
@@ -26,7 +27,9 @@ def client_address(scope: Scope, proxies: Sequence[IPv4Network | IPv6Network]) -
 
 
 def public_url(request: Request) -> str:
-    """Return the gateway's base URL as this client sees it, with any mount prefix."""
+    """Return the gateway's base URL with no final slash: the setting, or as this client sees it."""
+    if configured := _configured_url(request):
+        return configured
     # A client that lies about TLS harms only itself, so no proxy needs to be trusted for this.
     headers = request.headers
     hints = request.url.scheme, headers.get("origin", ""), headers.get("x-forwarded-proto", "")
@@ -35,8 +38,15 @@ def public_url(request: Request) -> str:
 
 
 def path_prefix(request: Request) -> str:
-    """Return the path that the gateway is mounted at, or the empty string."""
-    return str(request.scope.get("gateway.prefix", ""))
+    """Return the path of the gateway's base URL, or the empty string."""
+    if configured := _configured_url(request):
+        return urlsplit(configured).path
+    return quote(request.scope.get("gateway.prefix", ""))
+
+
+def _configured_url(request: Request) -> str | None:
+    url: str | None = request.state.runtime.settings.public_url
+    return url
 
 
 def parse_address(text: str) -> IPv4Address | IPv6Address | None:

@@ -4,12 +4,13 @@ import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import cast
+from urllib.parse import urlsplit
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Match, Route
 from starlette.types import Receive, Scope, Send
 
 from gateway import background
@@ -138,9 +139,19 @@ class GatewayApp:
         if self._state is None:
             await self._not_running(scope["path"])(scope, receive, send)
             return
+        if public_url := self.runtime.settings.public_url:
+            self._strip_public_path(scope, urlsplit(public_url).path)
         scope["state"] = self._state.copy()
         scope["gateway.headers"] = decode_headers(scope["headers"])
         await self._http(scope, receive, send)
+
+    def _strip_public_path(self, scope: Scope, prefix: str) -> None:
+        """Serve a request from which no proxy has removed the path of `public_url`."""
+        if not prefix or not f"{scope['path']}/".startswith(f"{prefix}/"):
+            return
+        # Under a prefix such as /mcp, a path that is a route as it stands was stripped already.
+        if all(route.matches(scope)[0] is Match.NONE for route in self._starlette.routes):
+            scope["path"] = scope["path"].removeprefix(prefix) or "/"
 
     def _not_running(self, path: str) -> JSONResponse:
         if not self._has_logged_not_running:

@@ -11,13 +11,14 @@ that is a browser's request with no key to the agents' routes.
 import re
 from collections.abc import Awaitable, Mapping, Sequence
 from functools import lru_cache
+from urllib.parse import urlsplit
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.config import environment
-from gateway.config.models import Http
+from gateway.config.models import Http, Settings
 from gateway.core.context import RequestContext
 from gateway.protocol.envelope import id_of, parse_partial
 from gateway.protocol.errors import Reason, Refusal, quoted
@@ -57,20 +58,27 @@ class HostOriginMiddleware:
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         headers = scope["gateway.headers"]
-        http: Http = scope["state"]["runtime"].settings.http
+        settings: Settings = scope["state"]["runtime"].settings
+        http = settings.http
         origin = headers.get("origin")
         problem = self._host_problem(scope, headers.get("host"), http)
+        public_host, public_origin = _host_and_origin(settings.public_url)
+        if problem is not None and without_port(headers["host"].lower()) == public_host:
+            problem = None
         app = self._app
         if origin is not None and problem is None:
             if self._is_admin_route(scope):
-                if origin.lower().partition("://")[2] != headers.get("host", "").lower():
+                is_own = origin.lower().partition("://")[2] == headers.get("host", "").lower()
+                if not is_own and origin != public_origin:
                     problem = (
                         f"The origin {quoted(origin)} is not the console's own. "
-                        "A proxy in front must pass the Host header on."
+                        "A proxy in front must pass the Host header on, or public_url must be set."
                     )
             elif origin.lower() in http.allowed_origins or "*" in http.allowed_origins:
                 app = self._with_cors
-            elif not _is_same_origin(origin.lower(), headers.get("host", "").lower()):
+            elif origin != public_origin and not _is_same_origin(
+                origin.lower(), headers.get("host", "").lower()
+            ):
                 problem = f"The origin {quoted(origin)} is not allowed: see http.allowed_origins."
         if problem is None:
             return app(scope, receive, send)
@@ -126,6 +134,14 @@ async def _refuse(exchange: HttpExchange, problem: str) -> None:
     await runtime.pipeline.record_refusal(context, Refusal(Reason.FOREIGN_SITE, problem))
     request_id = id_of(parse_partial(await exchange.read_body_prefix()))
     await exchange.respond(403, error_body(exchange.scope["path"], 403, problem, request_id))
+
+
+@lru_cache(maxsize=16)
+def _host_and_origin(url: str | None) -> tuple[str | None, str | None]:
+    if url is None:
+        return None, None
+    parts = urlsplit(url)
+    return parts.hostname, f"{parts.scheme}://{parts.netloc}"
 
 
 @lru_cache(maxsize=256)

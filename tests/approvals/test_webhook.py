@@ -68,6 +68,20 @@ def test_a_delivery_is_signed_and_retried_until_accepted(receiver, new_gateway):
     assert "hush" not in gateway.output
 
 
+def test_with_a_public_url_it_links_to_the_approval(receiver, new_gateway):
+    gateway = new_gateway(f"""
+        public_url = "https://example.com/gw"
+        [approvals]
+        wait_seconds = 0
+        webhook_url = "http://127.0.0.1:{receiver.server_port}/"
+        webhook_secret = "{SECRET}"
+        {WORKSHOP}""")
+    receiver.answers.put(204)
+    gateway.call("vault", "note", {"text": "x"}, key=supervised(gateway, "vault/note").key)
+    data = json.loads(receiver.received.get(timeout=30)[2])["data"]
+    assert data["url"] == f"https://example.com/gw/admin/approvals/{data['id']}"
+
+
 @pytest.mark.parametrize(
     "secret", [None, "whsec_c2hvcnQ=", "not base64, though long enough for it"]
 )

@@ -46,9 +46,12 @@ def find_program(name):
 
 
 @contextmanager
-def nginx(folder, replica_ports):
-    """Run deploy/nginx.conf in front of these replicas, and yield its port."""
-    port = free_port()
+def nginx(folder, replica_ports, *, port=None, prefix=""):
+    """Run deploy/nginx.conf in front of these replicas, and yield its port.
+
+    With a prefix, it strips that from each path, and does not pass Host on.
+    """
+    port = port or free_port()
     site = (ROOT / "deploy/nginx.conf").read_text()
     addresses = {
         r"resolver 127.*;": "",
@@ -57,6 +60,12 @@ def nginx(folder, replica_ports):
         ),
         r"listen 8080;": f"listen 127.0.0.1:{port};",
     }
+    if prefix:
+        addresses |= {
+            "location / ": f"location {prefix}/ ",
+            "proxy_pass http://gateway;": "proxy_pass http://gateway/;",
+            r"proxy_set_header Host .*;": "proxy_set_header Host 127.0.0.1;",
+        }
     for pattern, replacement in addresses.items():
         site, found = re.subn(pattern, replacement, site)
         assert found == 1, f"deploy/nginx.conf has no line like {pattern}"

@@ -61,9 +61,10 @@ def routes() -> list[BaseRoute]:
 
 
 async def _openapi(request: Request) -> Response:
-    return Response(_document(path_prefix(request)), media_type="application/json")
+    base = request.state.runtime.settings.public_url or path_prefix(request)
+    return Response(_document(base), media_type="application/json")
 
 
 @lru_cache(maxsize=1)
-def _document(prefix: str) -> bytes:
-    return jsontext.encode(openapi_document(OPERATIONS) | {"servers": [{"url": prefix + PREFIX}]})
+def _document(base: str) -> bytes:
+    return jsontext.encode(openapi_document(OPERATIONS) | {"servers": [{"url": base + PREFIX}]})

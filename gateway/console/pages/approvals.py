@@ -40,7 +40,7 @@ async def approve(page: Page) -> Response:
     notice = (
         f"Approved. {decided.agent} may make this call of {decided.category}/{decided.tool} once."
     )
-    return page.redirect("/admin/approvals", notice)
+    return page.redirect("/approvals", notice)
 
 
 async def reject(page: Page) -> Response:
@@ -50,7 +50,7 @@ async def reject(page: Page) -> Response:
     except OperatorError as error:
         return await approval(page, error)
     notice = f"Rejected {decided.agent}'s call of {decided.category}/{decided.tool}."
-    return page.redirect("/admin/approvals", notice)
+    return page.redirect("/approvals", notice)
 
 
 ROUTES = [

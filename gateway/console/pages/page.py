@@ -12,6 +12,7 @@ from gateway.admin.approvals import count_pending
 from gateway.catalog import Catalog
 from gateway.console.forms import Form, read_form
 from gateway.console.rendering import render
+from gateway.console.urls import console_path
 from gateway.logs import CREDENTIAL
 from gateway.runtime import Runtime
 
@@ -60,15 +61,17 @@ class Page:
             **values,
         )
         if notices:
-            response.delete_cookie(_NOTICE_COOKIE, path="/admin")
+            response.delete_cookie(_NOTICE_COOKIE, path=console_path(self.request))
         return response
 
-    def redirect(self, url: str, notice: str, warnings: Sequence[str] = ()) -> Response:
-        """Redirect after a change. The next page shows the notice and the warnings."""
+    def redirect(self, path: str, notice: str, warnings: Sequence[str] = ()) -> Response:
+        """Redirect to a path within the console, whose page shows the notice and the warnings."""
         notices = [text[:_MAX_NOTICE_LENGTH] for text in (notice, *warnings[:_MAX_WARNINGS])]
         signed = self.runtime.signer.sign("notice", notices)
-        response = RedirectResponse(url, 303)
-        response.set_cookie(_NOTICE_COOKIE, signed, max_age=30, path="/admin", httponly=True)
+        response = RedirectResponse(console_path(self.request) + path, 303)
+        response.set_cookie(
+            _NOTICE_COOKIE, signed, max_age=30, path=console_path(self.request), httponly=True
+        )
         return response
 
     def paginate(

@@ -33,14 +33,14 @@ async def accept(page: Page) -> Response:
     except Conflict:
         return await changes(page, Conflict("Nothing was accepted: the tool has changed again."))
     tools = ", ".join(one.tool for one in acceptance.accepted) or "nothing"
-    return page.redirect(f"/admin/upstreams/{name}", f"Accepted {tools}.")
+    return page.redirect(f"/upstreams/{name}", f"Accepted {tools}.")
 
 
 async def check(page: Page) -> Response:
     name = _upstream_name(page)
     error = await upstreams.refresh_tools(page.catalog, name)
     warnings = [f"{name} {error}"] if error else []
-    return page.redirect(f"/admin/catalogue/{name}", f"Asked {name} for its tools.", warnings)
+    return page.redirect(f"/catalogue/{name}", f"Asked {name} for its tools.", warnings)
 
 
 def _upstream_name(page: Page) -> str:
