@@ -14,6 +14,7 @@ LEGACY = "2025-11-25"
 OWN_HEADERS = {"Authorization": "Bearer ${UPSTREAM_TOKEN}", "X-Tenant": "acme"}
 STATEFUL = ["stdio", "json", "sse"]
 HTTP_KINDS = [kind for kind in KINDS if not kind.startswith("stdio")]
+WINDOWS_VARIABLES = {"HOMEDRIVE", "PROGRAMFILES(X86)", "SYSTEMROOT", "USERNAME", "WINDIR"}
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +48,7 @@ def upstreams(tmp_path_factory, elsewhere):
 @pytest.fixture(scope="module")
 def gateway(upstreams, gateways):
     env = {"UPSTREAM_TOKEN": "token-of-the-operator", "GATEWAY_SECRET": "s" * 32}
+    env |= dict.fromkeys(WINDOWS_VARIABLES, "x")
     return gateways(UNLIMITED + upstreams.config, env=env)
 
 
@@ -249,4 +251,4 @@ def test_a_child_gets_a_minimal_environment_and_its_own(gateway):
         "TZ",
         "USER",
     }
-    assert env.keys() - usual == {"LEVEL", "MCP_SERVER_FAMILY", "PATH"}
+    assert env.keys() - usual == {"LEVEL", "MCP_SERVER_FAMILY", "PATH", *WINDOWS_VARIABLES}
