@@ -4,6 +4,7 @@ import json
 import sys
 
 from tests.support import eventually
+from tests.support.commands import succeeds
 
 SERVER = """
 import os
@@ -59,3 +60,11 @@ def test_it_fails_when_nothing_can_be_imported(new_gateway):
     done = gateway.run("import", "client.json")
     assert done.returncode == 1
     assert done.stderr == "Error: No server in client.json could be imported.\n"
+
+
+def test_the_client_can_be_named(new_gateway):
+    gateway = new_gateway(start=False)
+    file = gateway.folder / "copy.json"
+    file.write_text('{"mcpServers": {"slow": {"command": "node", "timeout": 3600}}}')
+    succeeds(gateway, "import", file, "--client", "cline")
+    assert "timeout = 3600" in gateway.config_path.read_text()
