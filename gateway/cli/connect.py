@@ -6,7 +6,8 @@ from gateway.admin.connect import connect_client
 from gateway.catalog import open_catalog
 from gateway.cli import output
 from gateway.cli.command import Command, actor, connected
-from gateway.config import environment, load_settings
+from gateway.config import load_settings
+from gateway.config.address import gateway_url
 from gateway.config.clients import CLIENTS
 from gateway.config.clients.writing import format_entry
 
@@ -19,7 +20,7 @@ from gateway.config.clients.writing import format_entry
 async def connect(client_name: str, agent: str | None, category: str | None, write: bool) -> None:
     """Print the configuration that connects CLIENT to the gateway, with a new key."""
     client, settings = CLIENTS[client_name], load_settings()
-    file, base_url = client.user_file(), environment.own_url()
+    file, base_url = client.user_file(), gateway_url(settings)
     async with connected() as database, open_catalog(settings, database) as catalog:
         setup = await connect_client(
             catalog,

@@ -34,7 +34,7 @@ def shell(workshop, tmp_path):
     """Commands for the running gateway, with an empty home folder and none of its overrides."""
     replica = workshop.replica(start=False)
     ours = {name: value for name, value in replica.env.items() if name.startswith("GATEWAY_")}
-    replica.env = ours | {"HOME": str(tmp_path), "PORT": workshop.url.rpartition(":")[2]}
+    replica.env = ours | {"HOME": str(tmp_path)}
     return replica
 
 
@@ -94,6 +94,14 @@ async def test_an_sdk_client_calls_with_what_is_printed(workshop, shell, tmp_pat
     ):
         result = await client.call_tool(tool, {"text": "hello"})
     assert (result.is_error, result.content[0].text) == (False, "hello")
+
+
+def test_both_commands_know_the_public_url(new_gateway, tmp_path):
+    gateway = new_gateway('public_url = "https://example.com/gw"', start=False)
+    gateway.env["HOME"] = str(tmp_path)
+    result = succeeds(gateway, "connect", "cursor", "--write")
+    assert '"https://example.com/gw/mcp?refusals=result"' in result["text"]
+    assert "it is this gateway itself" in command(gateway, "import", result["file"]).stdout
 
 
 def test_it_grants_nothing_and_shows_no_key_that_it_writes(shell, tmp_path):

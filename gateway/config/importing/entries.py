@@ -13,7 +13,7 @@ from typing import Any
 
 from dotenv import dotenv_values
 
-from gateway.config import environment
+from gateway.config.address import gateway_url, local_url
 from gateway.config.clients.writing import holds_gateway_credential
 from gateway.config.importing.filters import ToolFilter, take_filter
 from gateway.config.importing.secrets import keys_with_secrets
@@ -111,14 +111,18 @@ def _copy_remote(entry: JsonObject, url: Any, server: ClientServer, table: JsonO
         headers = {name: v for name, v in headers.items() if name.lower() != "authorization"}
         headers["Authorization"] = f"Bearer {_variable(variable, 'bearer_token_env_var')}"
     # Another server may well use the same port, but it would not be sent a gateway's key.
-    if _is_own_url(table["url"]) and holds_gateway_credential(headers):
+    if holds_gateway_credential(headers) and _is_own_url(table["url"]):
         raise SkipServer("it is this gateway itself")
     if headers:
         table["headers"] = headers
 
 
 def _is_own_url(url: str) -> bool:
-    return f"{url}/".replace("//localhost:", "//127.0.0.1:").startswith(f"{environment.own_url()}/")
+    given, *own = (
+        f"{one}/".replace("//localhost:", "//127.0.0.1:")
+        for one in (url, gateway_url(), local_url())
+    )
+    return given.startswith(tuple(own))
 
 
 def _is_own_command(command: str, arguments: list[str]) -> bool:
