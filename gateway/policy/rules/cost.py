@@ -5,7 +5,7 @@ from collections import Counter
 
 from gateway.policy.rules.syntax import Node, SyntaxTree
 
-_STEPS_TO_COMPILE_A_REGEX = 5000
+_STEPS_PER_MATCH = 5000
 
 
 class RuleCost:
@@ -20,7 +20,7 @@ class RuleCost:
         # The factor by which concatenation can lengthen a value.
         self._growth: int = (1 + counts["binary", "+"]) ** (1 + counts["loop", "map"])
         self._copies = _copies(tree)
-        self._regex_steps = _STEPS_TO_COMPILE_A_REGEX * len(tree.calls("matches"))
+        self._regex_steps = _STEPS_PER_MATCH * len(tree.calls("matches"))
 
     def steps(self, copy_steps: int, max_length: int) -> int:
         """Return the bound. Each iteration may copy all that the rule reads."""

@@ -8,7 +8,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
-from gateway.policy.rules import times
+from gateway.policy.rules import regex, times
 from gateway.policy.rules.paths import under
 
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
@@ -38,6 +38,7 @@ ADDED_FUNCTIONS: dict[str, Callable[..., object]] = {
     "lowerAscii": lambda text: str.translate(text, _LOWER),
     "bool": lambda value: value if isinstance(value, bool) else _BOOLEANS[value],
     **times.CLOCK_FUNCTIONS,
+    "matches_re2": regex.matches,
     "size_of_string": len,
     "int_of_timestamp": times.unix_seconds,
     "string_of_bytes": bytes.decode,

@@ -1,13 +1,18 @@
-"""Rewrite a regular expression from RE2's syntax, which CEL specifies, to the library's.
+"""The rule function `matches`, which takes RE2's syntax, as CEL specifies.
 
-The library uses Rust's `regex` crate. There `\\w`, `\\d`, `\\s` and `\\b` cover all of Unicode, and
-`[`, `&&`, `--` and `~~` are operators inside a class. In RE2 they are ASCII, and plain characters.
+It runs on Rust's `regex` crate. There `\\w`, `\\d`, `\\s` and `\\b` cover all of Unicode, and `[`,
+`&&`, `--` and `~~` are operators inside a class. In RE2 they are ASCII, and plain characters.
 """
 
 import re
+from functools import lru_cache
+
+from pydantic_core import SchemaValidator, core_schema
 
 _PERL_CLASSES = {"d": "0-9", "s": r"\t\n\f\r\x20", "w": "0-9A-Za-z_"}
-_ESCAPE = r"\\(?:[pPxuU]\{[^}]*\}|[pP].|x[0-9A-Fa-f]{2}|0[0-7]{0,2}|[1-7][0-7]{1,2}|.)"
+# RE2 has no \u or \U, but rules that release 0.1.0 stored may.
+_CODE_POINT = r"x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}|0[0-7]{0,2}|[1-7][0-7]{1,2}"
+_ESCAPE = rf"\\(?:[pPxuU]\{{[^}}]*\}}|[pP].|{_CODE_POINT}|.)"
 _NAMED_CLASS = r"\[:\^?[a-z]+:\]|\\[dDsSwW]|\\[pP](?:\{[^}]*\}|.)"
 _CHARACTER = rf"(?:{_ESCAPE}|[^\]\\])"
 # A `]` that comes first is a member.
@@ -22,8 +27,17 @@ _PART = re.compile(
 )
 
 
-def from_re2(pattern: str) -> str:
-    return _PART.sub(_part, pattern)
+def matches(text: object, pattern: str) -> bool:
+    if not isinstance(text, str):
+        raise TypeError("matches takes text")
+    return _compile(pattern).isinstance_python(text)
+
+
+@lru_cache(maxsize=512)
+def _compile(pattern: str) -> SchemaValidator:
+    """The CEL library would compile it again for each item of a loop, which can take seconds."""
+    rewritten = _PART.sub(_part, pattern)
+    return SchemaValidator(core_schema.str_schema(pattern=rewritten, regex_engine="rust-regex"))
 
 
 def _part(match: re.Match[str]) -> str:

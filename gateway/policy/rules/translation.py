@@ -4,7 +4,6 @@ The library's own functions cannot be replaced, so where one departs from the sp
 call is rewritten. Since the library reads only this output, it runs the tree that was analysed.
 """
 
-from gateway.policy.rules.regex import from_re2
 from gateway.policy.rules.signatures import SIGNATURES
 from gateway.policy.rules.syntax import PRECEDENCE, Node, SyntaxTree
 from gateway.policy.rules.tokens import Unsigned
@@ -99,9 +98,8 @@ class _Writer:
                 return f"{{{', '.join(map('{}: {}'.format, parts[::2], parts[1::2]))}}}"
             case "loop":
                 return f"{target}.{node.name}(v_{node.value}, {', '.join(parts[1:])})"
-        if node.name == "matches" and len(parts) == 2:
-            pattern = node.children[1].string
-            return f"{target}.matches({_literal(from_re2(pattern)) if pattern else parts[1]})"
+        if node.name == "matches":
+            return f"matches_re2({', '.join(parts)})"
         if node.kind == "method":
             return f"{target}.{node.name}({', '.join(parts[1:])})"
         return f"{node.name}({', '.join(parts)})"

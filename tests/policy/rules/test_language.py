@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.errors import OperatorError
-from gateway.policy.rules import RuleEvaluationError, RuleInput, check_rule, evaluate_rule
+from gateway.policy.rules import RuleEvaluationError, RuleInput, check_rule, evaluate_rule, regex
 
 NOW = datetime(2030, 3, 31, 23, 30, tzinfo=UTC)
 
@@ -112,11 +112,25 @@ def test_no_duration_is_rounded(nanoseconds):
         (r"^\<a\>$", "<a>", "a"),
         (r"^{a}b{2}$", "{a}bb", "{a}b{2}"),
         (r"^\101\p{^L}[[:digit:]]\x{e9}\pL$", "A11\xe9\xe9", "Aa1\xe9\xe9"),
+        (r"^[\u0400-\u04FF]$", "\u0416", "0"),
+        (r"^[\U0001F600-\U0001F64F]$", "\U0001f601", "0"),
     ],
 )
 def test_regular_expressions_are_re2s(pattern, matching, other):
     rule = f"args.v.matches(r'{pattern}')"
     assert (holds(rule, matching), holds(rule, other)) == (True, False)
+
+
+def test_a_loop_compiles_its_regular_expression_once():
+    before = regex._compile.cache_info().misses
+    assert holds(r"args.v.all(name, name.matches(r'^[\pL\pN]{1,64}$'))", ["\xe9"] * 300)
+    assert regex._compile.cache_info().misses == before + 1
+
+
+@pytest.mark.parametrize("value", [1, None, ["a"], {"a": 1}])
+def test_matches_takes_only_text(value):
+    with pytest.raises(RuleEvaluationError, match="matches cannot take"):
+        holds("!args.v.matches('b')", value)
 
 
 @pytest.mark.parametrize(
