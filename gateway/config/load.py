@@ -69,6 +69,8 @@ def check_section(model: type[Model], table: Mapping[str, Any], file: Path, at: 
         # Values are never repeated: they may be secrets. A misspelt key explains a missing one.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     key = tuple(part for part in error["loc"] if part != "[key]")
+    if error["loc"][-1:] == ("[key]",):  # it may be a whole "Name: value" or "NAME=value"
+        key = (*key[:-1], re.sub(r"(?s)([:=]).+", r"\1...", str(key[-1])))
     if error["type"] == "extra_forbidden":
         raise unknown_key(file, (*at, *key), _keys_under(model, key[:-1]))
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "should")

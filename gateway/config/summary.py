@@ -44,7 +44,9 @@ def _entries(
         if field is None:  # a category's own setting
             yield key, value, HIDDEN
         elif not isinstance(value, dict):
-            if field.repr:
+            if name == "command" and len(str(value).split()) > 1:  # pasted with its arguments
+                yield key, value, HIDDEN
+            elif field.repr:
                 yield key, value, _without_defaults(value)
             else:
                 yield key, value, _origin(value) if name.endswith("url") else HIDDEN

@@ -38,6 +38,8 @@ command = "true"
 args = ["--token", "hunter2-argument"]
 env = { TOKEN = "hunter2-env" }
 description = "${TOKEN}"
+[upstreams.pasted]
+command = "server --token hunter2-command"
 [categories.own]
 path = "own.py"
 phrase = "hunter2-own"
@@ -135,3 +137,19 @@ def test_no_secret_is_stored_and_a_changed_one_is_noticed(new_gateway):
     token = succeeds(gateway, "admin", "create", "reader")["token"]
     gateway.http.post("/admin/sign-in", data={"token": token})
     assert "upstreams.child.args</span>" in gateway.http.get("/admin/changes").text
+
+
+def test_a_secret_that_was_pasted_as_a_key_is_not_repeated(new_gateway):
+    gateway = new_gateway(start=False)
+    succeeds(gateway, "migrate")
+    for table in (
+        'url = "http://127.0.0.1:9"\nheaders = { "Authorization: Bearer hunter2" = "" }',
+        'command = "true"\nenv = { "TOKEN=hunter2" = "" }',
+    ):
+        save(gateway, f"[upstreams.up]\n{table}")
+        assert "hunter2" not in gateway.run("serve", "--port", "0").stderr
+    save(gateway, "")
+    assert [reason.partition(": ")[0] for _, reason in recorded(gateway)] == [
+        "upstreams.up.headers.Authorization:...",
+        "upstreams.up.env.TOKEN=...",
+    ]
