@@ -1,10 +1,17 @@
-"""Run every required scenario against the fixture upstream: directly, then through a gateway."""
+"""Run the official suite's required scenarios.
+
+Those for servers run against the fixture upstream: directly, then through a gateway. In those for
+clients, the suite is the upstream of a gateway.
+"""
 
 import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -13,11 +20,23 @@ from tests.support.node import install_node_modules
 from tests.support.sdk_server import serving
 
 REQUIRED = {"2025-11-25": 30, "2026-07-28": 37}
+REQUIRED_OF_CLIENTS = 11  # besides those that need OAuth
+MIN_NODE = 22  # the suite imports fs.globSync
 
 
-def required_scenarios(suite, revision):
+def require_node():
+    found = "none is on the path"
+    if shutil.which("node"):
+        version = subprocess.check_output(["node", "--version"], text=True).strip()
+        if int(version.removeprefix("v").partition(".")[0]) >= MIN_NODE:
+            return
+        found = f"the one on the path is {version}"
+    sys.exit(f"The conformance suite needs Node.js {MIN_NODE} or later, and {found}.")
+
+
+def required_scenarios(suite, revision, role="server"):
     listed = (suite / "requirements" / f"{revision}.yaml").read_text(encoding="utf-8")
-    return re.search(r"^server:\n((?:  - .+\n)+)", listed, re.MULTILINE)[1].split()[1::2]
+    return re.search(rf"^{role}:\n((?:  - .+\n)+)", listed, re.MULTILINE)[1].split()[1::2]
 
 
 def run_suite(suite, url, revision, folder):
@@ -54,7 +73,38 @@ def all_pass(route, suite, url, folder):
     return passed == sum(REQUIRED.values())
 
 
+def client_problems(suite, folder, revision, scenario):
+    """Run one client scenario. A failure of the program that calls through the gateway counts."""
+    folder = folder / "client" / revision / scenario
+    program = f"{shlex.quote(sys.executable)} -m tests.conformance.client"
+    options = ["--command", program, "--scenario", scenario, "--spec-version", revision]
+    options += ["--timeout", "120000", "--output-dir", folder]
+    command = ["node", suite / "dist" / "index.js", "client", *options]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    checks = [one for path in folder.glob("*/checks.json") for one in json.loads(path.read_bytes())]
+    problems = problems_in(checks)
+    if done.returncode or "Client exited with code" in done.stderr:
+        printed = "".join(path.read_text() for path in folder.glob("*/stderr.txt"))
+        problems.append(printed or done.stderr)
+    return problems
+
+
+def passes_as_client(suite, folder):
+    required = [(r, one) for r in REQUIRED for one in required_scenarios(suite, r, "client")]
+    runs = [(revision, one) for revision, one in required if not one.startswith("auth/")]
+    with ThreadPoolExecutor(2) as threads:
+        results = list(threads.map(lambda run: client_problems(suite, folder, *run), runs))
+    for (revision, scenario), problems in zip(runs, results, strict=True):
+        for problem in problems:
+            print(f"FAILED as a client, {revision} {scenario}: {problem}")
+    passed = results.count([])
+    print(f"{passed} of {REQUIRED_OF_CLIENTS} required client scenarios without OAuth pass")
+    print(f"{len(required) - len(runs)} more (auth/*) are not run: they need OAuth to upstreams")
+    return passed == len(runs) == REQUIRED_OF_CLIENTS
+
+
 def main():
+    require_node()
     suite = install_node_modules() / "@modelcontextprotocol" / "conformance"
     with tempfile.TemporaryDirectory() as name, serving("tests.conformance.upstream") as upstream:
         folder = Path(name)
@@ -64,7 +114,8 @@ def main():
             through = all_pass("through the gateway", suite, f"{gateway.url}/mcp/fixture", folder)
         if not through or "Traceback" in gateway.output:
             sys.exit(gateway.output)
-    sys.exit(0 if directly else 1)
+        as_client = passes_as_client(suite, folder)
+    sys.exit(0 if directly and as_client else 1)
 
 
 if __name__ == "__main__":
