@@ -223,7 +223,8 @@ class Settings(Section):
         """The longest that any category, upstream or runnable agent may take for a call."""
         tables = self.categories, self.upstreams, self.agents
         own = [one.timeout or 0 for table in tables for one in table.values() if one.enabled]
-        return max([self.limits.call_seconds, *own])
+        extended = [one.max_timeout or 0 for one in self.upstreams.values() if one.enabled]
+        return max([self.limits.call_seconds, *own, *extended])
 
     def read_from(self, file: Path, as_written: dict[str, Any] | None = None) -> "Settings":
         self._file, self._as_written = file, as_written or {}

@@ -52,6 +52,7 @@ class UpstreamSection(Section):
     listed: bool = True
     description: str = ""
     timeout: Seconds | None = None
+    max_timeout: Seconds | None = None
     roots: bool = False
     isolation: Literal["agent", "shared"] = "agent"
     on_change: Literal["follow", "hold"] = "follow"
@@ -70,6 +71,8 @@ class UpstreamSection(Section):
             kind, other_keys = "command", {"headers", "transport"}
         if misplaced := other_keys & self.model_fields_set:
             raise ValueError(f"{min(misplaced)} does not go with a {kind}")
+        if self.max_timeout and self.timeout and self.max_timeout < self.timeout:
+            raise ValueError("max_timeout cannot be less than timeout")
         if self.roots and self.isolation == "shared":
             raise ValueError("with shared isolation, one agent's roots would apply to all")
         return self

@@ -91,6 +91,7 @@ class RequestContext(Struct):
     capabilities: JsonObject | None = None
     session: Session | None = None
     request_sender: RequestSender | None = None
+    checks_param_headers: bool = True  # False once the tool has changed during the call
 
     # Set at /mcp, whose URL names no category.
     routed_to: str | None = None  # the category that the request was routed to

@@ -5,6 +5,7 @@ from typing import Any
 
 from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject, as_object
+from gateway.protocol.errors import RemoteError
 
 
 class Tool(ABC):
@@ -43,6 +44,10 @@ class Tool(ABC):
     def may_be_absent(self, argument: str) -> bool:
         """Whether an argument in the schema can be missing from `rule_arguments`."""
         return False
+
+
+class StaleToolError(RemoteError):
+    """A server has refused a call without running it, because the tool's definition has changed."""
 
 
 class ToolFailure(Exception):

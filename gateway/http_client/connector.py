@@ -4,7 +4,9 @@ Every use of its private parts is in this module, and pyproject.toml caps its ve
 """
 
 import asyncio
+import re
 import ssl
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -17,6 +19,8 @@ from aiohttp.http_parser import RawResponseMessagePy
 
 MAX_HEAD_BYTES = 64 * 1024
 
+_KEEP_ALIVE_TIMEOUT = re.compile(r'\btimeout\s*=\s*"?([0-9]{1,9})', re.IGNORECASE)
+
 
 class Connector(aiohttp.TCPConnector):
     """A connection pool of any size. With no `keep_alive` seconds, it reuses no connection."""
@@ -28,6 +32,9 @@ class Connector(aiohttp.TCPConnector):
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
         try:
             connection = await super().connect(req, *args, **kwargs)
+            while cast(_Handler, connection.protocol).is_about_to_close():
+                connection.close()
+                connection = await super().connect(req, *args, **kwargs)
         except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, TimeoutError):
             raise
         except (aiohttp.ClientError, OSError) as error:
@@ -67,6 +74,13 @@ class _Handler(ResponseHandler):
     _has_sent_request = False
     _expects_response = False
     _bytes_without_body = 0  # received since the last byte of a body
+    _max_idle_seconds: float | None = None  # if the server has announced a limit in `Keep-Alive`
+    _received_at = 0.0
+
+    def is_about_to_close(self) -> bool:
+        """Return whether a request might cross the server's closing of this idle connection."""
+        limit = self._max_idle_seconds
+        return limit is not None and time.monotonic() - self._received_at >= limit
 
     def expect_response(self) -> None:
         self._has_sent_request = self._expects_response = True
@@ -78,7 +92,7 @@ class _Handler(ResponseHandler):
 
     def data_received(self, data: bytes) -> None:
         """End a connection that sends endless headers, 1xx responses or chunk extensions."""
-        size_before = self._body_size()
+        size_before, self._received_at = self._body_size(), time.monotonic()
         super().data_received(data)
         if self.exception() is not None:  # aiohttp reports a bad chunk to no reader of the body
             self.abort()
@@ -102,6 +116,9 @@ class _Handler(ResponseHandler):
         elif message.code >= 200:
             self._expects_response = False
             self._bytes_without_body = 0
+            if announced := _KEEP_ALIVE_TIMEOUT.search(message.headers.get("Keep-Alive", "")):
+                seconds = int(announced[1])
+                self._max_idle_seconds = max(seconds - 1, seconds / 2)  # a margin for the network
         super().feed_data((message, body), size)
 
     def abort(self) -> None:

@@ -1,8 +1,11 @@
 """Read a response's body at a limited rate, and decompress it in bounded pieces."""
 
 import asyncio
+import math
+import time
 import zlib
 from collections.abc import Awaitable, Callable
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Self
 
 import aiohttp
@@ -18,6 +21,7 @@ _BYTES_PER_CHUNK, _GZIP_BYTES_PER_CHUNK = 4096, 1024
 _READ_BYTES = 1024 * 1024
 _GZIP_INPUT_BYTES = 16 * 1024
 _DRAIN_SECONDS = 1
+_MAX_RETRY_SECONDS = 366 * 86_400
 
 
 class Response:
@@ -37,6 +41,17 @@ class Response:
     def size(self) -> int | None:
         """The size of the body once it is read, if the headers give that."""
         return None if self._encoding else self._response.content_length
+
+    @property
+    def retry_after(self) -> int | None:
+        """The seconds that `Retry-After` asks for, as a number or as a date."""
+        value = self.headers.get("Retry-After", "").strip()
+        try:
+            date = parsedate_tz(value)
+            seconds = mktime_tz(date) - time.time() if date else float(value)
+            return max(math.ceil(seconds), 0) if seconds < _MAX_RETRY_SECONDS else None
+        except (ValueError, OverflowError):
+            return None
 
     async def read(
         self, max_bytes: int, on_progress: Callable[[int], Awaitable[None]] | None = None

@@ -16,7 +16,11 @@ def as_refusal(error: Exception, where: str) -> Refusal:
         return error
     if isinstance(error, ToolFailure):  # outside a tool call, where it cannot be a result
         reason = Reason.UPSTREAM_SLOW if error.code == "timeout" else Reason.UPSTREAM_DOWN
-        return Refusal(reason, error.message, data={"gateway/error": error.code})
+        data: dict[str, object] = {"gateway/error": error.code}
+        if not isinstance(seconds := error.details.get("retry_after"), int):
+            return Refusal(reason, error.message, data=data)
+        data["gateway/retry_after"] = seconds
+        return Refusal(reason, error.message, data=data, retry_after=seconds)
     if isinstance(error, OUTAGE_ERRORS):
         return refusal_for(error)
     logger.error("Internal error in %s", where, exc_info=error)

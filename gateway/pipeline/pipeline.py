@@ -19,7 +19,7 @@ from gateway.core.backend import Backend, Description
 from gateway.core.call import Answer, Call, CheckedCall
 from gateway.core.context import RequestContext
 from gateway.core.subscription import TASK_UPDATES, TOOL_CHANGES, Subscription
-from gateway.core.tool import Tool, ToolFailure
+from gateway.core.tool import StaleToolError, Tool, ToolFailure
 from gateway.jsontext import JsonObject
 from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import (
@@ -192,9 +192,29 @@ class Pipeline:
             if authorized.tool.writes and call.state is None:
                 self.admission.rate_limit_write(call.context)
             backend, call.reached_backend = authorized.backend, True
-            return _counted(call, await backend.execute(self._checked(call, authorized)))
+            try:
+                answer = await backend.execute(self._checked(call, authorized))
+            except StaleToolError:
+                authorized = await self._authorize_retry(call, authorize)
+                backend, call.reached_backend = authorized.backend, True
+                answer = await backend.execute(self._checked(call, authorized))
+            return _counted(call, answer)
         except ToolFailure as failure:
             return Answer(backend.failure(call.context, call.params["name"], failure), failure.code)
+
+    async def _authorize_retry(
+        self, call: Call, authorize: Callable[[], Awaitable[Authorized]]
+    ) -> Authorized:
+        """Check a call against its tool's new definition. No limit counts it a second time."""
+        call.reached_backend = False
+        call.context.checks_param_headers = False  # its client knew only the old definition
+        approved, reason = call.approved, call.reason
+        authorized = await authorize()
+        if self._controls.any_applies(call, authorized):
+            authorized = await self._controls.enforce(call, authorized, authorize)
+        if approved is not None and call.approved == approved:
+            call.reason = reason  # it names who approved
+        return authorized
 
     async def _authorize_tool(
         self, call: Call, received: JsonObject, backend: Backend | None = None

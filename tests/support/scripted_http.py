@@ -7,6 +7,9 @@ More of the script:
     status          the status of every answer, which then holds `body`
     forgotten       the status for an unknown session
     get_stream      whether a session may open a stream with GET
+    answers_on_get  whether a call gets 202, and its answer on that stream
+    cookies         a function from a request to the Set-Cookie of its response, if any
+    intercept       a function from a request to (status, body, headers), or None to serve it
 
 More steps: `status` is the answer's HTTP status, and `hang_up` closes the connection instead.
 """
@@ -81,9 +84,11 @@ class _Handler(BaseHTTPRequestHandler):
         script = self.server.script
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        seen = Seen(self.command, self.path, headers, json.loads(body or "{}"))
+        seen = self.seen = Seen(self.command, self.path, headers, json.loads(body or "{}"))
         self.server.seen.append(seen)
-        if "redirect" in script and self.path == "/mcp":
+        if "intercept" in script and (reply := script["intercept"](seen)):
+            self._reply(*reply[:2], **reply[2])
+        elif "redirect" in script and self.path == "/mcp":
             self._reply(script["redirect"][0], Location=script["redirect"][1])
         elif "status" in script:
             self._reply(script["status"], script.get("body", ""))
@@ -139,6 +144,10 @@ class _Handler(BaseHTTPRequestHandler):
         if "id" not in seen.message or "method" not in seen.message:
             return self._reply(202)
         steps = _steps(seen)
+        if self.server.script.get("answers_on_get") and seen.message["method"] == "tools/call":
+            self._reply(202)
+            send = self.server.streams[conversation.name].put
+            return send(conversation.answer(seen.message, send, seen.headers))
         is_stream = self.server.script["transport"] == "stream" and "status" not in steps
         if is_stream:
             self._open_stream(headers)
@@ -180,7 +189,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _head(self, status, headers):
         self.send_response(status)
-        for name, value in {"Set-Cookie": "upstream=crumb", **headers}.items():
+        # The default is for another path, so it must reach neither this server nor a client.
+        cookies = self.server.script.get("cookies", lambda _: "upstream=crumb; Path=/other")
+        if cookie := cookies(self.seen):
+            self.send_header("Set-Cookie", cookie)
+        for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
 

@@ -1,8 +1,16 @@
 """The ways an upstream can fail. No message contains its URL, headers or command line."""
 
+from gateway.jsontext import JsonObject
+
+RETRY_AFTER = "gateway/retry_after"  # in an error's `data`
+
 
 class UpstreamError(Exception):
     """A failure of an upstream, whose message completes the sentence "The upstream server ..."."""
+
+    def __init__(self, message: str, retry_after: int | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # the seconds that the upstream asked for
 
 
 class UnreachableError(UpstreamError):
@@ -15,6 +23,15 @@ class RejectedError(UpstreamError):
 
 class SessionExpiredError(UpstreamError):
     """The upstream no longer knows the session, so it did not run the request."""
+
+
+class SessionRefusedError(UpstreamError):
+    """The upstream refuses a ping as it did a request. It has lost the session, or is failing."""
+
+    def __init__(self, answer: JsonObject | UpstreamError, *, may_have_run: bool) -> None:
+        super().__init__("refuses the session")
+        self.answer = answer  # what the request gets unless it is sent again
+        self.may_have_run = may_have_run
 
 
 def too_large(max_bytes: int) -> UpstreamError:

@@ -13,8 +13,9 @@ from gateway.backends.mcp.tasks import TaskOwners
 from gateway.backends.mcp.upstream import Upstream
 from gateway.config.upstream import UpstreamSection
 from gateway.core.call import CheckedCall
+from gateway.core.tool import StaleToolError
 from gateway.jsontext import JsonObject, without
-from gateway.protocol.errors import RemoteError, unknown_method
+from gateway.protocol.errors import HEADER_MISMATCH, RemoteError, unknown_method
 from gateway.protocol.log_levels import checked_level
 from gateway.protocol.methods import LISTS
 
@@ -73,7 +74,14 @@ class Relay:
             return bridge.result(await self._send_other(call, entry, params, channel, headers))
         if session.router.roots.was_missed:
             await session.router.roots.resend(channel)
-        result = await bridge.request_with_input(session, method, params, channel, headers)
+        try:
+            result = await bridge.request_with_input(session, method, params, channel, headers)
+        except RemoteError as remote:
+            # Elsewhere the code may be a tool's own. After a first round, a part has run.
+            is_mismatch = remote.code == HEADER_MISMATCH and session.requires_param_headers
+            if is_mismatch and call.state is None and not channel.is_past_first_round:
+                raise StaleToolError(remote.error) from None
+            raise
         channel.hold_until_flushed(result)
         return result
 

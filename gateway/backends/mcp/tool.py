@@ -59,6 +59,7 @@ class UpstreamTool(Tool):
         if (
             self.header_params
             and era_of(context).sends_param_headers
+            and context.checks_param_headers
             and context.headers is not None
         ):
             param_headers.check_headers(self.header_params, arguments, context.headers)

@@ -13,7 +13,7 @@ from gateway.backends.mcp.errors import UnreachableError, UpstreamError
 from gateway.backends.mcp.health import Health
 from gateway.backends.mcp.pagination import list_all
 from gateway.backends.mcp.pins.tracker import PinTracker
-from gateway.backends.mcp.sessions.client_channel import ClientChannel
+from gateway.backends.mcp.sessions.client_channel import ClientChannel, ProgressExtension
 from gateway.backends.mcp.sessions.connector import Connector
 from gateway.backends.mcp.sessions.eviction import PoolFullError
 from gateway.backends.mcp.sessions.pool import Pool, PoolEntry
@@ -50,6 +50,7 @@ class Upstream:
         self._name = name
         self._section = section
         self._timeout = timeout
+        self._max_timeout = max(section.max_timeout or 0, timeout)
         self._pins = pins
         # A first start may have to download the server, so it may outlast the call's timeout.
         open_timeout = 120 if section.command else min(timeout, 30)
@@ -72,6 +73,8 @@ class Upstream:
             with Deadline(self._timeout) as deadline:
                 if channel is not None:
                     channel.deadline = deadline
+                    if self._max_timeout > self._timeout:
+                        channel.extension = ProgressExtension(self._timeout, self._max_timeout)
                 entry = await self.pool.get_or_open(context)
                 entry.active_calls += 1
                 response_count = entry.session.router.response_count
@@ -79,11 +82,14 @@ class Upstream:
                 if channel is not None:
                     await channel.flush()
         except TimeoutError:
-            self._on_timeout(entry, response_count)
-            raise self._failure("timeout", f"did not answer in {self._timeout:g} s") from None
+            problem = f"did not answer in {self._timeout:g} s"
+            if channel and channel.extension and not channel.extension.spare_seconds:
+                problem = f"did not answer in {self._max_timeout:g} s (max_timeout)"
+            self._on_timeout(problem, entry, response_count)
+            raise self._failure("timeout", problem) from None
         except UpstreamError as error:
             self._on_upstream_error(error, entry)
-            raise self._failure("tool_unavailable", str(error)) from None
+            raise self._failure("tool_unavailable", str(error), error.retry_after) from None
         except RemoteError as remote:
             if entry is not None:
                 _on_remote_error(remote, entry.session)
@@ -105,8 +111,11 @@ class Upstream:
         await self.pool.close()
         await self.health.close()
 
-    def _failure(self, code: str, problem: str) -> ToolFailure:
-        return ToolFailure(code, f"The upstream server {self._name} {problem}.")
+    def _failure(self, code: str, problem: str, retry_after: int | None = None) -> ToolFailure:
+        text = f"The upstream server {self._name} {problem}."
+        if retry_after is None:
+            return ToolFailure(code, text)
+        return ToolFailure(code, f"{text} Try again in {retry_after} s.", retry_after=retry_after)
 
     def _on_upstream_error(self, error: UpstreamError, entry: PoolEntry | None) -> None:
         if not isinstance(error, PoolFullError):
@@ -114,8 +123,10 @@ class Upstream:
         if isinstance(error, UnreachableError) and entry is not None:
             self.pool.unreachable_backoff.fail(error)
 
-    def _on_timeout(self, entry: PoolEntry | None, earlier_response_count: int) -> None:
-        self.health.record_failure(f"did not answer in {self._timeout:g} s")
+    def _on_timeout(
+        self, problem: str, entry: PoolEntry | None, earlier_response_count: int
+    ) -> None:
+        self.health.record_failure(problem)
         if entry is None or entry.session.is_http:
             return
         if entry.session.router.response_count == earlier_response_count:

@@ -6,7 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from gateway import background
-from gateway.backends.mcp.errors import RejectedError, SessionExpiredError, UpstreamError
+from gateway.backends.mcp.compat.translate import supported_revisions
+from gateway.backends.mcp.errors import (
+    RejectedError,
+    SessionExpiredError,
+    SessionRefusedError,
+    UpstreamError,
+)
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.sessions.session import CLIENT_INFO, UpstreamSession
@@ -27,6 +33,7 @@ class LegacySession(UpstreamSession):
     revision = revisions.NEWEST_LEGACY  # until the handshake has chosen one
     _log_level: str | None = None  # as last set on the upstream
     _setup: asyncio.Task[None] | None = None  # completes the handshake, or renews the session
+    _renewals = 0
 
     @property
     def announces_tools_since(self) -> float | None:
@@ -79,17 +86,26 @@ class LegacySession(UpstreamSession):
         return setup
 
     async def _handshake(self) -> None:
-        params = {
-            "protocolVersion": revisions.NEWEST_LEGACY,
-            "capabilities": self.client_capabilities,
-            "clientInfo": CLIENT_INFO,
-        }
-        result = await self._exchange("initialize", params)
+        try:
+            result = await self._initialize(revisions.NEWEST_LEGACY)
+        except RemoteError as remote:
+            common = [one for one in revisions.LEGACY if one in supported_revisions(remote)]
+            if not common:
+                raise
+            result = await self._initialize(common[0])
         revision = result.get("protocolVersion")
         if not (isinstance(revision, str) and revision.isascii() and revision.isprintable()):
             raise RejectedError("named no revision in its handshake")
         self.handshake_result, self.revision = result, revision[:20]
         self._transport.set_protocol_version(self.revision)
+
+    async def _initialize(self, revision: str) -> JsonObject:
+        params = {
+            "protocolVersion": revision,
+            "capabilities": self.client_capabilities,
+            "clientInfo": CLIENT_INFO,
+        }
+        return await self._exchange("initialize", params)
 
     def _request_meta(self, channel: ClientChannel | None) -> JsonObject:
         return {}
@@ -108,22 +124,43 @@ class LegacySession(UpstreamSession):
     async def _send_in_session(
         self, message: JsonObject, pending: PendingRequest, headers: Mapping[str, str]
     ) -> None:
-        setup = await self.ensure_ready()
+        setup, renewals = await self.ensure_ready(), self._renewals
         try:
             await self._send(message, pending, headers)
+            return
         except SessionExpiredError:
-            if self._setup is setup:
-                self._start_renewal()
-            await self.ensure_ready()
+            await self._renew_after(setup, is_certain=True)
+        except SessionRefusedError as refused:
+            await self._renew_after(setup, is_certain=False)
+            method = message["method"]
+            is_safe = not refused.may_have_run or method == "ping" or method.endswith("/list")
+            if not (is_safe and self._renewals > renewals):
+                pending.settle(refused.answer)
+                return
+        try:
             await self._send(message, pending, headers)
+        except SessionRefusedError as refused:
+            pending.settle(refused.answer)
 
-    def _start_renewal(self) -> None:
+    async def _renew_after(self, setup: asyncio.Task[None], *, is_certain: bool) -> None:
+        """Wait for the renewal that follows `setup`, which requests that fail together share."""
+        if self._setup is setup:
+            self._start_renewal(is_certain=is_certain)
+        await self.ensure_ready()
+
+    def _start_renewal(self, *, is_certain: bool) -> None:
         if self.error is None and (self._setup is None or self._setup.done()):
-            self._setup = self._spawn_setup(self._renew())
+            self._setup = self._spawn_setup(self._renew(is_certain=is_certain))
 
-    async def _renew(self) -> None:
+    async def _renew(self, *, is_certain: bool) -> None:
         await self._transport.renew()
-        await self._handshake()
+        try:
+            await self._handshake()
+        except (UpstreamError, RemoteError):
+            if is_certain:
+                raise
+            return  # the server refuses everything, so the session may outlast the outage
+        self._renewals += 1
         await self._send_initialized()
         self.invalidate_tools()
         with suppress(RemoteError):

@@ -28,6 +28,7 @@ async def request_in_rounds(
         result = await session.request(method, params | retry, channel, headers)
         if result.get("resultType") != "input_required":
             return translate.result_for_legacy(result)
+        channel.is_past_first_round = True
         retry = {"requestState": result["requestState"]} if "requestState" in result else {}
         if requests := as_object(result.get("inputRequests")):
             retry["inputResponses"] = {

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from gateway import background
+from gateway.backends.mcp.compat.translate import supported_revisions
 from gateway.backends.mcp.errors import RejectedError, UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import CLIENT_INFO, UpstreamSession
@@ -28,7 +29,8 @@ class ModernSession(UpstreamSession):
 
     @property
     def may_have_state(self) -> bool:
-        return not self.is_http and super().may_have_state  # a child process can keep some anyway
+        # A child process can keep some anyway, and so can a server that sets cookies.
+        return super().may_have_state and (not self.is_http or self._transport.sends_cookies)
 
     @property
     def requires_param_headers(self) -> bool:
@@ -61,7 +63,7 @@ class ModernSession(UpstreamSession):
         return ModernSubscriptions(self)
 
     async def _handshake(self) -> None:
-        discovery = background.share(self.request("server/discover", {}), "discovery")
+        discovery = background.share(self._discover(), "discovery")
         try:
             if not self.is_http:
                 await self._raise_if_ignored(discovery)
@@ -71,6 +73,14 @@ class ModernSession(UpstreamSession):
         versions = self.handshake_result.get("supportedVersions")
         if not isinstance(versions, list) or revisions.MODERN not in versions:
             raise RejectedError(f"does not speak {revisions.MODERN}")
+
+    async def _discover(self) -> JsonObject:
+        try:
+            return await self.request("server/discover", {})
+        except RemoteError as remote:
+            if revisions.MODERN not in supported_revisions(remote):
+                raise
+        return await self.request("server/discover", {})
 
     async def _raise_if_ignored(self, discovery: asyncio.Task[JsonObject]) -> None:
         """Use a ping to distinguish a slow start from a legacy server that ignores the request."""

@@ -8,7 +8,7 @@ from gateway.backends.mcp.compat.legacy import LegacySession
 from gateway.backends.mcp.relay import Relay
 from gateway.backends.mcp.upstream import Upstream
 from gateway.core.call import Answer, CheckedCall
-from gateway.core.tool import ToolFailure
+from gateway.core.tool import StaleToolError, ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import revisions
 from gateway.protocol.errors import RemoteError
@@ -35,6 +35,8 @@ class Responder:
                 answer = await suspended_call.start(call, self._mailbox, send)
             else:
                 return self._modern_answer(await self._relay.send(call, headers))
+        except StaleToolError:
+            raise
         except RemoteError as remote:
             modes = as_object(as_object(call.context.capabilities).get("elicitation"))
             if "url" in modes and (result := translate.url_elicitation_result(remote.error)):

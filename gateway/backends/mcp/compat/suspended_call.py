@@ -76,7 +76,7 @@ class SuspendedCall(ClientChannel):
         except RemoteError as remote:
             self._outcome = {"error": remote.error}
         except ToolFailure as failure:
-            self._outcome = {"failure": [failure.code, failure.message]}
+            self._outcome = {"failure": [failure.code, failure.message], "details": failure.details}
         finally:
             if self._outcome is None:
                 self._outcome = {"failure": ["tool_unavailable", "The call was ended."]}
@@ -179,7 +179,7 @@ async def _serve_round(
     if "error" in reply:
         raise RemoteError(reply["error"])
     if "failure" in reply:
-        raise ToolFailure(*reply["failure"])
+        raise ToolFailure(*reply["failure"], **reply.get("details", {}))
     if "result" in reply:
         return Answer(reply["result"])
     result = {"resultType": "input_required", "inputRequests": reply[_INPUT_REQUESTS]}

@@ -6,7 +6,7 @@ from gateway import jsontext
 from gateway.jsontext import JsonObject, as_object, without
 from gateway.protocol import revisions
 from gateway.protocol.capabilities import TASKS_EXTENSION, without_tasks
-from gateway.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS
+from gateway.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, UNSUPPORTED_VERSION, RemoteError
 from gateway.protocol.log_levels import checked_level
 from gateway.protocol.methods import TAKES_INPUT
 
@@ -35,6 +35,13 @@ _RESERVED_META = frozenset(
     }
 )
 _MODERN_ERROR_CODES = {-32002: INVALID_PARAMS, URL_ELICITATION_REQUIRED: INTERNAL_ERROR}
+
+
+def supported_revisions(remote: RemoteError) -> list[object]:
+    """Return the revisions that a server names when it refuses the one it was asked for."""
+    supported = as_object(remote.error.get("data")).get("supported")
+    is_refusal = remote.code in (INVALID_PARAMS, UNSUPPORTED_VERSION)
+    return supported if is_refusal and isinstance(supported, list) else []
 
 
 def takes_input(method: str) -> bool:

@@ -29,6 +29,20 @@ def meets_log_level(message: JsonObject, min_level: str | None) -> bool:
     return LOG_LEVELS.index(level) >= LOG_LEVELS.index(min_level)
 
 
+class ProgressExtension:
+    """The time that progress may add to one call's timeout."""
+
+    def __init__(self, timeout: float, max_timeout: float) -> None:
+        self.spare_seconds = max_timeout - timeout
+        self._timeout = timeout
+
+    def take(self, seconds_left: float) -> float:
+        """Return the seconds that restart the timeout, or as many as remain."""
+        seconds = min(self._timeout - seconds_left, self.spare_seconds)
+        self.spare_seconds -= seconds
+        return seconds
+
+
 class ClientChannel:
     """Sends one call's client the notifications and requests that precede the response."""
 
@@ -40,6 +54,8 @@ class ClientChannel:
         self.task_id = params.get("taskId") if params else None  # the task that it is about
         self.log_level: str | None = None  # the lowest that the client wants
         self.deadline: Deadline | None = None
+        self.extension: ProgressExtension | None = None
+        self.is_past_first_round = False  # the upstream has answered it `input_required`
         self.answer_memory: AnswerMemory | None = None  # None if callers share the answer
         self._outbox: Outbox | None = None
         self._open_requests = 0
@@ -48,9 +64,14 @@ class ClientChannel:
             as_object(params.get("_meta")).get("progressToken") if params else None
         )
 
+    @property
+    def wants_progress(self) -> bool:
+        return self.progress_token is not None or self.extension is not None
+
     def notify(self, message: JsonObject, size: int) -> None:
         method = message["method"]
         if method == "notifications/progress":
+            self._extend_timeout()
             if self.progress_token is None:
                 return
             message = message | {
@@ -86,6 +107,14 @@ class ClientChannel:
         if self.context.stream is not None:
             self._outbox = self._outbox or Outbox(self.context.stream.send)
             self._outbox.put(message, size)
+
+    def _extend_timeout(self) -> None:
+        if self.extension is None or self.deadline is None:
+            return
+        if self._open_requests:
+            self._seconds_left += self.extension.take(self._seconds_left)
+        else:
+            self.deadline.at += self.extension.take(self.deadline.at - time.monotonic())
 
     @contextmanager
     def _timeout_paused(self) -> Iterator[None]:

@@ -32,7 +32,7 @@ class Connector:
     ) -> UpstreamSession:
         headers = {AGENT_HEADER: agent} if agent and self._section.send_agent_name else {}
         return mode.new_session(
-            lambda receiver: self._transport(mode, receiver, headers),
+            lambda receiver: self._transport(mode, receiver, headers, is_shared),
             capabilities,
             is_shared=is_shared,
         )
@@ -47,7 +47,7 @@ class Connector:
             await asyncio.to_thread(kill_tagged_processes, self._family)
 
     def _transport(
-        self, mode: ConnectionMode, receiver: Receiver, headers: dict[str, str]
+        self, mode: ConnectionMode, receiver: Receiver, headers: dict[str, str], is_shared: bool
     ) -> Transport:
         # The imports are late, so that an unused transport costs no start-up time or memory.
         if mode.transport == "stdio":
@@ -61,4 +61,4 @@ class Connector:
 
         self._client = self._client or UpstreamClient(self._section)
         transport_class = StreamableHttpTransport if mode.transport == "http" else SseTransport
-        return transport_class(receiver, self._client, headers)
+        return transport_class(receiver, self._client, headers, is_shared=is_shared)

@@ -87,6 +87,8 @@ class Router:
             task.cancel()
 
     def _pending(self, key: object) -> PendingRequest | None:
+        if type(key) is str and key.isdecimal() and len(key) < 20:
+            key = int(key)  # some servers return every id and progress token as a string
         return self.pending_requests.get(key) if type(key) is int else None
 
     def _on_response(self, message: JsonObject, stream_request: PendingRequest | None) -> bool:

@@ -1,6 +1,7 @@
 """A session with an upstream: sending requests, and what each era has to implement."""
 
 import asyncio
+import copy
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -8,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from gateway import background
-from gateway.backends.mcp.errors import RejectedError, UpstreamError
+from gateway.backends.mcp.errors import RETRY_AFTER, RejectedError, UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.sessions.router import Router
@@ -122,7 +123,9 @@ class UpstreamSession(ABC):
         try:
             await self._handshake()
         except RemoteError as remote:
-            raise RejectedError(f"refused the handshake (error {str(remote.code)[:10]})") from None
+            problem = f"refused the handshake (error {str(remote.code)[:10]})"
+            seconds = as_object(remote.error.get("data")).get(RETRY_AFTER)
+            raise RejectedError(problem, seconds if type(seconds) is int else None) from None
 
     async def notify(self, message: JsonObject) -> None:
         """Send a notification or a response. A failure is ignored, since nobody waits for it."""
@@ -187,7 +190,7 @@ class UpstreamSession(ABC):
     def _with_meta(self, params: JsonObject, pending: PendingRequest) -> JsonObject:
         channel = pending.channel
         meta = self._request_meta(channel)
-        if channel is not None and channel.progress_token is not None:
+        if channel is not None and channel.wants_progress:
             meta["progressToken"] = pending.id
         return params | {"_meta": meta | params.get("_meta", {})} if meta else params
 
@@ -201,7 +204,7 @@ class UpstreamSession(ABC):
 
 def _result_of(answer: JsonObject | UpstreamError) -> JsonObject:
     if isinstance(answer, UpstreamError):
-        raise type(answer)(str(answer))
+        raise copy.copy(answer)  # several requests may have been given this one
     if isinstance(error := answer.get("error"), dict):
         raise RemoteError(error)
     if not isinstance(result := answer.get("result"), dict):

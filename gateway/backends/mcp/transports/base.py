@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Protocol
 
 from gateway.backends.mcp.errors import UpstreamError
@@ -24,6 +24,12 @@ class Receiver(Protocol):
         """Handle the permanent end of the connection."""
 
 
+class OnExpiry(Protocol):
+    """What a transport calls when a stream shows that the session is lost, or may be."""
+
+    def __call__(self, *, is_certain: bool) -> None: ...
+
+
 class Transport(ABC):
     """A connection over which JSON-RPC messages are exchanged with an upstream."""
 
@@ -33,6 +39,10 @@ class Transport(ABC):
     def __init__(self, receiver: Receiver) -> None:
         self._receiver = receiver
         self._throttle = ReadThrottle(_UNSOLICITED_PER_SECOND)
+
+    @property
+    def sends_cookies(self) -> bool:
+        return False
 
     async def open(self) -> None:  # noqa: B027 - HTTP has nothing to open
         """Prepare to send."""
@@ -52,7 +62,7 @@ class Transport(ABC):
     def set_protocol_version(self, revision: str) -> None:  # noqa: B027 - only HTTP sends it
         """Record the revision that the handshake negotiated."""
 
-    async def listen(self, on_expiry: Callable[[], None]) -> None:  # noqa: B027
+    async def listen(self, on_expiry: OnExpiry) -> None:  # noqa: B027
         """Start receiving messages outside any request. Most transports always receive them."""
 
     @abstractmethod

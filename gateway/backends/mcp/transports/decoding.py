@@ -1,5 +1,6 @@
 """Decode the JSON-RPC messages that an upstream sends, which are not always valid JSON."""
 
+import codecs
 import json
 import re
 from contextlib import suppress
@@ -16,6 +17,7 @@ _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|\\)", re.IGNOREC
 
 
 def decode_messages(text: bytes) -> list[JsonObject]:
+    text = text.removeprefix(codecs.BOM_UTF8)
     try:
         value = decode_reusing_tools(text, _MAX_NESTING)
     except jsontext.NotJson:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from gateway.backends.mcp.errors import too_large
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.base import Receiver, Transport
+from gateway.backends.mcp.transports.cookies import SessionCookies
 from gateway.backends.mcp.transports.download import Download
 from gateway.backends.mcp.transports.upstream_client import UpstreamClient, upstream_error
 from gateway.http_client import HttpError
@@ -23,10 +24,29 @@ _READ_BYTES = 16 * 1024
 class HttpTransport(Transport):
     """A transport that receives messages as server-sent events."""
 
-    def __init__(self, receiver: Receiver, client: UpstreamClient, headers: dict[str, str]) -> None:
+    def __init__(
+        self,
+        receiver: Receiver,
+        client: UpstreamClient,
+        headers: dict[str, str],
+        *,
+        is_shared: bool,
+    ) -> None:
         super().__init__(receiver)
         self._client = client
         self._headers = headers
+        # Where callers share the session, one's call must not set a cookie for the next. So only
+        # the response that begins the session sets any.
+        self._is_shared = is_shared
+        self._cookies = SessionCookies(is_frozen=is_shared)
+
+    @property
+    def sends_cookies(self) -> bool:
+        return bool(self._cookies.pairs_for(self._client.url))
+
+    def _begin_session(self, cookies: SessionCookies) -> None:
+        """Replace the last session's cookies with those that were set as this one began."""
+        self._cookies, cookies.is_frozen = cookies, self._is_shared
 
     async def _read_events(
         self, response: "Response", parser: EventParser, pending: PendingRequest | None

@@ -10,10 +10,11 @@ from gateway import background, jsontext
 from gateway.backends.mcp.errors import SessionExpiredError, UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.base import Receiver
+from gateway.backends.mcp.transports.cookies import SessionCookies
 from gateway.backends.mcp.transports.event_stream import HttpTransport
 from gateway.backends.mcp.transports.upstream_client import (
     UpstreamClient,
-    error_for_status,
+    error_for,
     is_event_stream,
     resolve_within_origin,
 )
@@ -27,18 +28,25 @@ if TYPE_CHECKING:
 class SseTransport(HttpTransport):
     """A transport whose one event stream names the URL to POST to and carries all responses."""
 
-    def __init__(self, receiver: Receiver, client: UpstreamClient, headers: dict[str, str]) -> None:
-        super().__init__(receiver, client, headers)
+    def __init__(
+        self,
+        receiver: Receiver,
+        client: UpstreamClient,
+        headers: dict[str, str],
+        *,
+        is_shared: bool,
+    ) -> None:
+        super().__init__(receiver, client, headers, is_shared=is_shared)
         self._endpoint: asyncio.Future[URL | UpstreamError] = asyncio.Future()
         self._reader: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        response = await self._client.request(
-            "GET", {**self._headers, "Accept": "text/event-stream"}
-        )
+        headers, cookies = {**self._headers, "Accept": "text/event-stream"}, SessionCookies()
+        response = await self._client.request("GET", headers, cookies=cookies)
         if not is_event_stream(response):
             response.close()
-            raise error_for_status(response.status)
+            raise error_for(response)
+        self._begin_session(cookies)
         self._reader = background.spawn(self._read(response), "upstream stream")
 
     async def send(
@@ -51,12 +59,13 @@ class SseTransport(HttpTransport):
         if isinstance(endpoint, UpstreamError):
             raise endpoint
         sent = {**self._headers, "Content-Type": "application/json", **headers}
-        response = await self._client.request("POST", sent, jsontext.encode(message), endpoint)
+        body = jsontext.encode(message)
+        response = await self._client.request("POST", sent, body, endpoint, self._cookies)
         response.release()
         if response.status == 404:
             raise SessionExpiredError("has forgotten the session")
         if response.status >= 300:
-            raise error_for_status(response.status)
+            raise error_for(response)
 
     async def renew(self) -> None:
         await self.close()

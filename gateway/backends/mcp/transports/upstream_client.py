@@ -7,6 +7,7 @@ from yarl import URL
 
 from gateway.backends.mcp.errors import RejectedError, UnreachableError, UpstreamError, too_large
 from gateway.backends.mcp.sessions.pending import PendingRequest
+from gateway.backends.mcp.transports.cookies import SessionCookies
 from gateway.backends.mcp.transports.download import Download
 from gateway.config.upstream import UpstreamSection
 from gateway.http_client import HttpClient, HttpError
@@ -28,15 +29,27 @@ class UpstreamClient:
             raise upstream_error(invalid_request()) from None
         self.max_answer_bytes = section.max_answer_bytes
         self._http = HttpClient(section.url or "", section.headers)
+        configured = {name.lower(): value for name, value in section.headers.items()}
+        pairs = configured.get("cookie", "").split(";")
+        self._configured_cookies = {_cookie_name(one): one.strip() for one in pairs if one.strip()}
 
     async def request(
-        self, method: str, headers: Mapping[str, str], body: bytes = b"", url: URL | None = None
+        self,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        url: URL | None = None,
+        cookies: SessionCookies | None = None,
     ) -> "Response":
         for _ in range(_MAX_REDIRECTS + 1):
+            pairs = cookies and cookies.pairs_for(url or self.url)
+            sent = {**headers, "Cookie": self._cookie_header(pairs)} if pairs else headers
             try:
-                response = await self._http.request(method, headers, body, url)
+                response = await self._http.request(method, sent, body, url)
             except HttpError as error:
                 raise upstream_error(error) from None
+            if cookies is not None:
+                cookies.update(response, url or self.url)
             # Only these two promise that the request was not acted on.
             if response.status not in (307, 308):
                 return response
@@ -56,6 +69,16 @@ class UpstreamClient:
 
     async def close(self) -> None:
         await self._http.close()
+
+    def _cookie_header(self, pairs: list[str]) -> str:
+        """Add a session's cookies to the configured ones, which a server cannot replace."""
+        configured = self._configured_cookies
+        added = (pair for pair in pairs if _cookie_name(pair) not in configured)
+        return "; ".join([*configured.values(), *added])
+
+
+def _cookie_name(pair: str) -> str:
+    return pair.partition("=")[0].strip()
 
 
 def resolve_within_origin(reference: str, base: URL) -> URL:
@@ -77,10 +100,13 @@ def upstream_error(error: HttpError) -> UpstreamError:
     return (UnreachableError if error.kind in ("unreachable", "tls") else UpstreamError)(str(error))
 
 
-def error_for_status(status: int) -> UpstreamError:
+def error_for(response: "Response") -> UpstreamError:
+    status, retry_after = response.status, response.retry_after
     if status in (401, 403):
-        return UpstreamError(f"refused the gateway's credentials (HTTP {status})")
+        return UpstreamError(f"refused the gateway's credentials (HTTP {status})", retry_after)
     if status < 300:
         return RejectedError("answered with something that is not MCP")
     is_misunderstood = status in (400, 404, 405, 406, 415, 422, 500, 501)
-    return (RejectedError if is_misunderstood else UpstreamError)(f"answered HTTP {status}")
+    return (RejectedError if is_misunderstood else UpstreamError)(
+        f"answered HTTP {status}", retry_after
+    )

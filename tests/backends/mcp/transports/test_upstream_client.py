@@ -169,6 +169,19 @@ async def test_an_idle_connection_is_eventually_closed():
         assert await server.ended.get() == 1
 
 
+@pytest.mark.parametrize(
+    ("announced", "connections"),
+    [(b"timeout=1", [1, 2]), (b"max=5, Timeout=1", [1, 2]), (b"timeout=9", [1, 1]), (b"x", [1, 1])],
+)
+async def test_a_connection_is_not_used_close_to_its_announced_end(announced, connections):
+    answer = HELLO.replace(OK, OK + b"Keep-Alive: %b\r\n" % announced)
+    async with client_and_server([answer], [answer]) as (client, server):
+        await post(client)
+        await asyncio.sleep(0.55)  # the idle time is what is tested
+        assert await post(client) == b"hello"
+        assert server.connections == connections
+
+
 @pytest.mark.parametrize("method", ["GET", "DELETE"])
 async def test_an_idempotent_request_is_not_repeated_either(method):
     async with client_and_server([HELLO], [DISCONNECT], [HELLO]) as (client, server):
