@@ -115,6 +115,6 @@ def test_a_browser_signs_in_and_creates_an_agent(gateway):
         page.get_by_role("link", name="New agent").click()
         page.get_by_label("Name").fill("prefixed")
         page.get_by_role("button", name="Create agent").click()
-        expect(page.locator("main")).to_contain_text(f"curl {gateway.url}/mcp", timeout=30_000)
+        expect(page.locator("main")).to_contain_text(f"'{gateway.url}/mcp?", timeout=30_000)
         expect(page).to_have_url(f"{gateway.url}/admin/agents/prefixed", timeout=30_000)
     assert (failures, [path for path in paths if not path.startswith("/gw/admin")]) == ([], [])

@@ -83,6 +83,15 @@ def test_commands_print_it(gateway):
     assert printed.count(f"{PUBLIC}/mcp/analytics") == 2
 
 
+def test_connect_prints_it_and_import_recognizes_it(gateway):
+    configuration = json.dumps(succeeds(gateway, "connect", "cursor")["configuration"])
+    assert f"{PUBLIC}/mcp?" in configuration
+    (gateway.folder / "client.json").write_text(configuration)
+    assert (
+        "this gateway itself" in command(gateway, "import", gateway.folder / "client.json").output
+    )
+
+
 def test_a_link_needs_none_of_the_files_other_variables(new_gateway):
     gateway = new_gateway(f'public_url = "{PUBLIC}"\nname = "${{UNSET}}"', start=False)
     assert succeeds(gateway, "admin", "create", "ops")["link"].startswith(
@@ -96,7 +105,7 @@ def test_without_it_commands_print_the_address_of_a_server_that_runs(new_gateway
 
     first = new_gateway()
     succeeds(first, "admin", "create", "ops")
-    assert f"curl {first.url}/mcp" in command(first, "agent", "create", "one").stdout
+    assert f"'{first.url}/mcp?" in command(first, "agent", "create", "one").stdout
     elsewhere = first.replica(start=False)
     elsewhere.env["GATEWAY_DATABASE_URL"] = f"sqlite:///{first.folder / 'other.db'}"
     assert ":8080/" in succeeds(elsewhere, "admin", "create", "ops")["link"]
