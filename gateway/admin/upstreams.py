@@ -1,11 +1,13 @@
 """Check upstreams' health, and review and accept changes to their tools."""
 
 import asyncio
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from datetime import timedelta
 
-from gateway.backends.mcp.backend import McpBackend
+from gateway.backends.mcp.backend import CHECK_TIMEOUT_SECONDS, McpBackend
 from gateway.backends.mcp.health import UpstreamStatus, stored_statuses
 from gateway.backends.mcp.pins.review import (
     Difference,
@@ -22,6 +24,7 @@ from gateway.jsontext import JsonObject
 from gateway.storage import Database
 
 __all__ = [
+    "CHECK_TIMEOUT_SECONDS",
     "DiffResult",
     "Difference",
     "UpstreamStatus",
@@ -38,6 +41,9 @@ __all__ = [
     "refresh_tools",
     "require_upstream",
 ]
+
+# Children that start together compete for the CPUs, and healthy ones would then time out.
+_MAX_CHILDREN = min(max(os.cpu_count() or 1, 2), 4)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,15 +86,32 @@ async def list_upstreams(
     ]
 
 
-async def probe_upstreams(catalog: Catalog, database: Database) -> list[JsonObject]:
-    """Connect to every enabled upstream, and then list them all.
+async def probe_upstreams(
+    catalog: Catalog, database: Database, names: Sequence[str], timeout: float
+) -> list[JsonObject]:
+    """Connect to the named upstreams, or else to all, and list them. Each is closed afterwards.
 
     An upstream's last error may be an earlier one that a running server recorded.
     """
-    backends = [one for one in catalog.categories.values() if isinstance(one, McpBackend)]
-    await asyncio.gather(*(backend.check_health() for backend in backends))
+    settings, children = catalog.settings, asyncio.Semaphore(_MAX_CHILDREN)
+    for name in names:
+        require_upstream(settings, name, name_file=True)
+    chosen = set(names or settings.upstreams)
+
+    async def check(backend: McpBackend) -> None:
+        async with children if settings.upstreams[backend.name].command else nullcontext():
+            await backend.check_health(timeout)
+            await backend.close()
+
+    backends = [
+        one
+        for one in catalog.categories.values()
+        if isinstance(one, McpBackend) and one.name in chosen
+    ]
+    await asyncio.gather(*map(check, backends))
     transports = {backend.name: backend.detected_transport for backend in backends}
-    return await list_upstreams(catalog.settings, database, transports)
+    statuses = await list_upstreams(settings, database, transports)
+    return [status for status in statuses if status["name"] in chosen]
 
 
 def eviction_warnings(statuses: list[JsonObject]) -> list[str]:

@@ -34,7 +34,14 @@ class Catalog:
         self._kinds = kinds
         self._built: _Built = {}
         self._draining: dict[Backend, asyncio.Task[None]] = {}
+        self._is_warm = False
         self._switch_to(settings, self._build(settings))
+
+    def warm_up(self) -> None:
+        """Have backends prepare for callers, now and after each reload. Only a server does this."""
+        self._is_warm = True
+        for backend in self.backends.values():
+            backend.warm_up()
 
     async def reload(self, settings: Settings) -> None:
         """Apply all of the settings or none. Calls in progress finish on their old backends."""
@@ -46,6 +53,8 @@ class Catalog:
         for name, backend in earlier.items():
             if self.backends.get(name) is not backend:
                 self._draining[backend] = background.spawn(self._drain(backend), "backend drain")
+        if self._is_warm:
+            self.warm_up()
 
     def declared_tables(self) -> list[MetaData]:
         return _declared_tables(self.backends.values())

@@ -1,5 +1,7 @@
 """The `gateway upstream` commands."""
 
+import math
+
 import click
 
 from gateway.admin import upstreams
@@ -26,14 +28,29 @@ def upstream() -> None:
 
 
 @upstream.command("list")
-async def list_() -> None:
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 3600, min_open=True),
+    default=upstreams.CHECK_TIMEOUT_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long each upstream may take to start and list its tools.",
+)
+async def list_(names: tuple[str, ...], timeout: float) -> None:
     """Connect to each upstream, and show its state, revision, tools, evictions and last error."""
+    if math.isnan(timeout):
+        raise click.BadParameter("nan is not a number of seconds.", param_hint="--timeout")
     output.silence_upstream_warnings()
     settings = load_settings()
     async with connected() as database, open_catalog(settings, database) as catalog:
-        found = await upstreams.probe_upstreams(catalog, database)
+        found = await upstreams.probe_upstreams(catalog, database, names, timeout)
     empty = f"No upstreams. Add one to {settings.file}, or run: gateway import FILE"
     output.show_table(found, _COLUMNS, empty=empty)
+    for one in found:
+        if one["state"] == "down" and one["last_stderr"] and not output.wants_json():
+            lines = (f"  {line}" for line in one["last_stderr"].split("\n"))
+            output.print_lines("", f"The last lines that {one['name']} wrote to stderr:", *lines)
     output.warn(upstreams.eviction_warnings(found))
 
 

@@ -57,6 +57,7 @@ class UpstreamSection(Section):
     isolation: Literal["agent", "shared"] = "agent"
     on_change: Literal["follow", "hold"] = "follow"
     send_agent_name: bool = False
+    warm: bool = False
     max_sessions: Count | None = None
     idle_seconds: Seconds = 900
     max_calls: Count = 2048

@@ -104,6 +104,10 @@ class Backend(ABC):
         """Do the same with this caller's own tools, or else those common to all callers."""
         return await self.tools(None)
 
+    async def stored_tools(self, context: RequestContext) -> Mapping[str, Tool] | None:
+        """Return tools that can stand in for this caller's list while the backend is starting."""
+        return None
+
     async def refusal_if_held(self, name: str) -> Refusal | None:
         """Return the refusal for a tool that `known_tools` lacks because it is held."""
         return None
@@ -129,6 +133,9 @@ class Backend(ABC):
 
     def status(self) -> BackendStatus | None:
         return None
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Begin to prepare for callers, in the background. It may be called again."""
 
     def end_session(self, session_id: str) -> None:  # noqa: B027
         """Release what was kept for a client's session."""

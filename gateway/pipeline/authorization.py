@@ -19,6 +19,7 @@ from gateway.policy.argument_keys import variant_of_property, variant_of_rule_na
 from gateway.policy.decision import Decision, decide, decide_cached
 from gateway.policy.declared_keys import SchemaReader, TooCostly
 from gateway.policy.rules import RuleInput, reads_arguments
+from gateway.protocol import apps
 from gateway.protocol.errors import Reason, Refusal, quoted
 
 _NOT_READ_ONLY = Decision("deny", "only read-only tools can be called while evaluating")
@@ -41,6 +42,16 @@ def callable_tools(
     context: RequestContext, backend: Backend, tools: Mapping[str, Tool]
 ) -> list[Tool]:
     return [tool for tool in tools.values() if not decide_tool(context, backend, tool).denied]
+
+
+def granted_views(context: RequestContext, backend: Backend, tools: Mapping[str, Tool]) -> set[str]:
+    """Return the URIs of the views of those tools that the caller may call."""
+    return {
+        uri
+        for tool in tools.values()
+        for uri in apps.view_uris(tool.definition)
+        if not decide_tool(context, backend, tool).denied
+    }
 
 
 def authorize_call(

@@ -20,13 +20,14 @@ from gateway.core.call import Answer, Call, CheckedCall
 from gateway.core.context import RequestContext
 from gateway.core.subscription import TASK_UPDATES, TOOL_CHANGES, Subscription
 from gateway.core.tool import StaleToolError, Tool, ToolFailure
-from gateway.jsontext import JsonObject
+from gateway.jsontext import JsonObject, as_object
 from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import (
     authorize_call,
     authorize_tool,
     callable_tools,
     decide_resources_and_prompts,
+    granted_views,
     unknown_tool,
 )
 from gateway.pipeline.controls import Authorized, Controls
@@ -34,10 +35,11 @@ from gateway.pipeline.cutoff import Cutoff, not_started
 from gateway.pipeline.failures import as_refusal, as_refusal_after_start
 from gateway.pipeline.hooks import FilteredStream, Hook
 from gateway.pipeline.recorder import Recorder
-from gateway.protocol import methods
+from gateway.protocol import apps, methods
 from gateway.protocol.errors import Reason, Refusal, RemoteError
 
 _NOT_TOOLS = ("prompts", "resources", "completions")
+_RESOURCE_LISTS = ("resources/list", "resources/templates/list")
 
 
 class Listing(NamedTuple):
@@ -106,8 +108,10 @@ class Pipeline:
         description = await backend.describe(context)
         if not decide_resources_and_prompts(context, backend).denied:
             return description
-        offered = description.capabilities.items()
-        return replace(description, capabilities={k: v for k, v in offered if k not in _NOT_TOOLS})
+        kept = {k: v for k, v in description.capabilities.items() if k not in _NOT_TOOLS}
+        if "resources" in description.capabilities and apps.is_declared(context.capabilities):
+            kept["resources"] = {}  # for the views of its tools
+        return replace(description, capabilities=kept)
 
     @asynccontextmanager
     async def listen(self, subscription: Subscription, category: str) -> AsyncIterator[JsonObject]:
@@ -255,18 +259,44 @@ class Pipeline:
         if self._controls.any_applies(call, authorized):
             authorized = await self._controls.enforce(call, authorized, authorize)
         call.reached_backend = True
-        return _counted(call, await authorized.backend.forward(self._checked(call, authorized)))
+        answer = await authorized.backend.forward(self._checked(call, authorized))
+        if call.method in _RESOURCE_LISTS:
+            answer = await self._without_forbidden_resources(call, authorized.backend, answer)
+        return _counted(call, answer)
 
     async def _authorize_method(self, call: Call) -> Authorized:
         backend = await self._backend_for(call.context, call.category)
         decision = decide_resources_and_prompts(call.context, backend)
         call.reason = None if decision.denied else decision.reason
-        if decision.denied and not call.method.startswith(methods.CALLER_SCOPED_PREFIXES):
+        if decision.denied and not await self._is_open_to_tool_grants(call, backend):
             message = f"Agent not permitted for {call.method}: it needs the grant {backend.name}"
             raise Refusal(
                 Reason.TOOL_FORBIDDEN, message, detail=mask_decision_reason(decision.reason)
             )
         return Authorized(backend)
+
+    async def _is_open_to_tool_grants(self, call: Call, backend: Backend) -> bool:
+        """Return whether a caller with a grant for only some tools may make this request."""
+        if call.method in _RESOURCE_LISTS:
+            return apps.is_declared(call.context.capabilities)
+        if call.method == "resources/read" and apps.is_view_uri(uri := call.params.get("uri")):
+            return uri in await self._granted_views(call, backend)
+        return call.method.startswith(methods.CALLER_SCOPED_PREFIXES)
+
+    async def _without_forbidden_resources(
+        self, call: Call, backend: Backend, answer: Answer
+    ) -> Answer:
+        if not decide_resources_and_prompts(call.context, backend).denied:
+            return answer
+        field, key = methods.LISTS[call.method]
+        views = await self._granted_views(call, backend)
+        kept = [one for one in answer.result[field] if str(as_object(one).get(key)) in views]
+        return Answer(answer.result | {field: kept})
+
+    async def _granted_views(self, call: Call, backend: Backend) -> set[str]:
+        tools = await backend.tools_after_miss(call.context, partial(self._check_limits, call, ""))
+        await self._backend_for(call.context, call.category)  # listing them may have waited
+        return granted_views(call.context, backend, tools)
 
     async def _backend_for(self, context: RequestContext, category: str) -> Backend:
         """Authenticate again if need be. No call is accepted while the log cannot be written."""

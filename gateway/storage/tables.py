@@ -267,6 +267,7 @@ upstreams = Table(
     Column("last_error_at", UtcDateTime),
     Column("evictions", BigInteger, nullable=False, server_default="0"),
     Column("last_eviction_at", UtcDateTime),
+    Column("last_stderr", Text),
 )
 
 # The owner of each upstream task. `id` is the SHA-256 of the upstream's task id.

@@ -106,6 +106,7 @@ class GatewayApp:
         if self._state is not None:
             raise RuntimeError("This gateway's lifespan is already running.")
         async with self._open_runtime() as runtime:
+            runtime.catalog.warm_up()
             watcher = reclaimer = None
             if self._owns_process:
                 process.set_on_shutdown_signal(runtime.stopping)

@@ -16,9 +16,9 @@ class Heard(list):
         return [one.get("params", {}) for one in self if one.get("method") == method]
 
 
-def session_of(gateway, category, key=None):
+def session_of(gateway, category, key=None, capabilities=None):
     """Start a session, and return its headers."""
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
+    hello = {"protocolVersion": "2025-11-25", "capabilities": capabilities or {}}
     response = gateway.rpc(category, "initialize", hello, key=key)
     return {"Mcp-Session-Id": response.headers["mcp-session-id"]}
 

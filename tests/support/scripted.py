@@ -14,6 +14,8 @@ The script:
     ignore          methods that get no answer
     die_on          methods that end the process
     journal         a file that gets a line for each start, message and end of input
+    banner          text that it writes to stderr as it starts
+    starts_after    a file that must exist before it reads its input
     linger          it outlives its input and ignores SIGTERM
 
 The arguments of any tool, prompt or read are steps, taken in the order of `STEPS`. The answer is
@@ -229,6 +231,10 @@ def serve_stdio(script):
     if script.get("linger"):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     note({"event": "start"})
+    if "banner" in script:
+        print(script["banner"], file=sys.stderr, flush=True)
+    if "starts_after" in script:
+        conversation._wait_for(script["starts_after"])
     for line in sys.stdin.buffer:
         message = json.loads(line)
         note({"event": message.get("method"), "message": message})

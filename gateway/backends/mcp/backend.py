@@ -10,6 +10,7 @@ from gateway import background
 from gateway.backends.mcp.compat import clients, translate
 from gateway.backends.mcp.compat.bridge import bridge_for
 from gateway.backends.mcp.compat.responder import Responder
+from gateway.backends.mcp.errors import UpstreamError
 from gateway.backends.mcp.pins.tracker import PinTracker
 from gateway.backends.mcp.relay import Relay
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
@@ -30,7 +31,7 @@ from gateway.protocol import envelope, param_headers
 from gateway.protocol.errors import Reason, Refusal, RemoteError, quoted
 
 _DESCRIBE_TIMEOUT_SECONDS = 15  # after this a client gets a placeholder, so that it can connect
-_PROBE_TIMEOUT_SECONDS = 20
+CHECK_TIMEOUT_SECONDS = 30
 _DRAIN_SECONDS = 120  # for a call that was resolved to this backend and then had to wait
 
 
@@ -56,6 +57,8 @@ class McpBackend(Backend):
         self.idle_seconds = section.idle_seconds
         self.pins = PinTracker(name, section, database, shared.lease)
         self.upstream = Upstream(name, section, timeout, folder, shared, self.pins)
+        self._section = section
+        self._warming: asyncio.Task[None] | None = None
         self._tasks = TaskOwners(name, database)
         relay = Relay(self.upstream, section, self._tasks)
         self._responder = Responder(self.upstream, relay, shared.mailbox, roots=section.roots)
@@ -89,6 +92,14 @@ class McpBackend(Backend):
         own = entry.tools.tools if entry else None
         last_seen = self.upstream.common_tools if own is None else own
         return await self.pins.known_tools(last_seen, common_only=True)
+
+    async def stored_tools(self, context: RequestContext) -> Mapping[str, Tool] | None:
+        if self._section.send_agent_name and context.principal.agent:
+            return None
+        capabilities = translate.client_capabilities(
+            context.capabilities or {}, roots=self._section.roots, same_era=True
+        )
+        return await self.pins.common_tools(capabilities)
 
     async def refusal_if_held(self, name: str) -> Refusal | None:
         is_held = self.pins.holds and await self.pins.was_offered(name)
@@ -166,10 +177,17 @@ class McpBackend(Backend):
         """The transport on which the upstream answered, if that had to be detected."""
         return self.upstream.pool.transport
 
+    def warm_up(self) -> None:
+        if self._section.warm and self._warming is None:
+            is_command = self._section.command is not None
+            work = self.upstream.keep_spare_child() if is_command else self.check_health()
+            self._warming = background.spawn(work, "upstream warm-up")
+
     def end_session(self, session_id: str) -> None:
         self.upstream.pool.end_session(session_id)
 
     async def drain(self) -> None:
+        await background.stop(self._warming)
         pool = self.upstream.pool
         pool.idle_seconds = 1
         for entry in pool.entries.values():
@@ -179,12 +197,13 @@ class McpBackend(Backend):
             await asyncio.sleep(1)
 
     async def close(self) -> None:
+        await background.stop(self._warming)
         await self.upstream.close()
         await self.pins.close()
 
-    async def check_health(self) -> None:
+    async def check_health(self, timeout: float = CHECK_TIMEOUT_SECONDS) -> None:
         """List the tools, and store whether the upstream answered."""
-        await self._probe(clients.MODERN)
+        await self._probe(clients.MODERN, timeout)
 
     async def refresh_pins(self) -> str | None:
         """List the tools as a client of each era, and store them. Return the error, if any."""
@@ -200,18 +219,22 @@ class McpBackend(Backend):
         if await self.known_tools() is None:
             await self._probe(clients.LEGACY)
 
-    async def _probe(self, era: clients.ClientEra) -> None:
-        health = self.upstream.health
+    async def _probe(self, era: clients.ClientEra, timeout: float = CHECK_TIMEOUT_SECONDS) -> None:
+        upstream, context = self.upstream, RequestContext("cli", self.name, revision=era.revision)
+        upstream.health.begin_check()
         try:
             # A ToolFailure is already recorded, and a Refusal is about the database.
             with suppress(ToolFailure, Refusal):
-                async with asyncio.timeout(_PROBE_TIMEOUT_SECONDS):
-                    await self.tools(RequestContext("cli", self.name, revision=era.revision))
+                async with asyncio.timeout(timeout):
+                    # A start may outlast one call's timeout. If it fails, so does the list.
+                    with suppress(UpstreamError):
+                        await upstream.pool.get_or_open(context)
+                    await self.tools(context)
         except TimeoutError:
-            health.record_failure(f"did not answer in {_PROBE_TIMEOUT_SECONDS} s")
+            upstream.record_failure(f"did not answer in {timeout:g} s")
         except RemoteError as remote:
-            health.record_failure(f"answered tools/list with error {str(remote.code)[:10]}")
-        await health.close()
+            upstream.record_failure(f"answered tools/list with error {str(remote.code)[:10]}")
+        await upstream.health.close()
         await self.pins.flush()
 
     def _cached(self, context: RequestContext, name: str) -> UpstreamTool | None:
@@ -254,7 +277,7 @@ class McpBackend(Backend):
             if refusal.reason is not Reason.RATE_LIMITED:
                 raise
             return cached
-        return await self._offered_tools(context) if entry.tools.allow_read_for_miss() else cached
+        return await self._offered_tools(context) if entry.tools.misses.take() else cached
 
     async def _describe(self, context: RequestContext, entry: PoolEntry) -> Description:
         session = entry.session

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from sqlalchemy import select
 
 from gateway import background
+from gateway.backends.mcp.transports.child_output import ChildOutput
 from gateway.clock import utc_now
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.portable import storable, upsert
@@ -23,6 +24,7 @@ logger = logging.getLogger("gateway.upstreams")
 State = Literal["unused", "up", "down"]
 
 _MIN_ERROR_INTERVAL_SECONDS = 1  # between two stored errors
+_RESTATE_SECONDS = 60  # before `up` is stored again, since another process may have stored `down`
 _EVICTION_WARNING_SECONDS = 60  # between two warnings
 
 
@@ -38,6 +40,7 @@ class UpstreamStatus:
     last_error_at: datetime | None = None
     evictions: int = 0  # sessions ended at `max_sessions`, by any worker
     last_eviction_at: datetime | None = None
+    last_stderr: str | None = None  # the last lines of the child that had the last error
 
 
 class Health:
@@ -50,17 +53,24 @@ class Health:
         self._unsaved: dict[str, object] = {}
         self._saving: asyncio.Task[None] | None = None
         self._failed_at = 0.0
+        self._restate_at = 0.0
         self._evictions = evictions
         self._unsaved_evictions = 0
         self._warned_at = -math.inf
 
     def record_success(self, revision: str, tools_count: int | None = None) -> None:
         status, self.seen_at = self.status, time.time()
-        if status.state != "up" or tools_count not in (None, status.tools_count):
+        is_changed = status.state != "up" or tools_count not in (None, status.tools_count)
+        if is_changed or self.seen_at > self._restate_at:
+            self._restate_at = self.seen_at + _RESTATE_SECONDS
             counted = {} if tools_count is None else {"tools_count": tools_count}
             self._update(state="up", revision=revision, **counted)
 
-    def record_failure(self, problem: str) -> None:
+    def begin_check(self) -> None:
+        """Have the next success or failure stored, whatever this worker stored last."""
+        self._restate_at = self._failed_at = -math.inf
+
+    def record_failure(self, problem: str, output: ChildOutput | None = None) -> None:
         self.seen_at = time.time()
         if (
             self.status.state != "down"
@@ -68,7 +78,12 @@ class Health:
         ):
             self._failed_at = time.monotonic()
             logger.warning("The upstream %s %s", self.status.name, problem)
-            self._update(state="down", last_error=storable(problem), last_error_at=utc_now())
+            self._update(
+                state="down",
+                last_error=storable(problem),
+                last_error_at=utc_now(),
+                last_stderr=output.last_stderr() if output else None,
+            )
 
     def record_eviction(self, max_sessions: int) -> None:
         name = self.status.name

@@ -11,6 +11,7 @@ from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.core.context import RequestContext
+from gateway.core.miss_budget import MissBudget
 from gateway.jsontext import JsonObject, as_object, without
 
 logger = logging.getLogger("gateway.upstreams")
@@ -21,9 +22,6 @@ Tools = dict[str, UpstreamTool]
 _MIN_FRESH_SECONDS = 5
 _MAX_FRESH_SECONDS = 300
 _STALE_SECONDS = 55  # how much longer calls may use it while it is read again
-# A token bucket for the reads that unknown names cause.
-_MISS_BURST = 5
-_MISS_INTERVAL_SECONDS = 1
 
 
 class ToolCache:
@@ -48,7 +46,7 @@ class ToolCache:
         self._version = -1
         self._asked_at = self._read_at = -math.inf
         self._reading: tuple[int, asyncio.Task[Tools]] | None = None
-        self._bucket_full_at = -math.inf
+        self.misses = MissBudget()
 
     @property
     def is_stale(self) -> bool:
@@ -69,14 +67,6 @@ class ToolCache:
         began, called_at = context.request_began, self._session.called_at or -math.inf
         is_current = math.isfinite(began) and self._asked_at > max(began, called_at)
         return self.cached() if is_current else None
-
-    def allow_read_for_miss(self) -> bool:
-        """Return whether an unknown name may cause a read now, and count it if so."""
-        now = time.monotonic()
-        full_at = max(self._bucket_full_at, now) + _MISS_INTERVAL_SECONDS
-        if is_allowed := full_at <= now + _MISS_BURST * _MISS_INTERVAL_SECONDS:
-            self._bucket_full_at = full_at
-        return is_allowed
 
     async def refresh(self, channel: ClientChannel | None) -> Tools:
         version = self._session.tools_version

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway import background
+from gateway.backends.mcp.compat import clients
 from gateway.backends.mcp.compat.negotiation import check_era_after
 from gateway.backends.mcp.errors import UnreachableError, UpstreamError
 from gateway.backends.mcp.health import Health
@@ -29,6 +30,9 @@ from gateway.jsontext import JsonObject
 from gateway.protocol.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, RemoteError
 
 T = TypeVar("T")
+
+_SPARE_POLL_SECONDS = 0.25
+_MAX_SPARE_DELAY_SECONDS = 300  # before a spare child that keeps failing is started again
 
 
 class Upstream:
@@ -54,7 +58,7 @@ class Upstream:
         self._pins = pins
         # A first start may have to download the server, so it may outlast the call's timeout.
         open_timeout = 120 if section.command else min(timeout, 30)
-        connector = Connector(name, section, folder)
+        connector = self._connector = Connector(name, section, folder)
         on_eviction = partial(self.health.record_eviction, section.session_limit)
         self.pool = Pool(section, connector, open_timeout, self._make_tool_cache, on_eviction)
 
@@ -107,6 +111,36 @@ class Upstream:
         entry = self.pool.get(context)
         return entry.session if entry else await self.run(context, _session_of)
 
+    async def keep_spare_child(self) -> None:
+        """Keep one child started for the next session, until cancelled."""
+        # A handshake in the wrong era would use up the spare child, and leave its caller waiting.
+        detecting = background.spawn(self.pool.detect_mode(clients.MODERN), "era detection")
+        # With shared isolation, the server may have to be the only process of its kind.
+        max_sessions = 1 if self._section.isolation == "shared" else self._section.session_limit
+        delay = 1
+        try:
+            if max_sessions == 1:
+                await detecting
+            while True:
+                try:
+                    if len(self.pool.entries) < max_sessions:
+                        await self._connector.keep_spare()
+                except UpstreamError as error:
+                    self.record_failure(str(error))
+                    await asyncio.sleep(delay)
+                    delay = min(delay * 2, _MAX_SPARE_DELAY_SECONDS)
+                await asyncio.sleep(_SPARE_POLL_SECONDS)
+                if self.health.status.state == "up":
+                    delay = 1
+        finally:
+            await background.stop(detecting)
+            await self._connector.close_spare()
+
+    def record_failure(self, problem: str, entry: PoolEntry | None = None) -> None:
+        """Record a failure of this entry, or else of the opening of one."""
+        output = entry.session.child_output if entry else self._connector.newest_output
+        self.health.record_failure(problem, output)
+
     async def close(self) -> None:
         await self.pool.close()
         await self.health.close()
@@ -119,14 +153,14 @@ class Upstream:
 
     def _on_upstream_error(self, error: UpstreamError, entry: PoolEntry | None) -> None:
         if not isinstance(error, PoolFullError):
-            self.health.record_failure(str(error))
+            self.record_failure(str(error), entry)
         if isinstance(error, UnreachableError) and entry is not None:
             self.pool.unreachable_backoff.fail(error)
 
     def _on_timeout(
         self, problem: str, entry: PoolEntry | None, earlier_response_count: int
     ) -> None:
-        self.health.record_failure(problem)
+        self.record_failure(problem, entry)
         if entry is None or entry.session.is_http:
             return
         if entry.session.router.response_count == earlier_response_count:

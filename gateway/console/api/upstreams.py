@@ -36,6 +36,7 @@ class Upstream(TypedDict):
     last_error_at: datetime | None
     evictions: int
     last_eviction_at: datetime | None
+    last_stderr: str | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from gateway.errors import did_you_mean
 from gateway.jsontext import JsonObject, as_object, without
 from gateway.pipeline import Pipeline
 from gateway.pipeline.authorization import callable_tools
+from gateway.protocol import apps
 from gateway.protocol.capabilities import without_tasks
 from gateway.protocol.errors import (
     METHOD_NOT_FOUND,
@@ -25,7 +26,7 @@ from gateway.protocol.log_levels import checked_level
 from gateway.server.aggregate import names
 from gateway.server.aggregate.description import merge_descriptions
 from gateway.server.aggregate.fan_out import FanOut, ListItem, detached
-from gateway.server.aggregate.lists import PROMPTS, RESOURCES, TEMPLATES, CategoryLists
+from gateway.server.aggregate.lists import PROMPTS, RESOURCES, TEMPLATES, TOOLS, CategoryLists
 from gateway.server.aggregate.resource_links import ResourceLinks
 from gateway.server.aggregate.resources import (
     ResourceRoute,
@@ -34,6 +35,7 @@ from gateway.server.aggregate.resources import (
     with_requested_prefix,
 )
 from gateway.server.aggregate.subscriptions import AggregateSubscription, LateListNotifier
+from gateway.server.aggregate.views import ViewRouter, with_distinct_views
 from gateway.server.endpoint import CategoryEndpoint
 from gateway.storage.mailbox import Mailbox
 
@@ -49,7 +51,8 @@ class AggregateEndpoint:
         self._catalog = catalog
         self._fan_out = FanOut(self._late_lists.notify)
         self._lists = CategoryLists(pipeline, self._fan_out)
-        self._resources = ResourceRouter(self._lists, links)
+        self._views = ViewRouter(self._lists)
+        self._resources = ResourceRouter(self._lists, links, self._views)
 
     @property
     def name(self) -> str:
@@ -57,11 +60,16 @@ class AggregateEndpoint:
 
     async def describe(self, context: RequestContext) -> Description:
         descriptions = await self._lists.descriptions(_disable_tasks(context))
-        return merge_descriptions(descriptions, self._lists.fully_granted_to(context))
+        return merge_descriptions(
+            descriptions,
+            self._lists.fully_granted_to(context),
+            shows_views=apps.is_declared(context.capabilities),
+        )
 
     async def list_tools(self, context: RequestContext) -> JsonObject:
-        tools = _with_aggregate_names(await self._lists.tools(_disable_tasks(context)))
-        return {"tools": [tool for tool in tools if not _needs_task(tool)]}
+        found = await self._lists.tools(_disable_tasks(context))
+        tools = _with_aggregate_names(with_distinct_views(found))
+        return found.result(TOOLS, [tool for tool in tools if not _needs_task(tool)])
 
     async def call_tool(self, context: RequestContext, params: JsonObject) -> JsonObject:
         name = params.get("name")
@@ -69,10 +77,12 @@ class AggregateEndpoint:
             raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "name" must name a tool.')
         category, original = names.split_name(name)
         backend = self._catalog.categories.get(category)
-        if backend is None:
-            raise Refusal(Reason.UNKNOWN_TOOL, await self._unknown_tool_message(context, name))
         _disable_tasks(context)
-        if names.is_hashed(original):
+        if backend is None:
+            if (backend := await self._views.category_of_call(context, name)) is None:
+                raise Refusal(Reason.UNKNOWN_TOOL, await self._unknown_tool_message(context, name))
+            category, original = backend.name, name
+        elif names.is_hashed(original):
             original = await self._original_tool_name(context, backend, name) or original
         params = without(params, "task") | {"name": original}
         try:
@@ -89,11 +99,12 @@ class AggregateEndpoint:
     async def forward(self, context: RequestContext, method: str, params: JsonObject) -> JsonObject:
         _disable_tasks(context)
         if method == PROMPTS:
-            return {"prompts": _with_aggregate_names(await self._lists.items(context, PROMPTS))}
+            found = await self._lists.items(context, PROMPTS)
+            return found.result(PROMPTS, _with_aggregate_names(found.lists))
         if method == RESOURCES:
-            return {"resources": await self._resources.listed(context)}
+            return await self._resources.listed(context)
         if method == TEMPLATES:
-            return {"resourceTemplates": await self._resources.templates(context)}
+            return await self._resources.templates(context)
         if method == "prompts/get":
             category, params = await self._resolve_prompt(context, params)
             result = await self._forward_to(context, category, method, params)
@@ -164,10 +175,19 @@ class AggregateEndpoint:
         if category not in self._catalog.categories:
             raise Refusal(Reason.INVALID_PARAMS, f"Unknown prompt: {quoted(name)}")
         if names.is_hashed(original):
-            found = await self._lists.items(context, PROMPTS, only=category)
-            listed = (prompt["name"] for items in found.values() for prompt, _ in items)
-            original = names.original_name(str(name), listed) or original
+            original = await self._original_prompt_name(context, category, str(name)) or original
         return category, params | {"name": original}
+
+    async def _original_prompt_name(
+        self, context: RequestContext, category: str, name: str
+    ) -> str | None:
+        def find(lists: dict[Backend, list[ListItem]]) -> str | None:
+            own = (items for backend, items in lists.items() if backend.name == category)
+            return names.original_name(name, (one["name"] for items in own for one, _ in items))
+
+        if original := find(self._lists.cached(context, PROMPTS)):
+            return original
+        return find((await self._lists.items(context, PROMPTS, category, after_miss=True)).lists)
 
     async def _forward_resource_request(
         self, context: RequestContext, method: str, params: JsonObject

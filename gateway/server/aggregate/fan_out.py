@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from gateway import background
 from gateway.core.backend import Backend
 from gateway.core.context import LoggedCalls, RequestContext
+from gateway.core.miss_budget import MissBudget
 from gateway.core.principal import Owner
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject, canonical
@@ -37,6 +39,14 @@ class ListItem(NamedTuple):
     tool: Tool | None = None
 
 
+class Fetched(NamedTuple):
+    """The lists that a fan-out found, and the backends that gave it no new one."""
+
+    lists: dict[Backend, list[ListItem]]
+    late: set[Backend]  # still being waited for
+    failed: set[Backend]
+
+
 Fetch = Callable[[RequestContext, Backend], Awaitable[list[ListItem]]]
 
 
@@ -45,6 +55,7 @@ class _PendingFetch:
     started: float
     task: asyncio.Task[None] = field(init=False)
     missed_by: set[str] = field(default_factory=set)  # clients that were answered without it
+    has_failed: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -53,6 +64,7 @@ class _CacheEntry:
 
     lists: dict[str, list[ListItem]] = field(default_factory=dict)
     requests: dict[_PendingFetch, str] = field(default_factory=dict)  # pending, with their topics
+    misses: dict[str, MissBudget] = field(default_factory=lambda: defaultdict(MissBudget))
     was_fetched: bool = False
     weight: int = 0
 
@@ -83,20 +95,32 @@ class FanOut:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def fetch_lists(
-        self, context: RequestContext, backends: Iterable[Backend], topic: str, fetch: Fetch
-    ) -> dict[Backend, list[ListItem]]:
+        self,
+        context: RequestContext,
+        backends: Iterable[Backend],
+        topic: str,
+        fetch: Fetch,
+        *,
+        after_miss: bool = False,
+    ) -> Fetched:
         """Return each backend's list, or else the caller's cached one. Omit any with neither.
 
         If a list arrives late and differs from the cached one, the client is notified.
+        `after_miss` says that an unknown name is the cause, which bounds how often each is asked.
         """
         entries = {backend: self._entry(context, backend) for backend in backends}
-        await asyncio.gather(
+        requests = await asyncio.gather(
             *(
-                self._wait(context, backend, entry, topic, fetch)
+                self._wait(context, backend, entry, topic, fetch, after_miss)
                 for backend, entry in entries.items()
             )
         )
-        return {each: entry.lists[topic] for each, entry in entries.items() if topic in entry.lists}
+        asked = {each: one for each, one in zip(entries, requests, strict=True) if one}
+        return Fetched(
+            {each: entry.lists[topic] for each, entry in entries.items() if topic in entry.lists},
+            late={each for each, one in asked.items() if one in entries[each].requests},
+            failed={each for each, one in asked.items() if one.has_failed},
+        )
 
     def cached(
         self, context: RequestContext, backends: Iterable[Backend], topic: str
@@ -126,12 +150,15 @@ class FanOut:
         entry: _CacheEntry,
         topic: str,
         fetch: Fetch,
-    ) -> None:
+        after_miss: bool,
+    ) -> _PendingFetch | None:
         # Share only a late request. Any other may predate a change that this caller knows of.
-        late = (
-            one for one, its_topic in entry.requests.items() if one.missed_by and its_topic == topic
-        )
-        request = next(late, None)
+        pending = [one for one, its_topic in entry.requests.items() if its_topic == topic]
+        request = next((one for one in pending if one.missed_by), None)
+        if request is None and after_miss and not entry.misses[topic].take():
+            if not pending:
+                return None
+            request = pending[-1]
         if request is None:
             request = _PendingFetch(time.monotonic())
             fetching = partial(fetch, detached(context), backend)
@@ -144,6 +171,7 @@ class FanOut:
         await asyncio.wait([request.task], timeout=max(remaining, _MIN_TIMEOUT))
         if not request.task.done():
             request.missed_by.add(client_key(context))
+        return request
 
     async def _fetch(
         self,
@@ -154,10 +182,10 @@ class FanOut:
     ) -> None:
         try:
             items = await fetch()
-        except RemoteError:
-            return
         except Exception as error:  # noqa: BLE001 - one category's error must not fail the others
-            as_refusal(error, topic)  # which logs an unexpected one
+            request.has_failed = True
+            if not isinstance(error, RemoteError):
+                as_refusal(error, topic)  # which logs an unexpected one
             return
         finally:
             del entry.requests[request]

@@ -4,11 +4,14 @@ import hashlib
 import re
 from collections.abc import Iterable
 
+from gateway.protocol import apps
+
 _SEPARATOR = "__"  # no category's name contains it
 _MAX_LENGTH = 64  # what model providers accept
 _DISALLOWED = re.compile(r"[^A-Za-z0-9_-]")
 _HASHED = re.compile(r"--[0-9a-f]{8}\Z")
 SCHEME = "gateway:"
+_VIEW_SCHEME = apps.SCHEME + "gateway-category/"  # a host refuses a view under any other scheme
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _SPANS_SLASHES = ("+", "#", "/")  # operators of RFC 6570
 
@@ -54,13 +57,18 @@ def uri_prefix(category: str) -> str:
     return f"{SCHEME}{category}/"
 
 
+def prefixed_uri(category: str, uri: str) -> str:
+    return f"{_VIEW_SCHEME if apps.is_view_uri(uri) else SCHEME}{category}/{uri}"
+
+
 def has_prefix(uri: str) -> bool:
-    return uri.startswith(SCHEME)
+    return uri.startswith((SCHEME, _VIEW_SCHEME))
 
 
 def split_uri(uri: str) -> tuple[str, str]:
     """Return the category and the upstream's own URI, given a prefixed URI."""
-    category, _, original = uri.removeprefix(SCHEME).partition("/")
+    scheme = SCHEME if uri.startswith(SCHEME) else _VIEW_SCHEME
+    category, _, original = uri.removeprefix(scheme).partition("/")
     return category, original
 
 

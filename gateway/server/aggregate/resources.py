@@ -12,12 +12,14 @@ from typing import NamedTuple
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject, as_object
-from gateway.protocol import revisions
+from gateway.protocol import apps, revisions
 from gateway.protocol.errors import Reason, Refusal, quoted
 from gateway.server.aggregate import names
 from gateway.server.aggregate.fan_out import ListItem
-from gateway.server.aggregate.lists import RESOURCES, TEMPLATES, CategoryLists
+from gateway.server.aggregate.lists import RESOURCES, TEMPLATES, CategoryLists, MergedLists
+from gateway.server.aggregate.repair import is_absolute_uri
 from gateway.server.aggregate.resource_links import ResourceLinks
+from gateway.server.aggregate.views import ViewRouter
 from gateway.storage import DATABASE_ERRORS
 
 _MAX_LINKS = 200  # stored for one result; any more get a prefix, which needs no storage
@@ -69,32 +71,39 @@ class _UriIndex:
 class ResourceRouter:
     """Merges the categories' resource lists, and resolves URIs back to their categories."""
 
-    def __init__(self, lists: CategoryLists, links: ResourceLinks) -> None:
+    def __init__(self, lists: CategoryLists, links: ResourceLinks, views: ViewRouter) -> None:
+        self._views = views
         self._lists = lists
         self._links = links
 
-    async def listed(self, context: RequestContext) -> list[JsonObject]:
+    async def listed(self, context: RequestContext) -> JsonObject:
         found = await self._lists.items(context, RESOURCES)
-        counts = Counter(uri for uris in _values_by_category(found, "uri").values() for uri in uris)
-        return [
+        by_category = _values_by_category(found.lists, "uri")
+        counts = Counter(uri for uris in by_category.values() for uri in uris)
+        resources = [
             _prefixed(one, "uri", backend.name)
-            if counts[one["uri"]] > 1 or names.has_prefix(one["uri"])
+            if counts[one["uri"]] > 1
+            or names.has_prefix(one["uri"])
+            or not is_absolute_uri(one["uri"])
             else one
-            for backend, items in found.items()
+            for backend, items in found.lists.items()
             for one, _ in items
         ]
+        return found.result(RESOURCES, resources)
 
-    async def templates(self, context: RequestContext) -> list[JsonObject]:
-        resources, templates = await self._both_lists(context)
-        index = _UriIndex(resources, templates)
-        return [
+    async def templates(self, context: RequestContext) -> JsonObject:
+        resources, found = await self._both_lists(context, after_miss=False)
+        index = _UriIndex(resources.lists, found.lists)
+        templates = [
             _prefixed(one, "uriTemplate", backend.name)
             if index.conflicts(backend.name, one["uriTemplate"])
             or names.may_overlap(one["uriTemplate"], names.SCHEME)
+            or names.has_prefix(one["uriTemplate"])
             else one
-            for backend, items in templates.items()
+            for backend, items in found.lists.items()
             for one, _ in items
         ]
+        return found.result(TEMPLATES, templates)
 
     async def resolve(
         self, context: RequestContext, uri: str, *, refresh: bool = True
@@ -102,10 +111,16 @@ class ResourceRouter:
         """Resolve a URI, or raise a Refusal rather than guess. Only `refresh` asks upstreams."""
         if names.has_prefix(uri):
             category, own = names.split_uri(uri)
-            return ResourceRoute(category, own, names.uri_prefix(category))
+            return ResourceRoute(category, own, uri.removesuffix(own))
         upstreams = [backend.name for backend in self._lists.upstreams(context)]
         if len(upstreams) == 1:
             return ResourceRoute(upstreams[0], uri)
+        if apps.is_view_uri(uri):  # a server need not list its views
+            viewers = await self._views.owners_of(context, uri, refresh=refresh)
+            if len(viewers) > 1:
+                raise _ambiguous(uri, viewers)
+            if viewers:
+                return ResourceRoute(viewers.pop(), uri)
         linked = (
             await self._links.categories_for(context, uri) & set(upstreams) if upstreams else set()
         )
@@ -114,15 +129,17 @@ class ResourceRouter:
         if refresh and (
             not owners or len(index.known) < len(self._lists.fully_granted_to(context))
         ):
-            index = _UriIndex(*await self._both_lists(context))
+            index = await self.refresh(context)
             owners = linked | index.listed_by(uri)
         owners = owners or index.matched_by(uri)
         if len(owners) != 1:
             raise _ambiguous(uri, owners) if owners else not_found(context, uri)
         return ResourceRoute(owners.pop(), uri)
 
-    async def refresh(self, context: RequestContext) -> None:
-        await self._both_lists(context)
+    async def refresh(self, context: RequestContext) -> _UriIndex:
+        """Read the lists again to resolve a URI, as often as misses may cause that."""
+        resources, templates = await self._both_lists(context, after_miss=True)
+        return _UriIndex(resources.lists, templates.lists)
 
     async def route_links(
         self, context: RequestContext, category: str, result: JsonObject
@@ -156,10 +173,11 @@ class ResourceRouter:
         )
 
     async def _both_lists(
-        self, context: RequestContext
-    ) -> tuple[dict[Backend, list[ListItem]], dict[Backend, list[ListItem]]]:
+        self, context: RequestContext, *, after_miss: bool
+    ) -> tuple[MergedLists, MergedLists]:
         return await asyncio.gather(
-            self._lists.items(context, RESOURCES), self._lists.items(context, TEMPLATES)
+            self._lists.items(context, RESOURCES, after_miss=after_miss),
+            self._lists.items(context, TEMPLATES, after_miss=after_miss),
         )
 
 
@@ -167,7 +185,12 @@ def with_requested_prefix(route: ResourceRoute, result: JsonObject) -> JsonObjec
     """Return a read's result with the same URI prefix that the client used."""
     if not route.prefix or not isinstance(contents := result.get("contents"), list):
         return result
-    return result | {"contents": [_prefixed(part, "uri", route.category) for part in contents]}
+
+    def rewrite(part: JsonObject) -> JsonObject:
+        uri = as_object(part).get("uri")
+        return part | {"uri": route.prefix + uri} if isinstance(uri, str) else part
+
+    return result | {"contents": list(map(rewrite, contents))}
 
 
 def not_found(context: RequestContext, uri: str) -> Refusal:
@@ -181,7 +204,7 @@ def not_found(context: RequestContext, uri: str) -> Refusal:
 
 
 def _ambiguous(uri: str, owners: set[str]) -> Refusal:
-    choices = " or ".join(names.uri_prefix(category) + quoted(uri) for category in sorted(owners))
+    choices = " or ".join(names.prefixed_uri(category, quoted(uri)) for category in sorted(owners))
     message = f"Invalid params: more than one category has this resource. Ask for {choices}"
     return Refusal(Reason.INVALID_PARAMS, message)
 
@@ -192,7 +215,7 @@ def _values_by_category(found: dict[Backend, list[ListItem]], key: str) -> dict[
 
 def _prefixed(item: JsonObject, key: str, category: str) -> JsonObject:
     uri = as_object(item).get(key)
-    return item | {key: names.uri_prefix(category) + uri} if isinstance(uri, str) else item
+    return item | {key: names.prefixed_uri(category, uri)} if isinstance(uri, str) else item
 
 
 def _blocks(result: JsonObject) -> list[object]:

@@ -1,6 +1,7 @@
 """Each request at /mcp reaches the one category that it means, and no other."""
 
 import json
+import time
 
 import httpx2
 import pytest
@@ -286,3 +287,17 @@ async def test_the_official_client_uses_a_real_server_among_others(gateway, mode
     assert completed.completion.values == ["Engineering"]
     assert added.content[0].text == "9"
     assert "Traceback" not in gateway.output
+
+
+@pytest.mark.parametrize(
+    ("method", "params", "listing"),
+    [
+        ("prompts/get", {"name": "one__absent--0123abcd"}, "prompts/list"),
+        ("resources/read", {"uri": "absent://x"}, "resources/list"),
+    ],
+)
+def test_misses_cause_a_bounded_number_of_lists(gateway, upstreams, key, method, params, listing):
+    began = time.monotonic()
+    for _ in range(20):
+        rpc_result(gateway, key, method, params)
+    assert 1 <= len(upstreams.received("one", listing)) <= 5 + time.monotonic() - began

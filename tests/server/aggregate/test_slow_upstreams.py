@@ -41,7 +41,10 @@ def test_the_first_list_includes_a_cold_child_despite_hung_and_dead_upstreams(ga
     session = session_of(gateway, "", key)
     assert tools(gateway, key, headers=session) == ["child__act"]
     prompts = gateway.rpc("", "prompts/list", key=key, headers=session).json()["result"]
-    assert prompts == {"prompts": [{"name": "child__p"}]}
+    assert prompts == {
+        "prompts": [{"name": "child__p"}],
+        "_meta": {"gateway/missing": ["dead", "hung"]},
+    }
     assert error_code(gateway.call("", "dead__act", key=key)) == "tool_unavailable"
 
 

@@ -4,7 +4,7 @@ import secrets
 
 from gateway import jsontext
 from gateway.jsontext import JsonObject, as_object, without
-from gateway.protocol import revisions
+from gateway.protocol import apps, revisions
 from gateway.protocol.capabilities import TASKS_EXTENSION, without_tasks
 from gateway.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, UNSUPPORTED_VERSION, RemoteError
 from gateway.protocol.log_levels import checked_level
@@ -23,7 +23,7 @@ _REQUIRED_CAPABILITY = {
 _TASK_METHODS = ("tasks/get", "tasks/result", "tasks/list", "tasks/cancel")
 _PROXIED_CAPABILITIES = ("tools", "prompts", "resources", "logging", "completions")
 # Any other extension may need methods that the gateway refuses.
-_PROXIED_EXTENSIONS = ("io.modelcontextprotocol/ui",)
+_PROXIED_EXTENSIONS = (apps.EXTENSION,)
 _MODERN_RESULT_FIELDS = ("resultType", "ttlMs", "cacheScope")
 _RESERVED_META = frozenset(
     {

@@ -118,6 +118,22 @@ async def stored_definitions(
     ]
 
 
+async def stored_lists(
+    database: Database, upstream: str, include: Callable[[StoredList], bool]
+) -> list[tuple[StoredList, list[UpstreamTool]]]:
+    """Return the included lists, oldest first, each with its tools, accepted or not."""
+    async with database.engine.connect() as connection:
+        lists = list(filter(include, await read_lists(connection, upstream)))
+        rows = await read_pins(connection, upstream) if lists else ()
+    offered = offered_in(lists)
+    tools = {
+        row.digest: UpstreamTool(jsontext.decode(row.definition))
+        for row in rows
+        if row.digest in offered
+    }
+    return [(one, [tools[digest] for digest in tools if digest in one.digests]) for one in lists]
+
+
 async def lock(connection: AsyncConnection, upstream: str) -> None:
     """Lock an upstream's pins against other writers until the transaction ends."""
     own = pin_baselines.c.upstream == upstream

@@ -13,17 +13,20 @@ from gateway.backends.mcp.pins.store import ListKey, StoredList
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.config.upstream import UpstreamSection
-from gateway.jsontext import canonical
+from gateway.jsontext import JsonObject, canonical
 from gateway.protocol.errors import Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.errors import refusal_for
 from gateway.storage.lease import TIMEOUT_SECONDS, Lease
 
 Tools = Mapping[str, UpstreamTool]
+_Lists = list[tuple[StoredList, list[UpstreamTool]]]
 
 _FLUSH_TIMEOUT_SECONDS = 5
 _REFRESH_SECONDS = 30  # before a held list is stored again, or the stored tools are read again
 _MAX_CALLERS = 1024
+_COMMON_LISTS_SECONDS = 1  # how long one read of them is shared
+_COMMON_LISTS_TIMEOUT_SECONDS = 2
 
 
 class _Recorded(NamedTuple):
@@ -54,6 +57,7 @@ class PinTracker:
         self._accepted: frozenset[str] = frozenset()
         self._loading: tuple[object, asyncio.Task[frozenset[str]]] | None = None
         self._stored: dict[bool, tuple[float, asyncio.Task[Tools | None]]] = {}  # by `common_only`
+        self._common: tuple[float, asyncio.Task[_Lists]] | None = None
 
     def record(
         self, session: UpstreamSession, agent: str | None, tools: Tools, *, is_common: bool
@@ -107,6 +111,28 @@ class PinTracker:
         self._stored.pop(common_only, None)
         return None
 
+    async def common_tools(self, capabilities: JsonObject) -> Tools | None:
+        """Return the stored tools that any caller with these capabilities gets, without held ones.
+
+        That is the newest common list of such a client, or else what all common lists have.
+        """
+        if self._common is None or time.monotonic() > self._common[0] + _COMMON_LISTS_SECONDS:
+            reading = store.stored_lists(self._database, self._upstream, self._is_common)
+            self._common = time.monotonic(), background.share(reading, "pins")
+        with suppress(Refusal, *DATABASE_ERRORS):
+            lists = await background.join(self._common[1], _COMMON_LISTS_TIMEOUT_SECONDS)
+            declared = canonical(capabilities)
+            alike = [
+                tools
+                for one, tools in lists
+                if one.id == ListKey(one.agent, one.revision, declared).id
+            ]
+            if chosen := alike[-1:] or [tools for _, tools in lists]:
+                names = set.intersection(*({tool.name for tool in tools} for tools in chosen))
+                newest = {tool.name: tool for tool in chosen[-1] if tool.name in names}
+                return await self.without_held(newest) if newest else None
+        return None
+
     async def was_offered(self, name: str) -> bool:
         """Return whether the stored lists have this tool, accepted or not."""
         found = await store.stored_definitions(self._database, self._upstream, accepted_only=False)
@@ -131,7 +157,9 @@ class PinTracker:
 
     async def close(self) -> None:
         await self.flush()
-        reading = (slot[1] for slot in (self._loading, *self._stored.values()) if slot)
+        reading = (
+            slot[1] for slot in (self._loading, self._common, *self._stored.values()) if slot
+        )
         await background.stop(self._saving, *reading)
 
     async def _save(self) -> None:

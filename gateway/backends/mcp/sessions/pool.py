@@ -133,6 +133,18 @@ class Pool:
         backoff.reset()
         return entry
 
+    async def detect_mode(self, era: ClientEra) -> None:
+        """Find out, on a child of its own, whether a command supports this era."""
+        own, other = candidate_modes(self._section, era)
+        session = self._connector.new_trial_session(own)
+        try:
+            await self._open(session)
+        except UpstreamError as error:
+            if own.may_be_unsupported(error):
+                self._modes.setdefault(era, other)
+        finally:
+            await session.close()
+
     def end_session(self, session_id: str) -> None:
         """Close the entries that belong to a client's session."""
         for key in [key for key in self.entries if key[0] == Owner(session_id=session_id)]:

@@ -16,6 +16,7 @@ from gateway.backends.mcp.sessions.router import Router
 from gateway.backends.mcp.sessions.subscribers import Subscribers
 from gateway.backends.mcp.sessions.subscriptions import Subscriptions
 from gateway.backends.mcp.transports.base import Receiver, Transport
+from gateway.backends.mcp.transports.child_output import ChildOutput
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import envelope
 from gateway.protocol.errors import RemoteError
@@ -60,6 +61,10 @@ class UpstreamSession(ABC):
     def requires_param_headers(self) -> bool:
         """Whether a call must repeat its `x-mcp-header` arguments in HTTP headers."""
         return False
+
+    @property
+    def child_output(self) -> ChildOutput | None:
+        return self._transport.output
 
     @property
     def may_have_state(self) -> bool:

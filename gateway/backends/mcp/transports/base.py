@@ -7,6 +7,7 @@ from typing import Protocol
 
 from gateway.backends.mcp.errors import UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
+from gateway.backends.mcp.transports.child_output import ChildOutput
 from gateway.backends.mcp.transports.decoding import decode_messages
 from gateway.jsontext import JsonObject
 from gateway.read_throttle import ReadThrottle
@@ -35,6 +36,7 @@ class Transport(ABC):
 
     # Since when messages outside any request have been able to arrive. For most, they always can.
     listening_since: float | None = -math.inf
+    output: ChildOutput | None = None  # only a child process has any
 
     def __init__(self, receiver: Receiver) -> None:
         self._receiver = receiver

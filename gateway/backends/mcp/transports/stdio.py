@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,7 +13,7 @@ from gateway.backends.mcp.errors import UnreachableError, UpstreamError, too_lar
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports import processes
 from gateway.backends.mcp.transports.base import Receiver, Transport
-from gateway.config.load import substituted_values
+from gateway.backends.mcp.transports.child_output import ChildOutput
 from gateway.config.upstream import UpstreamSection
 from gateway.jsontext import JsonObject
 from gateway.protocol.splitting import LineSplitter
@@ -33,10 +32,6 @@ _INHERITED_VARIABLES = (
 _READ_BYTES = 64 * 1024
 _MAX_UNREAD_INPUT = 64 * 1024 * 1024
 _LOG_LINES_PER_SECOND = 200
-_MIN_SECRET_LENGTH = 8
-_FLAG = re.compile(r"--[a-z-]+")
-# These match a word, the value after an equals sign, and the password in a URL.
-_SECRET_PARTS = tuple(map(re.compile, (r"\S+", r"=([^\s&;]+)", r"://[^/:@\s]*:([^@\s]+)@")))
 
 
 class StdioTransport(Transport):
@@ -54,11 +49,12 @@ class StdioTransport(Transport):
         self._process: asyncio.subprocess.Process | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._log_throttle = ReadThrottle(_LOG_LINES_PER_SECOND)
-        self._secrets = _possible_secrets(section, self._folder)
+        self.output: ChildOutput = ChildOutput(section, self._folder)
 
     async def open(self) -> None:
         # This is a separate task, so that cancelling the caller cannot leak a starting process.
-        self._starting = background.share(self._start(), "child start")
+        if self._starting is None:  # a spare child has been started already
+            self._starting = background.share(self._start(), "child start")
         await background.join(self._starting, None)
 
     async def _start(self) -> None:
@@ -87,11 +83,9 @@ class StdioTransport(Transport):
         assert process.stdout is not None
         assert process.stderr is not None
         reading = background.spawn(self._read(process.stdout), "child output")
-        self._tasks = [
-            reading,
-            background.spawn(self._relay_log(process.stderr), "child log"),
-            background.spawn(self._watch(process, reading), "child watch"),
-        ]
+        relaying = background.spawn(self._relay_log(process.stderr), "child log")
+        watching = background.spawn(self._watch(process, reading, relaying), "child watch")
+        self._tasks = [reading, relaying, watching]
 
     def _find_program(self, search_path: str | None) -> str | None:
         command = self._section.command or ""
@@ -148,27 +142,32 @@ class StdioTransport(Transport):
         lines = LineSplitter(_READ_BYTES)
         with suppress(ConnectionError):
             while chunk := await stderr.read(_READ_BYTES):
-                for line in lines.feed(chunk)[:_LOG_LINES_PER_SECOND]:
-                    self._log("stderr", line.text)
+                self._on_stderr([line.text for line in lines.feed(chunk)])
                 await asyncio.sleep(0.01)
-        self._log("stderr", lines.take_unfinished())
+        self._on_stderr([lines.take_unfinished()])
+
+    def _on_stderr(self, lines: list[bytes]) -> None:
+        self.output.add_stderr(lines)
+        for line in lines[:_LOG_LINES_PER_SECOND]:
+            self._log("stderr", line)
 
     def _log(self, stream: str, line: bytes) -> None:
         if self._log_throttle.delay or not line.strip():
             return
         self._log_throttle.spend()
-        text = line[:_READ_BYTES].decode(errors="replace").rstrip()
-        for secret in self._secrets:
-            text = text.replace(secret, "[masked]")
+        text = self.output.masked(line[:_READ_BYTES])
         logger.info("%s %s: %s", self._name, stream, text[:2000])
 
     async def _watch(
-        self, process: asyncio.subprocess.Process, reading: asyncio.Task[None]
+        self,
+        process: asyncio.subprocess.Process,
+        reading: asyncio.Task[None],
+        relaying: asyncio.Task[None],
     ) -> None:
         # A grandchild can keep the pipe open after the child has died.
         while process.returncode is None and not reading.done():
             await asyncio.wait([reading], timeout=0.25)
-        await asyncio.wait([reading], timeout=0.25)
+        await asyncio.wait([reading, relaying], timeout=0.25)
         await processes.wait_for_exit(
             process, 0.25
         )  # its output may close before its status is known
@@ -182,12 +181,3 @@ def _make_descriptors_non_inheritable() -> None:
         with suppress(OSError):
             if int(entry.name) > 2:
                 os.set_inheritable(int(entry.name), False)
-
-
-def _possible_secrets(section: UpstreamSection, folder: Path) -> list[str]:
-    """Return a child's settings, whole and in parts, longest first. Paths are not secrets."""
-    given = [*section.env.values(), *substituted_values]
-    given += [arg for arg in section.args if not os.access(folder / arg, os.F_OK)]
-    parts = {part for text in given for pattern in _SECRET_PARTS for part in pattern.findall(text)}
-    kept = [text for text in {*given, *parts} if len(text) >= _MIN_SECRET_LENGTH]
-    return sorted((text for text in kept if not _FLAG.fullmatch(text)), key=len, reverse=True)
