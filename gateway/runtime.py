@@ -31,11 +31,12 @@ from gateway.pipeline.request_state import RequestStates
 from gateway.server.aggregate.endpoint import AggregateEndpoint
 from gateway.server.aggregate.resource_links import ResourceLinks
 from gateway.server.dispatcher import Dispatcher
-from gateway.server.endpoint import CategoryEndpoint
+from gateway.server.endpoint import CategoryEndpoint, Endpoint
 from gateway.server.sessions import Sessions
 from gateway.signing import Signer
 from gateway.storage import DATABASE_ERRORS, Database, open_database
 from gateway.storage.lease import Lease
+from gateway.storage.mailbox import Mailbox
 from gateway.storage.maintenance import repeat
 from gateway.storage.migrate import create_missing_tables
 
@@ -48,6 +49,7 @@ class Runtime:
 
     database: Database
     lease: Lease
+    mailbox: Mailbox
     catalog: Catalog
     log: CallLog
     pipeline: Pipeline
@@ -67,6 +69,9 @@ class Runtime:
     def endpoint(self, category: str) -> CategoryEndpoint:
         """Return the MCP server of one category."""
         return CategoryEndpoint(self.pipeline, category, f"{self.settings.name}-{category}")
+
+    def endpoint_or_aggregate(self, category: str | None) -> Endpoint:
+        return self.aggregate if category is None else self.endpoint(category)
 
     async def reload(self, settings: Settings) -> None:
         await self.catalog.reload(settings)
@@ -130,6 +135,7 @@ async def open_runtime(
         runtime = Runtime(
             database,
             shared.lease,
+            shared.mailbox,
             catalog,
             log,
             pipeline,

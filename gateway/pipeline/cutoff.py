@@ -15,7 +15,7 @@ class Cutoff:
 
     def interrupt(self, tasks: Iterable[asyncio.Task[None]]) -> None:
         self.has_passed = True
-        self._interrupted = {task for task in tasks if task.cancel()}
+        self._interrupted |= {task for task in tasks if task.cancel()}
 
     def claim(self) -> Refusal | None:
         """Undo the current task's cancellation if it came from here, and return what to answer."""

@@ -70,6 +70,21 @@ def request_headers(method: str, params: JsonObject) -> dict[str, str]:
     return headers
 
 
+def headers_if_modern(method: str, params: JsonObject) -> dict[str, str] | None:
+    """Return the headers for a message that came without any, or None if it is a legacy one."""
+    version = as_object(params.get("_meta")).get(revisions.META_VERSION)
+    if not isinstance(version, str) or version in revisions.LEGACY:
+        return None
+    return request_headers(method, params) | {"MCP-Protocol-Version": version}
+
+
+def client_meta(params: JsonObject) -> JsonObject:
+    """Return the part of a request's `_meta` that describes its client."""
+    meta = as_object(params.get("_meta"))
+    names = revisions.META_VERSION, revisions.META_CAPABILITIES, revisions.META_CLIENT
+    return {name: meta[name] for name in names if name in meta}
+
+
 def unsupported_version(requested: str) -> Refusal:
     return Refusal(
         Reason.UNSUPPORTED_VERSION,

@@ -13,6 +13,11 @@ def frame(message: object) -> bytes:
     return b"event: message\ndata: " + jsontext.encode(message) + b"\n\n"
 
 
+def endpoint_frame(url: str) -> bytes:
+    """Return the event that tells an HTTP+SSE client where to post its messages."""
+    return f"event: endpoint\ndata: {url}\n\n".encode()
+
+
 class Event(NamedTuple):
     """One server-sent event."""
 

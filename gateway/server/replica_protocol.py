@@ -11,6 +11,7 @@ CANCELLATION_PREFIX = "cancel:"
 LATE_LIST_PREFIX = "late:"
 RESOURCE_SUBSCRIPTION_PREFIX = "standing:"
 RESPONSE_PREFIX = "response:"
+SSE_PREFIX = "sse:"  # the keys of its messages are in forwarding.py
 
 # Keys of mailbox messages.
 CANCELLED_AT = "at"
@@ -24,3 +25,4 @@ END_STREAM: JsonObject = {"end": True}
 # Purposes of signed tokens.
 SESSION_PURPOSE = "session"
 SERVER_REQUEST_PURPOSE = "question"
+SSE_PURPOSE = "sse"

@@ -55,10 +55,13 @@ class Mailbox:
             receiver(message)
         return receiver is not None
 
-    async def post(self, address: str, message: JsonObject, *, once: bool = False) -> None:
-        """Send a message. With `once`, at most one message waits at the address."""
+    async def post(self, address: str, message: JsonObject, *, once: bool = False) -> str | None:
+        """Send a message, and return its row's id if it needed one.
+
+        With `once`, at most one message waits at the address.
+        """
         if self.deliver_locally(address, message):
-            return
+            return None
         self._last_order = max(self._last_order + 1, time.time_ns())
         row = {
             "id": address if once else f"{self._last_order:x}{secrets.token_hex(4)}",
@@ -68,6 +71,12 @@ class Mailbox:
         }
         async with self._database.engine.begin() as connection:
             await connection.execute(upsert(connection, mail).on_conflict_do_nothing(), row)
+        return str(row["id"])
+
+    async def withdraw(self, row_id: str) -> bool:
+        """Delete a posted message. Return True if nobody had received it, so nobody will."""
+        async with self._database.engine.begin() as connection:
+            return (await connection.execute(delete(mail).filter_by(id=row_id))).rowcount > 0
 
     async def delete_expired(self) -> None:
         await delete_gradually(self._database, mail.c.id, mail.c.expires_at < utc_now())

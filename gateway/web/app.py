@@ -31,6 +31,7 @@ from gateway.web.root import RootMcpRoute, RootStatusRoute
 from gateway.web.run import RunIndexRoute, RunRoute
 from gateway.web.server_shutdown import set_when_uvicorn_stops
 from gateway.web.sessions import SessionRoute
+from gateway.web.sse import SseRoute
 
 logger = logging.getLogger("gateway.web")
 
@@ -62,6 +63,8 @@ def routes() -> list[BaseRoute]:
         Route("/tools/list", PlainListRoute(), methods=["POST"]),
         Route("/mcp/{category}/tools/call", PlainCallRoute(), methods=["POST"]),
         Route("/mcp/{category}/tools/list", PlainListRoute(), methods=["POST"]),
+        Route("/sse", SseRoute(), methods=["GET", "POST"]),
+        Route("/mcp/{category}/sse", SseRoute(), methods=["GET", "POST"]),
         Route("/run", RunRoute(), methods=["POST"]),
         Route("/run", RunIndexRoute(), methods=["GET"]),
         Route("/health", health.health),

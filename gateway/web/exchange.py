@@ -132,7 +132,7 @@ class HttpExchange:
         encoded = b"" if body is None else encode(body)
         if len(encoded) > SMALL_ANSWER_BYTES and self.answer_memory is not None:
             if not self.answer_memory.hold_response(len(encoded)):
-                raise _no_room(has_run=bool(self.logged.call_ids))
+                raise no_room(has_run=bool(self.logged.call_ids))
             self._unsent = encoded
         self._finished = True
         if self._keep_alive is not None:
@@ -198,19 +198,25 @@ class HttpExchange:
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def send(self, message: JsonObject) -> None:
-        if not self.can_stream:
-            return
-        await self.open_stream()
+        if self.can_stream:
+            await self.open_stream()
+            await self.send_event(message)
+
+    async def send_event(self, message: JsonObject) -> None:
+        """Send a notification or a request on the open stream."""
         frame, memory = sse.frame(message), self.answer_memory
         if len(frame) <= SMALL_ANSWER_BYTES or memory is None:
             await self._write(frame)
         # A notification may be lost, as in a full outbox. A request's sender waits for an answer.
         elif reservation := memory.hold_message(len(frame), force="id" in message):
             try:
-                await self._write(frame)
-                await self._write(b"")  # which waits until the frame is flushed
+                await self.send_frame(frame)
             finally:
                 memory.release(reservation)
+
+    async def send_frame(self, frame: bytes) -> None:
+        await self._write(frame)
+        await self._write(b"")  # which waits until the frame is flushed
 
     async def closed(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -234,7 +240,7 @@ class HttpExchange:
         return headers
 
 
-def _no_room(*, has_run: bool) -> Refusal:
+def no_room(*, has_run: bool) -> Refusal:
     if has_run:
         message = f"The request ran, but its answer was dropped: {NO_ROOM}. See the call log."
         return Refusal(Reason.INTERNAL, message)

@@ -4,11 +4,12 @@ import { json } from "node:stream/consumers";
 
 const job = await json(process.stdin);
 
-const { Client, StreamableHTTPClientTransport } =
+const { Client, SSEClientTransport, StreamableHTTPClientTransport } =
   job.package === "sdk"
     ? {
         ...(await import("@modelcontextprotocol/sdk/client/index.js")),
         ...(await import("@modelcontextprotocol/sdk/client/streamableHttp.js")),
+        ...(await import("@modelcontextprotocol/sdk/client/sse.js")),
       }
     : await import("@modelcontextprotocol/client");
 
@@ -19,7 +20,9 @@ const client = new Client(
   job.package === "sdk" ? {} : { versionNegotiation: { mode: job.mode } },
 );
 const headers = job.key ? { Authorization: `Bearer ${job.key}` } : {};
-const transport = new StreamableHTTPClientTransport(new URL(job.url), { requestInit: { headers } });
+const url = new URL(job.url);
+const Transport = url.pathname.endsWith("/sse") ? SSEClientTransport : StreamableHTTPClientTransport;
+const transport = new Transport(url, { requestInit: { headers } });
 
 async function runSteps() {
   const results = [];

@@ -18,6 +18,7 @@ from gateway.policy.decision import decide
 from tests.support import MODERN
 from tests.support.commands import succeeds
 from tests.support.grants import agent_with, grant, grant_lists, regrant
+from tests.support.sse_client import sse_stream
 from tests.support.workshop import ONLY_WORKSHOP, message, post_call, refusal, rows
 
 
@@ -124,6 +125,11 @@ def through_aggregate(gateway, category, tool, arguments, key):
     return result_of(post_call(gateway, "", f"{category}__{tool}", arguments, key=key).json())
 
 
+def over_sse(gateway, category, tool, arguments, key):
+    with sse_stream(gateway, f"/mcp/{category}/sse", key) as stream:
+        return result_of(stream.ask(message(tool, arguments))) if stream.url else {}
+
+
 # Every way to call a tool. Each returns the MCP result, or else anything that is not ok.
 ENTRY_POINTS = {
     "aggregate": through_aggregate,
@@ -131,6 +137,7 @@ ENTRY_POINTS = {
     "modern": by_revision(MODERN),
     "batch": in_a_batch,
     "plain HTTP": plain_http,
+    "HTTP+SSE": over_sse,
 }
 CALLS = [
     ("echo", {"text": "hi"}),
@@ -182,29 +189,42 @@ def gateway(gateways):
 def over_stdio(gateway):
     """Keep the processes for all examples, and give their one agent each example's grants."""
     agent, children = gateway.agent("*"), {}
+    commands = {
+        "vault": ["vault"],
+        "workshop": ["workshop"],
+        "everything": [],
+        "bridge": ["--url", gateway.url],
+    }
 
-    def ask(category, request):
-        print(json.dumps(request), file=children[category].stdin, flush=True)
-        return result_of(json.loads(children[category].stdout.readline()))
+    def ask(name, request):
+        print(json.dumps(request), file=children[name].stdin, flush=True)
+        return result_of(json.loads(children[name].stdout.readline()))
+
+    def seen_by(name, prefix=""):
+        tools = ask(name, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}).get("tools", [])
+        names = {
+            one["name"].removeprefix(prefix) for one in tools if one["name"].startswith(prefix)
+        }
+        return names, [decision_in(ask(name, message(prefix + t, given))) for t, given in CALLS]
 
     def listed_and_decided(grants, category):
         regrant(gateway, agent, *grants)
-        tools = ask(category, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}).get("tools", [])
-        decisions = [decision_in(ask(category, message(*call))) for call in CALLS]
-        return {tool["name"] for tool in tools}, decisions
+        seen = seen_by(category)
+        assert seen_by("everything", f"{category}__") == seen_by("bridge", f"{category}__") == seen
+        return seen
 
     with ExitStack() as cleanup:
-        for category in ("vault", "workshop"):
+        for name, arguments in commands.items():
             child = subprocess.Popen(
-                [*gateway.command, "stdio", category],
+                [*gateway.command, "stdio", *arguments],
                 env=gateway.env | {"GATEWAY_AGENT_KEY": agent.key},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
             )
-            children[category] = cleanup.enter_context(child)
-        for category in children:
-            ask(category, {"jsonrpc": "2.0", "id": 1, "method": "ping"})
+            children[name] = cleanup.enter_context(child)
+        for name in children:
+            ask(name, {"jsonrpc": "2.0", "id": 1, "method": "ping"})
         yield listed_and_decided
 
 

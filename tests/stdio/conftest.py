@@ -58,10 +58,10 @@ def gateway(gateways):
 def stdio(gateway):
     with ExitStack() as cleanup:
 
-        def start(category, key="", *, gateway=gateway, stdin=subprocess.PIPE):
+        def start(category, key="", *flags, gateway=gateway, stdin=subprocess.PIPE):
             errors = cleanup.enter_context(tempfile.NamedTemporaryFile())
             process = subprocess.Popen(
-                [*gateway.command, "stdio", category],
+                [*gateway.command, "stdio", *([category] if category else []), *flags],
                 env=gateway.env | {"GATEWAY_AGENT_KEY": key},
                 cwd=gateway.folder,
                 stdin=stdin,

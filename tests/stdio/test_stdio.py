@@ -12,7 +12,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from gateway.auth.keys import revoke_key
-from gateway.stdio.server import MAX_RUNNING
+from gateway.server.pending import MAX_RUNNING
 from tests.support import MODERN, REVISIONS
 from tests.support.messages import build_request
 
@@ -211,3 +211,14 @@ def test_nothing_is_loaded_from_the_working_directory(gateway, tmp_path, command
     )
     assert text_of(json.loads(done.stdout)) == "safe"
     assert not (tmp_path / "ran").exists()
+
+
+async def test_with_no_category_it_serves_everything(gateway):
+    env = gateway.env | {"GATEWAY_AGENT_KEY": gateway.agent("workshop/echo").key}
+    server = StdioServerParameters(command=INSTALLED_COMMAND, args=["stdio"], env=env)
+    async with Client(server) as client:
+        names = {tool.name for tool in (await client.list_tools()).tools}
+        result = await client.call_tool("workshop__echo", {"text": "hi"})
+    assert {"office__add", "workshop__echo"} <= names
+    assert "workshop__greet" not in names
+    assert result.structured_content["result"] == "hi"

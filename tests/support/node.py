@@ -30,7 +30,8 @@ def run_typescript_client(url, steps, key=None, package="sdk", mode="auto"):
     `["callTool", {"name": "echo", "arguments": {"text": "hi"}}]`. One that throws gives
     `{"error": {"code", "status", "message"}}`; a failure to connect gives that alone.
 
-    `package` is "sdk" (1.x) or "client" (2.x, whose `mode` is "auto" or "legacy").
+    `package` is "sdk" (1.x) or "client" (2.x, whose `mode` is "auto" or "legacy"). A URL that
+    ends in /sse gets the HTTP+SSE transport.
     """
     job = {"url": url, "steps": steps, "key": key, "package": package, "mode": mode}
     printed = run_checked("node", FOLDER / "client.js", input=json.dumps(job), encoding="utf-8")

@@ -19,6 +19,7 @@ from tests.support import UNLIMITED, eventually, free_port
 from tests.support.admins import PAGE, bearer, new_admin
 from tests.support.docs import python_blocks
 from tests.support.listening import subscription
+from tests.support.sse_client import sse_stream
 from tests.support.system import kill_group
 from tests.support.upstreams import Upstreams
 from tests.support.workshop import WORKSHOP, echo, message, refusal, row_of
@@ -136,6 +137,13 @@ def test_the_admin_api_and_the_metrics_are_served_and_guarded(mounted):
         assert mounted.http.get(path, headers=PAGE).json()["error"]["code"] == "unauthorized"
         other_port = admin | {"Origin": "http://127.0.0.1:1"}
         assert mounted.http.get(path, headers=other_port).status_code == 403
+
+
+def test_an_sse_clients_message_url_keeps_the_prefix(mounted):
+    with sse_stream(mounted, "/mcp/office/sse") as stream:
+        assert stream.url.startswith(f"{mounted.url}/mcp/office/sse?")
+        answer = stream.ask(message(SUM["name"], SUM["arguments"]))
+    assert answer["result"]["content"][0]["text"] == "9"
 
 
 def test_the_hosts_process_settings_are_unchanged(mounted):
