@@ -34,6 +34,8 @@ class CallLog:
         self.ids = CallIds()
         self.counts = CallCounts()
         self.refusal_counts = RefusalCounts(self.ids)
+        # By agent, for the params of requests that run and that no limit counts.
+        self.params_budgets = defaultdict[str, RefusalBudget](RefusalBudget)
         self.writer = LogWriter(database)
         self._database = database
         self._anonymous_refusals = AddressLimiter()

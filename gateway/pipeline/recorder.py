@@ -4,13 +4,14 @@ import asyncio
 import time
 from typing import Any
 
-from gateway.audit.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, stored_body
+from gateway.audit.bodies import ANONYMOUS_BODY_BYTES, NO_BODY, Body, stored_body
 from gateway.audit.log import CallLog
 from gateway.audit.masking import Masker
 from gateway.audit.refusals import Group, RefusalBudget
 from gateway.audit.rows import REFUSED, Row, sanitize
 from gateway.core.call import Call
 from gateway.protocol.errors import Reason, Refusal
+from gateway.protocol.methods import TAKES_INPUT
 
 _UNKNOWN_NAMES = ("unknown_category", "unknown_method", "unknown_tool")
 
@@ -56,7 +57,10 @@ class Recorder:
                 max_bytes = min(max_bytes, ANONYMOUS_BODY_BYTES)
             is_tool = call.method == "tools/call"
             arguments = call.params.get("arguments", {}) if is_tool else call.params or None
-            arguments_body = stored_body(arguments, max_bytes, masker)
+            if budget is None and call.method not in TAKES_INPUT:
+                arguments_body = self._unlimited_params(call, max_bytes, masker)
+            else:
+                arguments_body = stored_body(arguments, max_bytes, masker)
             if context.payload_cut and arguments is not None:
                 arguments_body = (*arguments_body[:2], True)
             result_body = stored_body(result, max_bytes, masker)
@@ -88,6 +92,16 @@ class Recorder:
             *result_body,
         )
         return self._log.write(row)
+
+    def _unlimited_params(self, call: Call, max_bytes: int, masker: Masker) -> Body:
+        """Return the params of a request that no limit counts, within the agent's budget."""
+        if (agent := call.context.principal.agent) is None:
+            return stored_body(call.params or None, max_bytes, masker)
+        budget = self._log.params_budgets[agent]
+        max_bytes = min(max_bytes, budget.max_body_bytes(self._log.settings))
+        body = stored_body(call.params or None, max_bytes, masker)
+        budget.charge(body[0])
+        return body
 
     def _budget_for(self, call: Call, outcome: str) -> RefusalBudget | None:
         """Return the budget that a call's row is charged to, if an agent's call did not run."""

@@ -7,6 +7,7 @@ from gateway.audit.refusals import SHORT_BODY_BYTES, Group, RefusalCounts
 from gateway.audit.rows import CallIds
 from gateway.audit.usage.rollup import roll_up
 from tests.support import eventually
+from tests.support.upstreams import Upstreams
 from tests.support.workshop import ONLY_WORKSHOP, echo, message, post_call, row_of, rows
 
 LARGE = {"text": "x" * 60_000}
@@ -45,6 +46,19 @@ def test_a_limited_agent_stores_little_and_is_counted_in_full(new_gateway):
     assert stored["size"] < 1_400_000
     other = post_call(gateway, "vault", "echo", LARGE, key=bystander.key)
     assert row_of(gateway, other)["arguments"] == LARGE
+
+
+def test_requests_that_no_limit_counts_store_little(new_gateway, tmp_path):
+    with Upstreams(tmp_path) as upstreams:
+        upstreams.add("up", "json")
+        gateway = new_gateway("[log]\nrefusal_bytes_per_day = 100_000\n" + upstreams.config)
+        agent = gateway.agent("up")
+        for method in ("resources/list", "prompts/list") * 5:
+            gateway.rpc("up", method, {"cursor": "x" * 60_000}, key=agent.key)
+        gateway.call("up", "act", LARGE, key=agent.key)
+    call, *lists = rows(gateway, agent=agent.name)
+    assert [row["arguments_cut"] for row in lists] == [True] * 8 + [False] * 2
+    assert call["arguments"] == LARGE
 
 
 def test_past_its_rows_every_kind_of_refusal_is_counted(gateway):
