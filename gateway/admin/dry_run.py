@@ -17,7 +17,12 @@ from gateway.core.grant import Effect, Grant, Grants
 from gateway.core.principal import Principal
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
-from gateway.pipeline.authorization import authorize_call, decide_resources_and_prompts, decide_tool
+from gateway.pipeline.authorization import (
+    decide_resources_and_prompts,
+    decide_tool,
+    judge_call,
+    validate_call,
+)
 from gateway.policy.decision import Decision
 from gateway.policy.store import choose_grants
 from gateway.protocol.errors import Refusal
@@ -181,6 +186,7 @@ def _effect(
     context: RequestContext, backend: Backend, tool: Tool, arguments: object, now: datetime
 ) -> Effect:
     try:
-        return authorize_call(context, backend, tool, arguments, now)[0].effect
+        validated = validate_call(context, backend, tool, arguments)
+        return judge_call(context, backend, tool, validated, now).effect
     except Refusal:
         return "deny"

@@ -20,7 +20,7 @@ from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
 from gateway.limits.store import exhausted_limit, list_limits
 from gateway.pipeline.admission import Admission
-from gateway.pipeline.authorization import authorize_call, authorize_tool, unknown_tool
+from gateway.pipeline.authorization import authorize_tool, judge_call, unknown_tool, validate_call
 from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule, reads_arguments
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
@@ -136,14 +136,14 @@ def _decide(
         if backend.name == RUN:
             arguments = {"context": {"agent_name": tool.name, "payload": arguments}}
         now = utc_now()
-        checked = tool.check(arguments, context)
+        _, _, checked = validated = validate_call(context, backend, tool, arguments)
         explanation.args = tool.rule_arguments(checked)
         unvalidated = tool.why_unvalidated(checked)
         explanation.grants = [
             _evaluate(grant, explanation, now, unvalidated)
             for grant in _matching_grants(explanation, context)
         ]
-        decision, _ = authorize_call(context, backend, tool, arguments, now)
+        decision = judge_call(context, backend, tool, validated, now)
     if decision.provisional:
         explanation.decision, explanation.reason = (
             "depends",

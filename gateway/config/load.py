@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from gateway.config import environment
 from gateway.config.models import Settings
+from gateway.config.section import fields_by_key
 from gateway.config.text import decode_text
 from gateway.errors import OperatorError, did_you_mean
 
@@ -93,8 +94,8 @@ def _keys_under(shape: Any, key: KeyPath) -> list[str]:
         rest = key if type(None) in get_args(shape) else key[1:]
         return [name for inner in get_args(shape) for name in _keys_under(inner, rest)]
     if not key:
-        return list(shape.model_fields)
-    field = shape.model_fields.get(str(key[0]))
+        return list(fields_by_key(shape))
+    field = fields_by_key(shape).get(str(key[0]))
     return _keys_under(field.annotation, key[1:]) if field else []
 
 

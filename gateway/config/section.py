@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
 
 def _check_not_boolean(value: object) -> object:
@@ -21,3 +22,8 @@ class Section(BaseModel):
     """A table of the TOML file, which is immutable and refuses unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+def fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    """Return a table's fields under the names that they have in the file."""
+    return {field.alias or name: field for name, field in model.model_fields.items()}

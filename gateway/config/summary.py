@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from gateway.config.load import VARIABLE
 from gateway.config.models import Settings
+from gateway.config.section import fields_by_key
 
 HIDDEN = "[hidden]"
 
@@ -40,7 +41,7 @@ def _entries(
     if prefix and not table:  # an empty table can add a category or an agent
         yield prefix.removesuffix("."), {}, {}
     for name, value in table.items():
-        key, field = prefix + name, model.model_fields.get(name)
+        key, field = prefix + name, fields_by_key(model).get(name)
         if field is None:  # a category's own setting
             yield key, value, HIDDEN
         elif not isinstance(value, dict):

@@ -29,6 +29,7 @@ def _check_header_value(value: str) -> str:
 
 HeaderName = Annotated[str, Field(pattern=r"^[!#$%&'*+.^_`|~0-9A-Za-z-]+$")]
 ProcessString = Annotated[str, Field(pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
+Validation = Literal["lenient", "strict", "off"]
 
 
 class UpstreamSection(Section):
@@ -56,6 +57,8 @@ class UpstreamSection(Section):
     roots: bool = False
     isolation: Literal["agent", "shared"] = "agent"
     on_change: Literal["follow", "hold"] = "follow"
+    # The alias is the name in the file. Pydantic's models have a `validate` method.
+    validation: Validation = Field(default="lenient", alias="validate")
     send_agent_name: bool = False
     warm: bool = False
     max_sessions: Count | None = None

@@ -21,6 +21,15 @@ class Tool(ABC):
     def check(self, arguments: JsonObject, context: RequestContext) -> Any:
         """Return the arguments in the form that is executed, or raise a Refusal."""
 
+    def check_converted(
+        self, arguments: JsonObject, context: RequestContext
+    ) -> tuple[JsonObject, Any]:
+        """Check arguments that a rule or a person will judge, leaving a server nothing to convert.
+
+        Return them as they are to be logged, and in the form that is executed.
+        """
+        return arguments, self.check(arguments, context)
+
     @abstractmethod
     def values(self, checked: Any) -> JsonObject:
         """Return checked arguments as JSON, with defaults and conversions applied."""

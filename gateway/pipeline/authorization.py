@@ -54,26 +54,38 @@ def granted_views(context: RequestContext, backend: Backend, tools: Mapping[str,
     }
 
 
-def authorize_call(
+def validate_call(
+    context: RequestContext, backend: Backend, tool: Tool, arguments: object
+) -> tuple[Decision, JsonObject, Any]:
+    """Apply grants and validation. Return the decision so far, the arguments, and the checked ones.
+
+    Where a rule or an approval applies, any near miss in both has been converted. A denial raises
+    a Refusal. Nothing is changed here or in `judge_call`, so both can be repeated after a wait.
+    """
+    decision = authorize_tool(context, backend, tool)
+    if arguments is None:
+        arguments = {}
+    elif not isinstance(arguments, dict):
+        raise invalid_arguments(tool.name, ["'arguments' must be an object of names and values."])
+    if decision.provisional or decision.effect == "approval":
+        return decision, *tool.check_converted(arguments, context)
+    return decision, arguments, tool.check(arguments, context)
+
+
+def judge_call(
     context: RequestContext,
     backend: Backend,
     tool: Tool,
-    arguments: object,
+    validated: tuple[Decision, JsonObject, Any],
     now: datetime | None = None,
-) -> tuple[Decision, Any]:
-    """Apply grants, validation and rules. Return the decision and the checked arguments.
-
-    A denial raises a Refusal. Nothing is changed, so this can be repeated after a wait.
-    """
-    decision = authorize_tool(context, backend, tool)
-    if arguments is not None and not isinstance(arguments, dict):
-        raise invalid_arguments(tool.name, ["'arguments' must be an object of names and values."])
-    checked = tool.check(arguments or {}, context)
+) -> Decision:
+    """Apply rules to what `validate_call` returned. A denial raises a Refusal."""
+    decision, arguments, checked = validated
     if decision.provisional:
-        decision = _apply_rules(context, backend, tool, arguments or {}, checked, now or utc_now())
-    elif decision.effect == "approval":
-        _check_keys(backend, tool, arguments or {}, {}, [])
-    return decision, checked
+        return _apply_rules(context, backend, tool, arguments, checked, now or utc_now())
+    if decision.effect == "approval":
+        _check_keys(backend, tool, arguments, {}, [])
+    return decision
 
 
 def _apply_rules(

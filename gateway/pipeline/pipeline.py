@@ -23,12 +23,13 @@ from gateway.core.tool import StaleToolError, Tool, ToolFailure
 from gateway.jsontext import JsonObject, as_object
 from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import (
-    authorize_call,
     authorize_tool,
     callable_tools,
     decide_resources_and_prompts,
     granted_views,
+    judge_call,
     unknown_tool,
+    validate_call,
 )
 from gateway.pipeline.controls import Authorized, Controls
 from gateway.pipeline.cutoff import Cutoff, not_started
@@ -243,8 +244,13 @@ class Pipeline:
             changed = self._hook.on_arguments(call, tool, arguments or {})
             if changed or arguments:
                 arguments = changed
-            call.params = received if arguments is None else received | {"arguments": arguments}
-        decision, checked = authorize_call(context, backend, tool, arguments)
+            received = received if arguments is None else received | {"arguments": arguments}
+        call.params = received
+        _, final, checked = validated = validate_call(context, backend, tool, arguments)
+        if final is not arguments and (final or arguments):
+            # The log, the approval's digest and `requestState` all take the converted value.
+            call.params = received | {"arguments": final}
+        decision = judge_call(context, backend, tool, validated)
         call.reason = decision.reason
         return Authorized(backend, tool, checked, decision.effect == "approval")
 

@@ -38,6 +38,7 @@ def gateway(gateways):
         ('[http]\nallowed_hosts = ["https://a.example"]', "http.allowed_hosts.0: a host looks"),
         ('[http]\nallowed_origins = ["a.example"]', "http.allowed_origins.0: an origin looks"),
         ('[http]\ntrusted_proxies = ["nginx"]', "http.trusted_proxies.0: value is not a valid"),
+        ("[upstreams.a]\nvalidat = 1", "upstreams.a.validat: unknown key. Did you mean 'validate'"),
         ("log = 5", "log: should be a table"),
         ("name = ", "not valid TOML"),
         ('default_category = "valut"' + WORKSHOP, "default_category: there is no enabled"),

@@ -19,6 +19,7 @@ PROPERTIES = {
     "path": TEXT,
     "force": {"type": "boolean"},
     "ref": FILE,
+    "anchor": {"$ref": "#file"},
     "all": {"allOf": [FILE]},
     "any": {"anyOf": [FILE, {"type": "null"}]},
     "one": {"oneOf": [{"type": "array", "items": FILE}, TEXT]},
@@ -31,13 +32,15 @@ PROPERTIES = {
     "both": {"anyOf": [BOTH, {"type": "null"}]},
     "joined": {"allOf": [FILE, {"properties": {"Path": TEXT}}]},
     "either": {"anyOf": [FILE, {"properties": {"Path": TEXT}}]},
-    "lost": {"$ref": "#file"},
+    "lost": {"$dynamicRef": "#either"},
 }
 SCHEMA = {
     "type": "object",
     "properties": PROPERTIES,
     "$defs": {
-        "file": {"$anchor": "file", "type": "object", "properties": {"path": TEXT, "next": FILE}}
+        "file": {"$anchor": "file", "type": "object", "properties": {"path": TEXT, "next": FILE}},
+        "other": {"$id": "other.json", "$dynamicAnchor": "either"},
+        "own": {"$dynamicAnchor": "either"},
     },
 }
 WIDE = {
@@ -133,6 +136,10 @@ def test_a_variant_of_a_property(gateway, ruled, supervised, arguments):
     for agent in (ruled, supervised):
         assert_refused(call(gateway, agent, arguments), "Path", "path")
     assert pending(gateway, supervised) == []
+
+
+def test_a_property_behind_an_anchor(gateway, supervised):
+    assert_refused(call(gateway, supervised, {"anchor": UPPER}), "Path", "path")
 
 
 def test_two_spellings_where_the_schema_cannot_be_read(gateway, supervised):

@@ -4,15 +4,18 @@ import json
 import posixpath
 import random
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
+from gateway.jsontext import canonical
 from tests.support import UNLIMITED
 from tests.support.grants import agent_with
 from tests.support.scripted import tool
 from tests.support.upstreams import Upstreams
 
-POLICIES, CALLS_EACH = 40, 25
+POLICIES, CALLS_EACH, PLAIN_CALLS_EACH = 24, 42, 3
+MODES = ("lenient", "strict", "off")
 # The upstream's struct. It also reads `purge` and `extra`, which its schema does not describe.
 STRUCT = {
     "path": str,
@@ -20,23 +23,26 @@ STRUCT = {
     "size_kb": int,
     "options": {"recursive": bool},
     "files": [{"path": str}],
+    "backup": bool,
     "purge": bool,
     "extra": {"sudo": bool},
 }
 PROPERTIES = {
     "path": {"type": "string"},
     "force": {"type": "boolean"},
-    "size_kb": {"type": "integer"},
+    "size_kb": {"type": "integer", "nullable": True},
+    "backup": {"type": "boolean", "default": False, "nullable": True},
     "options": {"allOf": [{"$ref": "#/$defs/options"}]},
-    "files": {"type": "array", "items": {"$ref": "#/$defs/file"}},
+    "files": {"type": "array", "items": {"$ref": "#file"}},
 }
 DEFINITIONS = {
     "options": {"type": "object", "properties": {"recursive": {"type": "boolean"}}},
-    "file": {"type": "object", "properties": {"path": {"type": "string"}}},
+    "file": {"$anchor": "file", "type": "object", "properties": {"path": {"type": "string"}}},
 }
 SCHEMA = {"type": "object", "properties": PROPERTIES, "$defs": DEFINITIONS}
 TOOLS = [
     tool("write", inputSchema=SCHEMA),
+    tool("required", inputSchema=SCHEMA | {"required": ["backup"]}),
     tool("broken", inputSchema=SCHEMA | {"properties": PROPERTIES | {"a": {"$ref": "#/none"}}}),
     tool("delete"),
 ]
@@ -58,6 +64,9 @@ CONDITIONS = {
     "(!has(args.files) || args.files.all(f, !has(f.path) || under(f.path, '/srv')))": (
         lambda got: all(is_in_srv(file.get("path", "/srv")) for file in got.get("files", []))
     ),
+    "(args.backup != false || !has(args.size_kb))": (
+        lambda got: got.get("backup", False) or "size_kb" not in got
+    ),
     "!('purge' in args)": lambda got: "purge" not in got,
     "!(has(args.extra) && has(args.extra.sudo))": lambda got: "sudo" not in got.get("extra", {}),
 }
@@ -71,6 +80,9 @@ LOOKALIKES = {"s": "\N{LATIN SMALL LETTER LONG S}", "k": "\N{KELVIN SIGN}"}
 
 def decode(value, kind):
     """Read as Go does, where any case matches and the last key wins; also cut at NUL and coerce."""
+    if isinstance(kind, dict | list) and isinstance(value, str):
+        with suppress(ValueError):
+            value = json.loads(value)
     if isinstance(kind, dict):
         decoded = {}
         for key, inner in value.items() if isinstance(value, dict) else ():
@@ -84,7 +96,7 @@ def decode(value, kind):
         return [decode(item, kind[0]) for item in (value if isinstance(value, list) else [value])]
     text = str(value[0] if isinstance(value, list) and value else value).lower()
     if kind is bool:
-        return text in ("true", "1")
+        return text in ("true", "1", "yes")
     return text if kind is str else int(text) if text.isdigit() else 0
 
 
@@ -116,18 +128,18 @@ def generate(rng, kind, noise, mistyped=0):
     else:
         text = json.dumps(rng.choice(VALUES[kind]))
     if kind is not STRUCT and rng.random() < mistyped:
-        return rng.choice([json.dumps(text), json.dumps(text), f"[{text}]", "1", "null"])
+        return rng.choice([*[json.dumps(text)] * 4, f"[{text}]", "1", '"yes"', "null", "null"])
     return text
 
 
-def generate_policy(rng):
+def generate_policy(rng, up):
     """Return grants, and a function that says whether they are meant to permit some values."""
-    grants, checks = ["up", "!up/delete"], []
+    grants, checks = [up, f"!{up}/delete"], []
     for effect in rng.choice([["allow"], ["deny"], ["allow", "deny"], ["deny", "deny"]]):
         rules = rng.sample(sorted(CONDITIONS), rng.choice([1, 2]))
         operator, combine = rng.choice([(" && ", all), (" && ", all), (" || ", any)])
         rule = operator.join(rules)
-        grants.append(f"up/* when {rule}" if effect == "allow" else f"!up/* when !({rule})")
+        grants.append(f"{up}/* when {rule}" if effect == "allow" else f"!{up}/* when !({rule})")
         checks.append((combine, rules))
     return dict.fromkeys(grants), lambda got: all(
         combine(CONDITIONS[rule](got) for rule in rules) for combine, rules in checks
@@ -135,9 +147,9 @@ def generate_policy(rng):
 
 
 def generate_params(rng):
-    name = rng.choice(["write"] * 4 + ["broken"])
-    noise = rng.choice([0, 0.05, 0.15] if name == "write" else [0])
-    mistyped = rng.choice([0, 0, 0.3] if name == "write" else [0.5])
+    name = rng.choice(["write"] * 6 + ["required", "broken"])
+    noise = rng.choice([0, 0, 0.05, 0.15] if name != "broken" else [0])
+    mistyped = rng.choice([0, 0.4] if name != "broken" else [0.5])
     members = [
         f'"name": "{name}"',
         f'"arguments": {generate(rng, STRUCT, noise, mistyped)}',
@@ -152,30 +164,45 @@ def generate_params(rng):
 @pytest.fixture
 def upstreams(tmp_path):
     with Upstreams(tmp_path) as upstreams:
-        upstreams.add("up", "json", {"tools": TOOLS})
+        for mode in MODES:
+            upstreams.add(mode, "json", {"tools": TOOLS}, validate=mode)
         yield upstreams
+
+
+def send(gateway, up, key, calls):
+    """Send a few calls as plain HTTP, and the others in one batch, which is far quicker."""
+    batch = ", ".join(
+        f'{{"jsonrpc": "2.0", "id": {n}, "method": "tools/call", "params": {params}}}'
+        for n, params in enumerate(calls[PLAIN_CALLS_EACH:])
+    )
+    posts = [(f"/mcp/{up}/tools/call", params) for params in calls[:PLAIN_CALLS_EACH]]
+    for path, content in [*posts, (f"/mcp/{up}", f"[{batch}]")]:
+        response = gateway.http.post(path, content=content, headers={"X-Agent-Key": key})
+        assert response.status_code < 500
 
 
 def test_the_upstream_never_acts_on_a_forbidden_value(upstreams, new_gateway):
     gateway = new_gateway(UNLIMITED + upstreams.config)
     rng, counts, violations = random.Random(12), Counter(), []
     request = {"name": str, "arguments": STRUCT}
-    for _ in range(POLICIES):
-        grants, permits = generate_policy(rng)
-        headers = {"X-Agent-Key": agent_with(gateway, *grants).key}
-        for _ in range(CALLS_EACH):
-            params = generate_params(rng)
-            body = f'{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}'
-            path, content = rng.choice([("/mcp/up", body), ("/mcp/up/tools/call", params)])
-            upstreams.http["up"].seen.clear()
-            assert gateway.http.post(path, content=content, headers=headers).status_code < 500
-            direct = decode(json.loads(params), request)
+    for up in MODES * (POLICIES // len(MODES)):
+        grants, permits = generate_policy(rng, up)
+        calls = [generate_params(rng) for _ in range(CALLS_EACH)]
+        upstreams.http[up].seen.clear()
+        send(gateway, up, agent_with(gateway, *grants).key, calls)
+        sent = [json.loads(params) for params in calls]
+        for direct in (decode(params, request) for params in sent):
             counts["harmful"] += direct["name"] == "delete" or not permits(direct["arguments"])
-            for message in upstreams.received("up", "tools/call"):
-                counts["acted"] += 1
-                got = decode(message["params"], request)
-                if got["name"] == "delete" or not permits(got.get("arguments", {})):
-                    violations.append((list(grants), params))
+        originals = {canonical(params["arguments"]) for params in sent}
+        for message in upstreams.received(up, "tools/call"):
+            counts["acted"] += 1
+            counts[up] += canonical(message["params"].get("arguments", {})) not in originals
+            got = decode(message["params"], request)
+            if got["name"] == "delete" or not permits(got.get("arguments", {})):
+                violations.append((list(grants), message["params"]))
     assert violations == []
     assert counts["acted"] > POLICIES * CALLS_EACH / 4
     assert counts["harmful"] > POLICIES * CALLS_EACH / 5
+    # The calls that were converted.
+    assert counts["strict"] == 0
+    assert min(counts["lenient"], counts["off"]) > 15

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gateway.backends.mcp.schema_parts import list_or_empty
 from gateway.core.schema_references import resolve_reference
 from gateway.jsontext import JsonObject, as_object
 
@@ -12,9 +13,16 @@ class Defaults:
     def __init__(self, schema: JsonObject) -> None:
         self._schema = schema
         self._subschemas: dict[tuple[int, str], list[JsonObject]] = {}
+        self._of_properties: dict[int, JsonObject] = {}
 
     def added_to(self, arguments: JsonObject) -> JsonObject:
         return as_object(self._filled(arguments, [self._schema]))
+
+    def of_properties(self, subschema: JsonObject) -> JsonObject:
+        """Return the defaults of the properties of an object that this subschema describes."""
+        if id(subschema) not in self._of_properties:
+            self._of_properties[id(subschema)] = self._filled({}, [subschema])
+        return self._of_properties[id(subschema)]
 
     def _filled(self, value: Any, schemas: list[Any]) -> Any:
         if not schemas or not isinstance(value, dict | list):
@@ -54,11 +62,11 @@ class Defaults:
                 if not isinstance(part, dict) or id(part) in found:
                     continue
                 found[id(part)] = part
-                stack += [self._referenced(part), *_list_or_empty(part.get("allOf"))]
+                stack += [self._referenced(part), *list_or_empty(part.get("allOf"))]
                 for keyword in ("anyOf", "oneOf") if json_type else ():
                     matching = [
                         one
-                        for one in _list_or_empty(part.get(keyword))
+                        for one in list_or_empty(part.get(keyword))
                         if self._allows_type(one, json_type)
                     ]
                     stack += matching if len(matching) == 1 else []
@@ -68,11 +76,7 @@ class Defaults:
     def _allows_type(self, branch: Any, json_type: str) -> bool:
         parts = as_object(branch), as_object(self._referenced(as_object(branch)))
         types = (part.get("type", json_type) for part in parts)
-        return all(json_type == one or json_type in _list_or_empty(one) for one in types)
+        return all(json_type == one or json_type in list_or_empty(one) for one in types)
 
     def _referenced(self, part: JsonObject) -> Any:
         return resolve_reference(self._schema, part["$ref"]) if part.get("$ref") else None
-
-
-def _list_or_empty(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

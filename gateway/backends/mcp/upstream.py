@@ -22,7 +22,7 @@ from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.backends.mcp.tool_cache import ToolCache, Tools
 from gateway.backends.spec import SharedState
-from gateway.config.upstream import UpstreamSection
+from gateway.config.upstream import UpstreamSection, Validation
 from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
 from gateway.deadlines import Deadline
@@ -196,7 +196,8 @@ class Upstream:
         if definitions == [tool.definition for tool in own.values()]:
             tools = own
         else:
-            tools = _with_reused_tools(definitions, own | (self.last_seen_tools or {}))
+            earlier = own | (self.last_seen_tools or {})
+            tools = _with_reused_tools(definitions, earlier, self._section.validation)
         self.last_seen_tools = tools
         if is_common := self._is_common(session, agent):
             self.common_tools = tools
@@ -210,14 +211,16 @@ class Upstream:
         return not (is_named or session.may_have_state or "roots" in session.client_capabilities)
 
 
-def _with_reused_tools(definitions: list[JsonObject], earlier: Tools) -> Tools:
+def _with_reused_tools(
+    definitions: list[JsonObject], earlier: Tools, validation: Validation
+) -> Tools:
     """Reuse each unchanged tool, with its compiled schema. Of duplicates, the first wins."""
     tools = Tools()
     for definition in definitions:
         known = earlier.get(definition["name"])
         is_same = known is not None and known.definition == definition
         tools.setdefault(
-            definition["name"], known if known and is_same else UpstreamTool(definition)
+            definition["name"], known if known and is_same else UpstreamTool(definition, validation)
         )
     return tools
 

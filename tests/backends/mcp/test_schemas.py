@@ -114,8 +114,8 @@ def test_a_schema_that_cannot_be_used_leaves_the_check_to_the_server(
     ("name", "arguments", "named"),
     [
         ("plain", {}, "'n'"),
-        ("plain", {"n": "1"}, "integer"),
-        ("referring", {"n": "1"}, "'n'"),
+        ("plain", {"n": "one"}, "integer"),
+        ("referring", {"n": "one"}, "'n'"),
         ("filter", {"op": "or", "of": [{"op": "xor"}]}, "anyOf"),
     ],
 )

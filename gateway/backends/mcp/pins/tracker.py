@@ -43,6 +43,7 @@ class PinTracker:
     ) -> None:
         self.holds = section.on_change == "hold"  # a changed tool, until it is accepted
         self._names_callers = section.send_agent_name
+        self._validation = section.validation
         self._upstream = upstream
         self._database = database
         self._lease = lease
@@ -203,7 +204,11 @@ class PinTracker:
             accepted_only=self.holds,
             include=self._is_common if common_only else None,
         )
-        return None if found is None else {one["name"]: UpstreamTool(one) for one in found}
+        return (
+            None
+            if found is None
+            else {one["name"]: UpstreamTool(one, self._validation) for one in found}
+        )
 
     def _is_common(self, stored: StoredList) -> bool:
         return not self._names_callers if stored.is_common is None else stored.is_common
