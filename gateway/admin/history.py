@@ -39,14 +39,14 @@ class Use:
 
 
 async def read_history(
-    database: Database, agent: str, since: datetime | None
+    database: Database, agent: str, since: datetime | None, until: datetime | None = None
 ) -> tuple[tuple[Grant, ...], list[Use]]:
     """Return the agent's grants, and its calls grouped by tool."""
     is_tool = (calls.c.method == "tools/call") & calls.c.tool.is_not(None)
     logged = (
         select(calls.c.category, calls.c.outcome, calls.c.time, calls.c.id, calls.c.count)
         .add_columns(case((is_tool, calls.c.tool)).label("tool"))
-        .where(*CallFilter(agent=agent, since=since).conditions())
+        .where(*CallFilter(agent=agent, since=since, until=until).conditions())
         .where(calls.c.category.is_not(None), calls.c.outcome.not_in(OUTCOMES_UNAFFECTED_BY_GRANTS))
         .where(or_(is_tool, *map(calls.c.method.startswith, _CATEGORY_METHOD_PREFIXES)))
         .subquery()

@@ -36,9 +36,14 @@ class Review:
 
 
 async def review_agent(
-    catalog: Catalog, database: Database, agent: str, *, since: datetime | None = None
+    catalog: Catalog,
+    database: Database,
+    agent: str,
+    *,
+    since: datetime | None = None,
+    until: datetime | None = None,
 ) -> Review:
-    current, uses = await read_history(database, agent, since)
+    current, uses = await read_history(database, agent, since, until)
     used = [(use.category, use.tool) for use in uses if use.calls > use.refused]
     proposed = narrow_grants(current, used, await _public_targets(catalog, used))
     # Additions come first and rules are removed last, so that an operator who stops midway has

@@ -1,16 +1,29 @@
-"""The change log: who changed an agent, a key, a grant or other stored state, and when."""
+"""The change log: who changed an agent, a key, a grant or other stored state, when and why."""
 
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import insert, select
+from sqlalchemy import Select, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway import jsontext
+from gateway.audit.time_range import within
 from gateway.clock import utc_now
+from gateway.errors import OperatorError
+from gateway.logs import CREDENTIAL
 from gateway.storage import Database
-from gateway.storage.portable import storable
+from gateway.storage.portable import one_page, storable
 from gateway.storage.tables import changes
+
+MAX_REASON_LENGTH = 1000
+
+_PAGE_SIZE = 1000
+# An actor and its reason. A background task inherits this, and records under another actor.
+_reason: ContextVar[tuple[str, str]] = ContextVar("reason", default=("", ""))
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,31 +35,89 @@ class Change:
     actor: str
     action: str
     agent: str | None
+    reason: str | None  # it is stored in `detail`
     detail: jsontext.JsonObject
+
+
+COLUMNS = [field.name for field in fields(Change)]
+
+
+@contextmanager
+def change_reason(actor: str, reason: str | None) -> Iterator[None]:
+    """Record this reason with every change that the actor makes within the block."""
+    if reason is not None and len(reason) > MAX_REASON_LENGTH:
+        raise OperatorError(f"A reason may have {MAX_REASON_LENGTH} characters.")
+    token = _reason.set((actor, CREDENTIAL.sub("[masked]", storable(reason or "")).strip()))
+    try:
+        yield
+    finally:
+        _reason.reset(token)
 
 
 async def record_change(
     connection: AsyncConnection, actor: str, action: str, agent: str | None, **detail: object
 ) -> None:
-    await connection.execute(
-        insert(changes).values(
-            time=utc_now(),
-            actor=storable(actor),
-            action=action,
-            agent=agent,
-            detail=jsontext.encode_text(detail),
-        )
-    )
+    await record_changes(connection, actor, [(action, agent, detail)])
+
+
+async def record_changes(
+    connection: AsyncConnection,
+    actor: str,
+    entries: Sequence[tuple[str, str | None, Mapping[str, object]]],
+) -> None:
+    """Record many changes in one statement. An entry is an action, an agent and the detail."""
+    given_by, reason = _reason.get()
+    why = {"reason": reason} if reason and given_by == actor else {}
+    common = {"time": utc_now(), "actor": storable(actor)}
+    rows = [
+        common
+        | {"action": action, "agent": agent, "detail": jsontext.encode_text({**detail, **why})}
+        for action, agent, detail in entries
+    ]
+    if rows:
+        await connection.execute(insert(changes), rows)
 
 
 async def list_changes(
-    database: Database, *, agent: str | None = None, before: int | None = None, limit: int = 50
+    database: Database,
+    *,
+    agent: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    before: int | None = None,
+    limit: int = 50,
 ) -> list[Change]:
-    query = select(changes).order_by(changes.c.id.desc()).limit(limit)
-    if agent is not None:
-        query = query.where(changes.c.agent == storable(agent))
+    """Return changes, newest first. `before` is the last id of the previous page."""
+    query = _matching(agent, since, until).order_by(changes.c.id.desc()).limit(limit)
     if before is not None:
         query = query.where(changes.c.id < before)
+    return [Change(**change) for change in await _fetch(database, query)]
+
+
+async def all_changes(
+    database: Database,
+    *,
+    agent: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> AsyncIterator[jsontext.JsonObject]:
+    """Yield changes, oldest first, with one page in memory at a time."""
+    query, last_id = _matching(agent, since, until), None
+    while page := await _fetch(database, one_page(query, changes.c.id, last_id, _PAGE_SIZE)):
+        for change in page:
+            yield change
+        last_id = page[-1]["id"]
+
+
+def _matching(agent: str | None, since: datetime | None, until: datetime | None) -> Select[Any]:
+    query = select(changes).where(*within(changes.c.time, since, until))
+    return query if agent is None else query.where(changes.c.agent == storable(agent))
+
+
+async def _fetch(database: Database, query: Select[Any]) -> list[jsontext.JsonObject]:
     async with database.engine.connect() as connection:
-        rows = await connection.execute(query)
-    return [Change(**row._asdict() | {"detail": jsontext.decode(row.detail)}) for row in rows]
+        found = [row._asdict() for row in await connection.execute(query)]
+    for change in found:
+        detail = jsontext.decode(change.pop("detail"))
+        change |= {"reason": detail.get("reason"), "detail": detail}
+    return found

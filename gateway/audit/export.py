@@ -1,32 +1,33 @@
-"""Exporting calls as a stream of text: JSON lines, one JSON array, or CSV."""
+"""Exporting calls or changes as a stream of text: JSON lines, one JSON array, or CSV."""
 
 import csv
 import io
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import datetime
 
-from gateway.audit.rows import COLUMNS
 from gateway.jsontext import JsonObject
 from gateway.terminal import json_line, printable
 
 FORMATS = ("jsonl", "json", "csv")
 
 
-async def export_calls(calls: AsyncIterator[JsonObject], output_format: str) -> AsyncIterator[str]:
+async def export_records(
+    records: AsyncIterator[JsonObject], columns: Sequence[str], output_format: str
+) -> AsyncIterator[str]:
     if output_format == "csv":
-        yield _csv_line(COLUMNS)
-        async for call in calls:
-            yield _csv_line(_csv_cell(name, call) for name in COLUMNS)
+        yield _csv_line(columns)
+        async for record in records:
+            yield _csv_line(_csv_cell(name, record) for name in columns)
     elif output_format == "json":
         separator = "\n"
         yield "["
-        async for call in calls:
-            yield separator + json_line(call)
+        async for record in records:
+            yield separator + json_line(record)
             separator = ",\n"
         yield "\n]\n"
     else:
-        async for call in calls:
-            yield json_line(call) + "\n"
+        async for record in records:
+            yield json_line(record) + "\n"
 
 
 def _csv_line(cells: Iterable[str]) -> str:
@@ -35,8 +36,8 @@ def _csv_line(cells: Iterable[str]) -> str:
     return line.getvalue()
 
 
-def _csv_cell(name: str, call: JsonObject) -> str:
-    value = call[name]
+def _csv_cell(name: str, record: JsonObject) -> str:
+    value = record[name]
     if value is None:
         return ""
     if isinstance(value, datetime):

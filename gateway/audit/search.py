@@ -12,12 +12,17 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, Select, func, or_, select
 
 from gateway import jsontext
-from gateway.audit.rows import COLUMNS, OUTCOMES
+from gateway.audit.rows import COLUMNS, FAILED, OUTCOMES, REFUSED
+from gateway.audit.time_range import check_range, within
+from gateway.clock import utc_now
 from gateway.errors import NotFound, OperatorError, did_you_mean
 from gateway.jsontext import JsonObject
 from gateway.storage import Database
 from gateway.storage.portable import storable
 from gateway.storage.tables import calls
+
+OUTCOME_GROUPS = {"errors": FAILED, "refusals": REFUSED}
+OUTCOME_FILTERS = (*OUTCOME_GROUPS, *OUTCOMES)
 
 _PAGE_SIZE = 200
 _POLL_SECONDS = 0.25
@@ -34,24 +39,34 @@ class CallFilter:
     agent: str | None = None
     category: str | None = None
     tool: str | None = None
-    outcome: str | None = None
+    outcome: str | None = None  # or the name of a group of outcomes
     parent_id: str | None = None
     since: datetime | None = None
+    until: datetime | None = None
+    keyless: bool = False  # only calls with no key, or with one that is not known
 
     def __post_init__(self) -> None:
-        if self.outcome is not None and self.outcome not in OUTCOMES:
-            hint = did_you_mean(self.outcome, OUTCOMES) or f" They are: {', '.join(OUTCOMES)}."
+        if self.outcome is not None and self.outcome not in OUTCOME_FILTERS:
+            known = f" They are: {', '.join(OUTCOME_FILTERS)}."
+            hint = did_you_mean(self.outcome, OUTCOME_FILTERS) or known
             raise OperatorError(f"{self.outcome!r} is not an outcome.{hint}")
+        if self.keyless and self.agent is not None:
+            raise OperatorError("A keyless call has no agent, so filter by only one of the two.")
+        check_range(self.since, self.until)
 
     def conditions(self) -> list[ColumnElement[bool]]:
         conditions = [
             calls.c[name] == storable(value)
-            for name in ("agent", "category", "outcome", "parent_id")
+            for name in ("agent", "category", "parent_id")
             if (value := getattr(self, name)) is not None
         ]
         if self.tool is not None:
             conditions.append(_is_tool(storable(self.tool)))
-        return conditions if self.since is None else [*conditions, calls.c.time >= self.since]
+        if self.outcome is not None:
+            conditions.append(calls.c.outcome.in_(OUTCOME_GROUPS.get(self.outcome, [self.outcome])))
+        if self.keyless:
+            conditions.append(calls.c.agent.is_(None))
+        return [*conditions, *within(calls.c.time, self.since, self.until)]
 
 
 def _is_tool(name: str) -> ColumnElement[bool]:
@@ -107,17 +122,16 @@ async def all_calls(database: Database, where: CallFilter) -> AsyncIterator[Json
 
 
 async def follow_calls(database: Database, where: CallFilter) -> AsyncIterator[JsonObject]:
-    """Return an iterator over the calls that are logged from now on."""
-    return _follow(database, where.conditions(), await _last_seq(database))
+    """Return an iterator over the calls that are logged from now on. It ends after `until`."""
+    return _follow(database, where, await _last_seq(database))
 
 
-async def _follow(
-    database: Database, conditions: list[ColumnElement[bool]], settled: int
-) -> AsyncIterator[JsonObject]:
+async def _follow(database: Database, where: CallFilter, settled: int) -> AsyncIterator[JsonObject]:
+    conditions = where.conditions()
     # Workers commit out of order, so recent sequence numbers are read again.
     seen: set[int] = set()
     newest_at: deque[tuple[float, int]] = deque()
-    while True:
+    while not where.until or (utc_now() - where.until).total_seconds() < _MAX_COMMIT_DELAY_SECONDS:
         newest_at.append((time.monotonic(), await _last_seq(database)))
         recent = await _fetch(
             database, select(calls.c.seq).where(calls.c.seq > settled, *conditions)

@@ -1,6 +1,6 @@
 """The `gateway agent` commands."""
 
-from datetime import timedelta
+from datetime import datetime
 
 import click
 
@@ -9,10 +9,9 @@ from gateway.admin.review import review_agent
 from gateway.admin.snippets import key_snippets
 from gateway.catalog import open_catalog
 from gateway.cli import output
-from gateway.cli.command import Duration, Group, actor, connected
+from gateway.cli.command import Group, actor, connected, time_range_options
 from gateway.cli.grants import GRANT_COLUMNS
 from gateway.cli.keys import KEY_COLUMNS
-from gateway.clock import utc_now
 from gateway.config import load_settings
 from gateway.config.address import gateway_url
 
@@ -71,12 +70,11 @@ async def show(name: str) -> None:
 
 @agent.command()
 @click.argument("name")
-@click.option("--since", type=Duration(), help="Only the calls of the last 1h, 7d...")
-async def review(name: str, since: timedelta | None) -> None:
+@time_range_options
+async def review(name: str, since: datetime | None, until: datetime | None) -> None:
     """Compare an agent's grants with its calls, and propose narrower ones."""
-    start = None if since is None else utc_now() - since
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
-        found = await review_agent(catalog, database, name, since=start)
+        found = await review_agent(catalog, database, name, since=since, until=until)
     if output.wants_json():
         output.print_json(found)
         return

@@ -4,16 +4,15 @@ import asyncio
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 import click
 
 from gateway.audit import search
-from gateway.audit.export import FORMATS, export_calls
+from gateway.audit.rows import COLUMNS
 from gateway.cli import output
-from gateway.cli.command import Duration, Group, actor, connected, limit_option
-from gateway.clock import utc_now
+from gateway.cli.command import Group, actor, connected, limit_option, time_range_options
+from gateway.cli.exporting import format_option, print_export
 from gateway.config import load_settings
 from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
@@ -29,14 +28,13 @@ def calls() -> None:
 
 
 def _filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option("--since", type=Duration(), help="Only the last 15m, 1h, 7d...")(command)
-    for name in ("outcome", "tool", "category", "agent"):
+    keyless = "Only calls with no key, or an unknown one."
+    outcome = "Only calls with this outcome, or all 'errors' or all 'refusals'."
+    command = click.option("--keyless", is_flag=True, help=keyless)(time_range_options(command))
+    command = click.option("--outcome", help=outcome)(command)
+    for name in ("tool", "category", "agent"):
         command = click.option(f"--{name}", help=f"Only calls with this {name}.")(command)
     return command
-
-
-def _call_filter(since: timedelta | None, **fields: Any) -> search.CallFilter:
-    return search.CallFilter(since=None if since is None else utc_now() - since, **fields)
 
 
 @calls.command("list")
@@ -45,7 +43,7 @@ def _call_filter(since: timedelta | None, **fields: Any) -> search.CallFilter:
 async def list_(limit: int, **filters: Any) -> None:
     """List calls, newest first."""
     async with connected() as database:
-        found = await search.list_calls(database, _call_filter(**filters), limit=limit)
+        found = await search.list_calls(database, search.CallFilter(**filters), limit=limit)
     shown = found if output.wants_json() else [_with_count(call) for call in found]
     output.show_table(shown, _COLUMNS, empty="No calls match.")
 
@@ -64,7 +62,7 @@ async def show(call_id: str) -> None:
 async def tail(**filters: Any) -> None:
     """Print calls as they arrive, until Ctrl-C. With --json, one JSON value on each line."""
     async with connected() as database:
-        new_calls = await search.follow_calls(database, _call_filter(**filters))
+        new_calls = await search.follow_calls(database, search.CallFilter(**filters))
         click.echo("Waiting for calls. Ctrl-C stops.", err=True)
         with suppress(asyncio.CancelledError):
             async for call in new_calls:
@@ -74,17 +72,12 @@ async def tail(**filters: Any) -> None:
 
 @calls.command()
 @_filter_options
-@click.option("--format", "format_name", type=click.Choice(FORMATS), help="[default: jsonl]")
+@format_option
 async def export(format_name: str | None, **filters: Any) -> None:
     """Write all matching calls to stdout, oldest first."""
-    if output.wants_json() and format_name not in (None, "json"):
-        raise click.UsageError(f"--json and --format {format_name} contradict each other.")
-    format_name = format_name or ("json" if output.wants_json() else "jsonl")
-    call_filter = _call_filter(**filters)
+    call_filter = search.CallFilter(**filters)
     async with connected() as database:
-        async for text in export_calls(search.all_calls(database, call_filter), format_name):
-            sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
+        await print_export(search.all_calls(database, call_filter), COLUMNS, format_name)
 
 
 @calls.command()

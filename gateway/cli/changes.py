@@ -1,10 +1,15 @@
 """The `gateway changes` commands."""
 
+from typing import Any
+
 import click
 
-from gateway.audit.changes import list_changes
+from gateway.audit.changes import COLUMNS, all_changes, list_changes
 from gateway.cli import output
-from gateway.cli.command import Group, connected, limit_option
+from gateway.cli.command import Group, connected, limit_option, time_range_options
+from gateway.cli.exporting import format_option, print_export
+
+_agent_option = click.option("--agent", help="Only this agent's changes.")
 
 
 @click.group(cls=Group)
@@ -13,12 +18,22 @@ def changes() -> None:
 
 
 @changes.command("list")
-@click.option("--agent", help="Only this agent's changes.")
+@_agent_option
+@time_range_options
 @limit_option(50)
-async def list_(agent: str | None, limit: int) -> None:
+async def list_(limit: int, **filters: Any) -> None:
     """List changes, newest first."""
     async with connected() as database:
-        found = await list_changes(database, agent=agent, limit=limit)
-    output.show_table(
-        found, ["time", "actor", "action", "agent", "detail"], empty="No changes yet."
-    )
+        found = await list_changes(database, limit=limit, **filters)
+    empty = "No changes match." if any(filters.values()) else "No changes yet."
+    output.show_table(found, ["time", "actor", "action", "agent", "detail"], empty=empty)
+
+
+@changes.command()
+@_agent_option
+@time_range_options
+@format_option
+async def export(format_name: str | None, **filters: Any) -> None:
+    """Write all matching changes to stdout, oldest first."""
+    async with connected() as database:
+        await print_export(all_changes(database, **filters), COLUMNS, format_name)

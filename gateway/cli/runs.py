@@ -1,13 +1,12 @@
 """The `gateway runs` commands."""
 
-from datetime import timedelta
+from typing import Any
 
 import click
 
 from gateway.backends.runs import search
 from gateway.cli import output
-from gateway.cli.command import Duration, Group, connected, limit_option
-from gateway.clock import utc_now
+from gateway.cli.command import Group, connected, limit_option, time_range_options
 
 _COLUMNS = ["time", "id", "agent", "caller", "triggered_by", "dry_run", "decision", "reasoning"]
 _CALL_COLUMNS = ["time", "id", "category", "tool", "outcome", "duration_ms"]
@@ -21,17 +20,12 @@ def runs() -> None:
 @runs.command("list")
 @click.option("--agent", help="Only runs of this runnable agent.")
 @click.option("--decision", type=click.Choice(search.DECISIONS), help="Only with this decision.")
-@click.option("--since", type=Duration(), help="Only the last 15m, 1h, 7d...")
+@time_range_options
 @limit_option(50)
-async def list_(
-    agent: str | None, decision: str | None, since: timedelta | None, limit: int
-) -> None:
+async def list_(limit: int, **filters: Any) -> None:
     """List runs, newest first."""
-    start = None if since is None else utc_now() - since
     async with connected() as database:
-        found = await search.list_runs(
-            database, limit=limit, agent=agent, decision=decision, since=start
-        )
+        found = await search.list_runs(database, limit=limit, **filters)
     output.show_table(found, _COLUMNS, empty="No runs match.")
 
 

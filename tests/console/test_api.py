@@ -208,6 +208,7 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
         "show_call": call,
         "replay_call": call,
         "export_calls": own | {"format": "json"},
+        "export_changes": own | {"format": "json"},
         "show_run": {"id": run(gateway, agent, "ceo_agent")["run_id"]},
         "explain_call": own | {"target": "vault/echo", "args": '{"text": "\\u0000"}'},
         "diff_upstream": {"upstream": "shop"},
@@ -276,5 +277,6 @@ def test_the_manual_names_every_operation_and_field(api):
     assert named == {
         (method, path): set(api.fields_of(name))
         - {"limit", "cursor", *re.findall(r"{(\w+)}", path)}
+        - ({"reason"} if name != "reject_call" else set())  # described once, for all
         for name, (method, path, _) in api.operations.items()
     }

@@ -8,6 +8,7 @@ from sqlalchemy import Row, Select, select
 
 from gateway import jsontext
 from gateway.audit.search import CallFilter, all_calls
+from gateway.audit.time_range import within
 from gateway.clock import utc_now
 from gateway.errors import NotFound
 from gateway.jsontext import JsonObject, as_object
@@ -30,6 +31,7 @@ async def list_runs(
     agent: str | None = None,
     decision: str | None = None,
     since: datetime | None = None,
+    until: datetime | None = None,
     before: str | None = None,
 ) -> list[JsonObject]:
     """List runs, newest first. `before` is the id of the last run of the previous page."""
@@ -43,8 +45,7 @@ async def list_runs(
         query = query.where(runs.c.decision == decision)
     if agent is not None:
         query = query.where(runs.c.agent == storable(agent))
-    if since is not None:
-        query = query.where(runs.c.time >= since)
+    query = query.where(*within(runs.c.time, since, until))
     if before is not None:
         last = await _find(database, before)
         is_earlier = (runs.c.time < last["time"]) | (runs.c.id < last["id"])

@@ -6,17 +6,20 @@ from msgspec import Meta
 
 from gateway.admin import explain, replay, review
 from gateway.admin.explain import Explanation, parse_arguments
-from gateway.audit import changes
+from gateway.audit import changes, export
 from gateway.audit.changes import Change
+from gateway.clock import parse_since, parse_until
 from gateway.console.api.operation import (
     ApiContext,
-    Duration,
+    Download,
+    ExportFormat,
     IdParams,
     NumericPageParams,
     Page,
     Params,
     ShortText,
-    ago,
+    Since,
+    Until,
 )
 from gateway.errors import Conflict
 
@@ -29,7 +32,20 @@ class ExplainParams(Params):
 
 class ReviewParams(Params):
     agent: ShortText
-    since: Duration | None = None
+    since: Since | None = None
+    until: Until | None = None
+
+
+class ListChangesParams(NumericPageParams):
+    since: Since | None = None
+    until: Until | None = None
+
+
+class ExportChangesParams(Params):
+    agent: ShortText | None = None
+    since: Since | None = None
+    until: Until | None = None
+    format: ExportFormat = "jsonl"
 
 
 class ReplayParams(IdParams):
@@ -47,8 +63,10 @@ async def explain_call(context: ApiContext, params: ExplainParams) -> Explanatio
 
 async def review_agent(context: ApiContext, params: ReviewParams) -> review.Review:
     """Compare an agent's grants with its calls, and propose narrower ones."""
-    since = ago(params.since)
-    return await review.review_agent(context.catalog, context.database, params.agent, since=since)
+    since, until = parse_since(params.since), parse_until(params.until)
+    return await review.review_agent(
+        context.catalog, context.database, params.agent, since=since, until=until
+    )
 
 
 async def replay_call(context: ApiContext, params: ReplayParams) -> replay.Replay:
@@ -61,9 +79,22 @@ async def replay_call(context: ApiContext, params: ReplayParams) -> replay.Repla
         raise Conflict(f'{error} To proceed, send {{"confirmed": true}}.') from None
 
 
-async def list_changes(context: ApiContext, params: NumericPageParams) -> Page[Change]:
+async def list_changes(context: ApiContext, params: ListChangesParams) -> Page[Change]:
     """List who changed what, newest first."""
     found = await changes.list_changes(
-        context.database, agent=params.agent, before=params.last_id, limit=params.fetch_limit
+        context.database,
+        agent=params.agent,
+        since=parse_since(params.since),
+        until=parse_until(params.until),
+        before=params.last_id,
+        limit=params.fetch_limit,
     )
     return params.page(found, lambda one: one.id)
+
+
+async def export_changes(context: ApiContext, params: ExportChangesParams) -> Download[Change]:
+    """Stream all matching changes, oldest first."""
+    since, until = parse_since(params.since), parse_until(params.until)
+    found = changes.all_changes(context.database, agent=params.agent, since=since, until=until)
+    chunks = export.export_records(found, changes.COLUMNS, params.format)
+    return Download("changes", params.format, chunks)

@@ -1,35 +1,42 @@
 """API operations on the call log and runs."""
 
 from datetime import datetime
-from typing import Any, Literal, TypedDict, cast
+from typing import Annotated, Any, Literal, TypedDict, cast
+
+from msgspec import Meta
 
 from gateway.audit import export, search
+from gateway.audit.rows import COLUMNS
 from gateway.backends.runs import search as runs
+from gateway.clock import parse_since, parse_until
 from gateway.console.api.operation import (
     ApiContext,
     Cursor,
     Download,
-    Duration,
+    ExportFormat,
     IdParams,
     Page,
     PageParams,
     Params,
     ShortText,
-    ago,
+    Since,
+    Until,
 )
 
-MEDIA_TYPES = {"jsonl": "application/x-ndjson", "json": "application/json", "csv": "text/csv"}
-
 Decision = Literal["acted", "skipped", "failed", "running"]
+Outcome = Annotated[ShortText, Meta(description="One outcome, or all `errors` or `refusals`.")]
+Keyless = Annotated[bool, Meta(description="Only calls with no key, or an unknown one.")]
 
 
 class ListCallsParams(PageParams):
     agent: ShortText | None = None
     category: ShortText | None = None
     tool: ShortText | None = None
-    outcome: ShortText | None = None
+    outcome: Outcome | None = None
+    keyless: Keyless = False
     parent_id: ShortText | None = None
-    since: Duration | None = None
+    since: Since | None = None
+    until: Until | None = None
     cursor: Cursor | None = None
 
 
@@ -37,16 +44,19 @@ class ExportCallsParams(Params):
     agent: ShortText | None = None
     category: ShortText | None = None
     tool: ShortText | None = None
-    outcome: ShortText | None = None
+    outcome: Outcome | None = None
+    keyless: Keyless = False
     parent_id: ShortText | None = None
-    since: Duration | None = None
-    format: Literal["jsonl", "json", "csv"] = "jsonl"
+    since: Since | None = None
+    until: Until | None = None
+    format: ExportFormat = "jsonl"
 
 
 class ListRunsParams(PageParams):
     agent: ShortText | None = None
     decision: Decision | None = None
-    since: Duration | None = None
+    since: Since | None = None
+    until: Until | None = None
     cursor: Cursor | None = None
 
 
@@ -118,12 +128,12 @@ async def list_calls(context: ApiContext, params: ListCallsParams) -> Page[Logge
     return params.page(cast(list[LoggedCall], found), lambda one: one["id"])
 
 
-async def export_calls(context: ApiContext, params: ExportCallsParams) -> Download:
+async def export_calls(context: ApiContext, params: ExportCallsParams) -> Download[LoggedCall]:
     """Stream all matching calls, oldest first."""
-    chunks = export.export_calls(
-        search.all_calls(context.database, _call_filter(params)), params.format
+    chunks = export.export_records(
+        search.all_calls(context.database, _call_filter(params)), COLUMNS, params.format
     )
-    return Download(f"calls.{params.format}", MEDIA_TYPES[params.format], chunks)
+    return Download("calls", params.format, chunks)
 
 
 async def show_call(context: ApiContext, params: IdParams) -> LoggedCall:
@@ -138,7 +148,8 @@ async def list_runs(context: ApiContext, params: ListRunsParams) -> Page[Run]:
         limit=params.fetch_limit,
         agent=params.agent,
         decision=params.decision,
-        since=ago(params.since),
+        since=parse_since(params.since),
+        until=parse_until(params.until),
         before=params.cursor,
     )
     return params.page(cast(list[Run], found), lambda one: one["id"])
@@ -156,5 +167,7 @@ def _call_filter(params: ListCallsParams | ExportCallsParams) -> search.CallFilt
         params.tool,
         params.outcome,
         params.parent_id,
-        ago(params.since),
+        parse_since(params.since),
+        parse_until(params.until),
+        params.keyless,
     )

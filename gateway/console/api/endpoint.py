@@ -9,7 +9,8 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from gateway import jsontext
-from gateway.console.api.operation import ApiContext, Download, Operation, Params
+from gateway.audit.changes import change_reason
+from gateway.console.api.operation import MEDIA_TYPES, ApiContext, Download, Operation, Params
 from gateway.errors import Conflict, NotFound, OperatorError, did_you_mean
 from gateway.jsontext import JsonObject
 
@@ -27,19 +28,21 @@ class Endpoint:
     async def handle(self, request: Request) -> Response:
         context = ApiContext(request.state.runtime, request.state.admin.actor)
         try:
-            result = await self._operation.handler(context, await self._read_params(request))
+            params, reason = await self._read_params(request)
+            with change_reason(context.actor, reason):
+                result = await self._operation.handler(context, params)
+            if isinstance(result, Download):
+                chunks = _in_chunks(result.texts)
+                # The first chunk is read now, so that an early error still gets its own status.
+                return _DownloadResponse(result, await anext(chunks), chunks, request)
         except (NotFound, Conflict):
             raise
         except OperatorError as error:
             raise HTTPException(422, str(error)) from None
-        if isinstance(result, Download):
-            chunks = _in_chunks(result.texts)
-            # The first chunk is read now, so that an early error still gets its own status.
-            return _DownloadResponse(result, await anext(chunks), chunks, request)
         status = self._operation.status
         return Response(jsontext.encode(result), status, media_type="application/json")
 
-    async def _read_params(self, request: Request) -> Params:
+    async def _read_params(self, request: Request) -> tuple[Params, str | None]:
         """Reject any unknown or misplaced field, since ignoring `dry_run` or `effect` is unsafe."""
         params_type, is_post = self._operation.params_type, request.method == "POST"
         body = await request.body() if request.method in ("POST", "DELETE") else b""
@@ -48,6 +51,7 @@ class Endpoint:
             raise OperatorError(f"A {request.method} takes its fields only in {place}.")
         fields = _fields_in_body(body) if is_post else _fields_in_query(request)
         known = [name for name in params_type.__struct_fields__ if name not in request.path_params]
+        known += ["reason"] * self._operation.takes_reason
         for name in fields:
             if name not in known:
                 hint = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'none'}."
@@ -56,8 +60,11 @@ class Endpoint:
         for name, value in fields.items():
             if isinstance(value, str) and "\0" in value:
                 raise OperatorError(f"{name}: it must not hold a NUL character.")
+        reason = fields.pop("reason", None) if self._operation.takes_reason else None
+        if not isinstance(reason, str | None):
+            raise OperatorError("reason: it must be a string.")
         try:
-            return msgspec.convert(fields, params_type, strict=is_post)
+            return msgspec.convert(fields, params_type, strict=is_post), reason
         except msgspec.ValidationError as error:
             problem, _, location = str(error).rpartition(" - at `$.")
             message = f"{location.rstrip('`')}: {problem[:200]}" if problem else location
@@ -99,7 +106,7 @@ class _DownloadResponse(StreamingResponse):
     """Stops between chunks when the client disconnects, where Starlette would cancel a query."""
 
     def __init__(
-        self, download: Download, first: str, rest: AsyncIterator[str], request: Request
+        self, download: Download[object], first: str, rest: AsyncIterator[str], request: Request
     ) -> None:
         async def chunks() -> AsyncIterator[str]:
             yield first
@@ -108,8 +115,10 @@ class _DownloadResponse(StreamingResponse):
                     return
                 yield chunk
 
-        headers = {"content-disposition": f'attachment; filename="{download.file_name}"'}
-        super().__init__(chunks(), headers=headers, media_type=download.media_type)
+        headers = {
+            "content-disposition": f'attachment; filename="{download.name}.{download.format}"'
+        }
+        super().__init__(chunks(), headers=headers, media_type=MEDIA_TYPES[download.format])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.stream_response(send)

@@ -3,17 +3,23 @@
 import inspect
 import re
 from collections.abc import Sequence
-from typing import Any
+from types import GenericAlias
+from typing import Any, get_args, get_origin
 
 import msgspec
 
-from gateway.console.api.calls import MEDIA_TYPES, LoggedCall
-from gateway.console.api.operation import Download, Operation
+from gateway.audit.changes import MAX_REASON_LENGTH
+from gateway.console.api.operation import MEDIA_TYPES, Download, Operation
 from gateway.jsontext import JsonObject
 from gateway.version import __version__
 
 PREFIX = "/admin/api"
 
+_REASON = {
+    "type": "string",
+    "maxLength": MAX_REASON_LENGTH,
+    "description": "Why, for the record of changes.",
+}
 _ERROR_RESPONSES = {
     "401": "The admin token is missing, unknown or revoked.",
     "403": "The admin is read-only.",
@@ -39,7 +45,7 @@ class Failure(msgspec.Struct):
 
 def openapi_document(operations: Sequence[Operation]) -> JsonObject:
     results = [
-        list[LoggedCall] if one.response_type is Download else one.response_type
+        GenericAlias(list, get_args(one.response_type)) if _is_download(one) else one.response_type
         for one in operations
     ]
     (failure, *result_schemas), schemas = msgspec.json.schema_components(
@@ -70,6 +76,8 @@ def openapi_document(operations: Sequence[Operation]) -> JsonObject:
 def _request(operation: Operation) -> JsonObject:
     params = msgspec.json.schema(operation.params_type)["$defs"][operation.params_type.__name__]
     fields, required = params["properties"], params["required"]
+    if operation.takes_reason:
+        fields["reason"] = {"anyOf": [_REASON, {"type": "null"}]}
     in_path = re.findall(r"\{(\w+)\}", operation.path)
     parameters = [
         {
@@ -95,13 +103,17 @@ def _request(operation: Operation) -> JsonObject:
 
 def _responses(operation: Operation, result: JsonObject, failure: JsonObject) -> JsonObject:
     content = _as_json(result)
-    if operation.response_type is Download:
+    if _is_download(operation):
         content = {kind: {"schema": {"type": "string"}} for kind in MEDIA_TYPES.values()} | content
     return {str(operation.status): {"description": "Done.", "content": content}} | {
         status: {"description": meaning, "content": _as_json(failure)}
         for status, meaning in _ERROR_RESPONSES.items()
         if operation.method != "GET" or status not in ("403", "409")
     }
+
+
+def _is_download(operation: Operation) -> bool:
+    return get_origin(operation.response_type) is Download
 
 
 def _without_null(schema: JsonObject) -> Any:

@@ -2,21 +2,25 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any, Generic, TypeVar, get_type_hints
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
 
 from msgspec import Meta, Struct
 
 from gateway.catalog import Catalog
-from gateway.clock import parse_duration, utc_now
 from gateway.runtime import Runtime
 from gateway.storage import Database
 
 T = TypeVar("T")
 
+MEDIA_TYPES = {"jsonl": "application/x-ndjson", "json": "application/json", "csv": "text/csv"}
+
 ShortText = Annotated[str, Meta(min_length=1, max_length=200)]
 Duration = Annotated[str, Meta(max_length=20, description="Such as 90s, 15m, 1h, 30d or 2w.")]
+_TIME_HELP = "7d ago, 2027-03-04 or 2027-03-04T14:30, which is in UTC unless it has an offset."
+Since = Annotated[str, Meta(max_length=40, description=f"From {_TIME_HELP}")]
+Until = Annotated[str, Meta(max_length=40, description=f"Before {_TIME_HELP} A date is included.")]
+ExportFormat = Literal["jsonl", "json", "csv"]
 _CURSOR_HELP = "The `next_cursor` of the previous page."
 Cursor = Annotated[str, Meta(min_length=1, max_length=200, description=_CURSOR_HELP)]
 NumericCursor = Annotated[str, Meta(pattern="^[0-9]{1,18}$", description=_CURSOR_HELP)]
@@ -82,11 +86,11 @@ class NumericPageParams(PageParams):
 
 
 @dataclass(frozen=True, slots=True)
-class Download:
-    """A response that is streamed, since it may not fit in memory."""
+class Download(Generic[T]):
+    """Records that are streamed, since they may not fit in memory."""
 
-    file_name: str
-    media_type: str
+    name: str
+    format: ExportFormat
     texts: AsyncIterator[str]
 
 
@@ -98,6 +102,7 @@ class Operation:
     path: str
     handler: Callable[[ApiContext, Any], Awaitable[object]]
     status: int = 200
+    recorded: bool = True  # False for a POST that adds nothing to the record of changes
 
     @cached_property
     def params_type(self) -> type[Params]:
@@ -108,6 +113,8 @@ class Operation:
     def response_type(self) -> Any:
         return get_type_hints(self.handler)["return"]
 
-
-def ago(duration: str | None) -> datetime | None:
-    return None if duration is None else utc_now() - parse_duration(duration)
+    @cached_property
+    def takes_reason(self) -> bool:
+        """Whether the endpoint reads the field `reason`, for the record of changes."""
+        has_own_reason = "reason" in self.params_type.__struct_fields__
+        return self.method != "GET" and self.recorded and not has_own_reason

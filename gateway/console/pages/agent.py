@@ -35,8 +35,12 @@ async def agent(page: Page, error: Exception | None = None) -> Response:
 
 async def review(page: Page) -> Response:
     name, period = page.path["name"], page.query.get("period", "30d")
-    since = utc_now() - parse_duration(period)
-    found = await review_agent(page.catalog, page.database, name, since=since)
+    time_range = page.time_range()
+    if any(time_range.values()):
+        period = ""
+    else:
+        time_range["since"] = utc_now() - parse_duration(period)
+    found = await review_agent(page.catalog, page.database, name, **time_range)
     stored = {str(one.as_grant()): one for one in await grants.list_grants(page.database, name)}
     return await page.render("review.html", review=found, stored_grants=stored, period=period)
 

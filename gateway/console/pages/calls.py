@@ -1,29 +1,28 @@
 """The pages of the call log: a live list, one call, and its replay."""
 
 from operator import itemgetter
+from typing import Any
 
 from starlette.responses import Response
 
 from gateway.admin.replay import NeedsConfirmation, replay_call
-from gateway.audit.rows import OUTCOMES
-from gateway.audit.search import CallFilter, get_call, list_calls
+from gateway.audit.search import OUTCOME_FILTERS, CallFilter, get_call, list_calls
 from gateway.backends.runs.search import run_of_call
-from gateway.clock import parse_duration, utc_now
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.errors import OperatorError
 
 
 async def calls(page: Page) -> Response:
     query = page.query
-    filters = {name: query.get(name) for name in ("agent", "category", "tool", "outcome")}
-    since = utc_now() - parse_duration(query["since"]) if "since" in query else None
-    call_filter = CallFilter(**filters, parent_id=query.get("parent_id"), since=since)
+    names = "agent", "category", "tool", "outcome", "parent_id"
+    filters: dict[str, Any] = {name: query.get(name) for name in names} | page.time_range()
+    call_filter = CallFilter(**filters, keyless="keyless" in query)
     found = await list_calls(
         page.database, call_filter, limit=PAGE_SIZE + 1, before=query.get("before")
     )
     return await page.render(
         "calls.html",
-        outcomes=OUTCOMES,
+        outcomes=OUTCOME_FILTERS,
         categories=list(page.catalog.backends),
         **page.paginate(found, "before", itemgetter("id")),
     )

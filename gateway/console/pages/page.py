@@ -9,7 +9,9 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from gateway.admin.approvals import count_pending
+from gateway.audit.changes import change_reason
 from gateway.catalog import Catalog
+from gateway.clock import parse_since, parse_until
 from gateway.console.forms import Form, read_form
 from gateway.console.rendering import render
 from gateway.console.urls import console_path
@@ -41,6 +43,11 @@ class Page:
 
     def field(self, name: str, default: str = "") -> str:
         return self.form.get(name, "").strip() or default
+
+    def time_range(self) -> dict[str, Any]:
+        """Return the query's `since` and `until`, as keyword arguments for a search."""
+        since, until = self.query.get("since"), self.query.get("until")
+        return {"since": parse_since(since), "until": parse_until(until)}
 
     async def render(
         self, template: str, /, *, error: Exception | None = None, **values: object
@@ -99,6 +106,8 @@ def get(path: str, handler: Handler) -> Route:
 
 def post(path: str, handler: Handler) -> Route:
     async def endpoint(request: Request) -> Response:
-        return await handler(Page(request, await read_form(request)))
+        page = Page(request, await read_form(request))
+        with change_reason(page.actor, page.field("change_reason")):
+            return await handler(page)
 
     return Route(f"/admin{path}", endpoint, methods=["POST"])

@@ -19,6 +19,7 @@ async def runs(page: Page) -> Response:
     found = await list_runs(
         page.database,
         limit=PAGE_SIZE + 1,
+        **page.time_range(),
         agent=page.query.get("agent"),
         decision=decision,
         before=page.query.get("before"),
@@ -40,6 +41,7 @@ async def changes(page: Page) -> Response:
         agent=page.query.get("agent"),
         before=int(before) if before else None,
         limit=PAGE_SIZE + 1,
+        **page.time_range(),
     )
     return await page.render("changes.html", **page.paginate(found, "before", attrgetter("id")))
 
