@@ -1,0 +1,51 @@
+"""The real `oidc-provider` (npm) on loopback. A test that uses it needs `node_modules`."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx2
+
+from tests.support.node import FOLDER
+
+SECRET = "a-secret-of-the-test-client"
+WORKLOAD = {
+    "client_id": "builder",
+    "client_secret": SECRET,
+    "grant_types": ["client_credentials"],
+    "response_types": [],
+}
+
+
+@dataclass(frozen=True)
+class OidcProvider:
+    """A running provider. A person signs in by posting `login=<account id>` to its form."""
+
+    issuer: str
+    process: subprocess.Popen
+
+    def set_account(self, account_id, claims):
+        """Add or change a person, or with `claims=None` remove them."""
+        self._post("/accounts", json={"id": account_id, "claims": claims})
+
+    def access_token(self, audience):
+        """Return a JWT access token for the client `WORKLOAD`."""
+        form = {"grant_type": "client_credentials", "resource": audience}
+        return self._post("/token", data=form, auth=("builder", SECRET)).json()["access_token"]
+
+    def _post(self, path, **request):
+        response = httpx2.post(self.issuer + path, trust_env=False, timeout=60, **request)
+        assert response.status_code == 200, response.text
+        return response
+
+
+@contextmanager
+def oidc_provider(clients=(WORKLOAD,), **settings):
+    """Run a provider. `settings` replace the top-level ones in tests/node/oidc_provider.js."""
+    command = ["node", FOLDER / "oidc_provider.js", json.dumps({"clients": clients} | settings)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        ready = next((line for line in process.stdout if line.startswith("issuer ")), None)
+        assert ready, "oidc-provider did not start"
+        yield OidcProvider(ready.split()[1], process)
