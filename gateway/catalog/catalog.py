@@ -73,6 +73,10 @@ class Catalog:
         await asyncio.gather(*(backend.close() for backend in backends))
 
     def _build(self, settings: Settings) -> _Built:
+        if settings.providers:
+            from gateway.auth.federation.validation import check_providers  # it imports PyJWT
+
+            check_providers(settings)
         built: _Built = {}
         for kind in self._kinds:
             for spec in kind(settings, self._shared):

@@ -33,7 +33,9 @@ def grant() -> None:
 @click.argument("pattern")
 @click.option("--deny", is_flag=True, help="Forbid it, whatever else allows it.")
 @click.option("--approval", is_flag=True, help="Have a person approve each call.")
-@click.option("--when", metavar="CEL", help="Only if this rule over args, agent and now holds.")
+@click.option(
+    "--when", metavar="CEL", help="Only if this rule over args, agent, claims, now holds."
+)
 @_dry_run_option
 async def add(agent: str, pattern: str, when: str | None, dry_run: bool, **flags: bool) -> None:
     """Allow or forbid what a pattern matches."""

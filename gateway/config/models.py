@@ -16,6 +16,14 @@ from pydantic import (
 )
 
 from gateway.config.client_options import ClientOptions
+from gateway.config.federation import (
+    SIGN_IN,
+    IssuerName,
+    IssuerSection,
+    ProviderSection,
+    SignInSection,
+    check_distinct_issuers,
+)
 from gateway.config.public_url import check_public_url
 from gateway.config.section import NUMBER, Count, Seconds, Section
 from gateway.config.upstream import UpstreamSection
@@ -204,6 +212,10 @@ class Settings(Section):
     categories: dict[CategoryName, CategorySection] = Field(default_factory=dict)
     upstreams: dict[CategoryName, UpstreamSection] = Field(default_factory=dict)
     agents: dict[str, AgentSection] = Field(default_factory=dict)
+    sign_in: SignInSection | None = None
+    issuers: Annotated[dict[IssuerName, IssuerSection], AfterValidator(check_distinct_issuers)] = (
+        Field(default_factory=dict)
+    )
 
     _file: Path = PrivateAttr(default=Path("gateway.toml"))
     _as_written: dict[str, Any] = PrivateAttr(default_factory=dict)
@@ -217,6 +229,11 @@ class Settings(Section):
     def as_written(self) -> dict[str, Any]:
         """The file's table, with no default filled in and no variable substituted."""
         return self._as_written
+
+    @property
+    def providers(self) -> dict[str, ProviderSection]:
+        """The identity providers, by the name that begins their agents' names."""
+        return {**self.issuers, **({SIGN_IN: self.sign_in} if self.sign_in else {})}
 
     @property
     def longest_timeout(self) -> float:

@@ -44,6 +44,9 @@ def _entries(
         key, field = prefix + name, fields_by_key(model).get(name)
         if field is None:  # a category's own setting
             yield key, value, HIDDEN
+        elif isinstance(value, list) and (section := _section_in(*get_args(field.annotation))):
+            for index, inner in enumerate(value):
+                yield from _entries(inner, section, f"{key}.{index}.")
         elif not isinstance(value, dict):
             if name == "command" and len(str(value).split()) > 1:  # pasted with its arguments
                 yield key, value, HIDDEN
@@ -51,7 +54,7 @@ def _entries(
                 yield key, value, _without_defaults(value)
             else:
                 yield key, value, _origin(value) if name.endswith("url") else HIDDEN
-        elif section := _section_in(field.annotation):
+        elif section := _section_in(field.annotation, *_if_optional(field.annotation)):
             yield from _entries(value, section, f"{key}.")
         else:
             section = _section_in(*get_args(field.annotation))
@@ -60,6 +63,10 @@ def _entries(
                     yield from _entries(inner, section, f"{key}.{inner_name}.")
                 else:
                     yield f"{key}.{inner_name}", inner, HIDDEN
+
+
+def _if_optional(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if type(None) in get_args(annotation) else ()
 
 
 def _section_in(*types: Any) -> type[BaseModel] | None:

@@ -10,7 +10,7 @@ from gateway.admin.grants import StoredGrant
 from gateway.console.api.operation import ApiContext, NumericPageParams, Page, Params, ShortText
 from gateway.core.grant import Effect
 
-Rule = Annotated[str, Meta(description="A CEL rule over args, agent and now.")]
+Rule = Annotated[str, Meta(description="A CEL rule over args, agent, claims and now.")]
 
 
 class AddGrantParams(Params):

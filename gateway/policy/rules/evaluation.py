@@ -10,7 +10,12 @@ from typing import Any
 from gateway.jsontext import JsonObject
 from gateway.policy.rules import engine
 from gateway.policy.rules.cost import RuleCost
-from gateway.policy.rules.names import find_named_paths, reads_all_arguments, top_level_arguments
+from gateway.policy.rules.names import (
+    find_named_paths,
+    reads_all_arguments,
+    reads_of_claims,
+    top_level_arguments,
+)
 from gateway.policy.rules.syntax import parse
 from gateway.policy.rules.translation import translate
 
@@ -26,6 +31,7 @@ class RuleInput:
     args: JsonObject
     agent: str | None
     now: datetime
+    claims: JsonObject | None = None  # only a person or a workload has them
 
 
 class RuleEvaluationError(Exception):
@@ -42,6 +48,7 @@ class Rule:
         self._arguments = top_level_arguments(self.tree)
         self._reads_all = reads_all_arguments(self.tree)
         self.reads_arguments = self._reads_all or bool(self._arguments)
+        self.claims = reads_of_claims(self.tree)
         self._program = engine.cel().compile(translate(self.tree))
         added = engine.ADDED_FUNCTIONS
         self._functions = {name: added[name] for name in self._program.functions() if name in added}
@@ -50,15 +57,26 @@ class Rule:
         args = rule_input.args
         if not self._reads_all:  # so a large argument that it ignores costs nothing
             args = {name: args[name] for name in self._arguments if name in args}
-        if self.cost.steps(*_measure(args)) > MAX_STEPS:
-            raise RuleEvaluationError("the arguments are too large for it")
         variables = {"args": args, "agent": rule_input.agent, "now": rule_input.now.astimezone(UTC)}
+        measured = args
+        if self.claims:
+            variables["claims"] = claims = self._claims_read(rule_input.claims)
+            measured = {"args": args, "claims": claims}
+        if self.cost.steps(*_measure(measured)) > MAX_STEPS:
+            raise RuleEvaluationError("the arguments are too large for it")
         try:
             return self._program.execute(engine.cel().Context(variables, self._functions))
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # noqa: BLE001 - a panic in Rust is not an Exception
             raise RuleEvaluationError(self._explain(error)) from None
+
+    def _claims_read(self, claims: JsonObject | None) -> JsonObject:
+        if claims is None:
+            raise RuleEvaluationError("the caller has no claims")
+        if None in self.claims:
+            return claims
+        return {name: claims[name] for name in self.claims if name is not None and name in claims}
 
     def _explain(self, error: BaseException) -> str:
         """Describe the error in our own words, since the library's messages quote values."""
@@ -85,6 +103,13 @@ def reads_arguments(source: str) -> bool:
         return compile_rule(source).reads_arguments
     except ValueError:
         return False
+
+
+def named_claims(source: str) -> frozenset[str]:
+    """Return the claims whose values a valid rule reads by name."""
+    nodes = compile_rule(source).tree.nodes
+    reads = [node for node in nodes if node.kind in ("select", "index")]
+    return frozenset(node.key for node in reads if node.key and node.children[0].is_claims)
 
 
 def evaluate_rule(source: str, rule_input: RuleInput) -> bool:

@@ -27,6 +27,12 @@ def _reads_of_args(tree: SyntaxTree) -> list[str | None]:
     return [node.key for node in tree.nodes for child in node.children if child.is_args]
 
 
+def reads_of_claims(tree: SyntaxTree) -> frozenset[str | None]:
+    """Return the claims that the rule names, and None if it also uses `claims` in another way."""
+    keys = [node.key for node in tree.nodes for child in node.children if child.is_claims]
+    return frozenset([None] if tree.root.is_claims else keys)
+
+
 def tested_arguments(tree: SyntaxTree) -> frozenset[str]:
     """Return the names that the rule tests with `has(args.name)` or `"name" in args`."""
     names = {node.name for node in tree.nodes if node.kind == "has" and node.children[0].is_args}

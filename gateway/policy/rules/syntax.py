@@ -63,6 +63,10 @@ class Node:
         return (self.kind, self.name, self.over) == ("variable", "args", None)
 
     @property
+    def is_claims(self) -> bool:
+        return (self.kind, self.name, self.over) == ("variable", "claims", None)
+
+    @property
     def key(self) -> str | None:
         """The key that `a.key`, `has(a.key)` or `a["key"]` names."""
         if self.kind == "index":

@@ -26,7 +26,11 @@ from gateway.policy.rules.value_types import (
 )
 
 _BOOL = of_kinds("bool")
-_VARIABLES = {"agent": of_kinds("string", "null"), "now": of_kinds("timestamp")}
+_VARIABLES = {
+    "agent": of_kinds("string", "null"),
+    "claims": of_kinds("map"),
+    "now": of_kinds("timestamp"),
+}
 _NOUNS = {"int": "an integer", "double": "a number", "bool": "true or false", "null": "null"}
 _TIME_LITERALS = {
     "timestamp": (times.utc_timestamp, '"2030-01-31T09:00:00Z"'),

@@ -1,5 +1,7 @@
 """Checks that a rule must pass before it is stored."""
 
+from collections.abc import Callable
+
 from gateway.clock import utc_now
 from gateway.errors import OperatorError, did_you_mean
 from gateway.policy.rules import times
@@ -18,17 +20,25 @@ from gateway.policy.rules.tokens import RuleSyntaxError
 
 MAX_RULE_LENGTH = 2000
 
-_VARIABLES = ("args", "agent", "now")
+_VARIABLES = ("args", "agent", "claims", "now")
+_VariableCheck = Callable[[SyntaxTree, Node], None]
 
 
 def check_rule(source: str) -> None:
-    """Refuse a rule that could never be evaluated."""
+    """Refuse an argument rule that could never be evaluated."""
+    _check(source, _check_variable, "args.repo == 'a/b'")
+
+
+def check_match_rule(source: str) -> None:
+    """Do the same for a match rule, which sees only `claims`."""
+    _check(source, _check_match_variable, "'staff' in claims.groups")
+
+
+def _check(source: str, check_variable: _VariableCheck, example: str) -> None:
     if not source.strip() or len(source) > MAX_RULE_LENGTH or "\0" in source:
-        raise OperatorError(
-            f"A rule is 1 to {MAX_RULE_LENGTH} characters of CEL: args.repo == 'a/b'"
-        )
+        raise OperatorError(f"A rule is 1 to {MAX_RULE_LENGTH} characters of CEL: {example}")
     try:
-        _check_names(parse(source))
+        _check_names(parse(source), check_variable)
         rule = compile_rule(source)
     except RuleSyntaxError as error:
         lines = source[: error.offset].split("\n")
@@ -44,9 +54,9 @@ def check_rule(source: str) -> None:
 
 def _check_result(rule: Rule) -> None:
     try:
-        is_boolean = isinstance(rule.evaluate(RuleInput({}, "agent", utc_now())), bool)
+        is_boolean = isinstance(rule.evaluate(RuleInput({}, "agent", utc_now(), {})), bool)
     except RuleEvaluationError as error:
-        if not any(node.is_args for node in rule.tree.nodes):
+        if not any(node.is_args or node.is_claims for node in rule.tree.nodes):
             raise OperatorError(f"The rule cannot be evaluated: {error}.") from None
         return
     if not is_boolean:
@@ -54,20 +64,33 @@ def _check_result(rule: Rule) -> None:
         raise OperatorError(f"The rule must give true or false.{hint}")
 
 
-def _check_names(tree: SyntaxTree) -> None:
+def _check_names(tree: SyntaxTree, check_variable: _VariableCheck) -> None:
     for node in tree.nodes:
         name = node.name
         if node.kind == "variable" and not node.over:
-            if name not in (*_VARIABLES, *TYPE_NAMES):
-                raise OperatorError(
-                    f"The rule uses {name}, but a rule sees only args, agent and now. "
-                    + _variable_hint(tree, node)
-                )
+            if name not in TYPE_NAMES:
+                check_variable(tree, node)
         elif node.kind in ("call", "method") and name not in SIGNATURES:
             if name in LOOPS:
                 raise OperatorError(f"Write {name} as list.{name}(item, expression).")
             hint = respelling(name) or did_you_mean(name, SIGNATURES).strip()
             raise OperatorError(f"The rule calls {name}, which is not a function. {hint}".strip())
+
+
+def _check_variable(tree: SyntaxTree, variable: Node) -> None:
+    if variable.name not in _VARIABLES:
+        raise OperatorError(
+            f"The rule uses {variable.name}, but a rule sees only args, agent, claims and now. "
+            + _variable_hint(tree, variable)
+        )
+
+
+def _check_match_variable(tree: SyntaxTree, variable: Node) -> None:
+    if (name := variable.name) != "claims":
+        raise OperatorError(
+            f"The rule uses {name}, but a match rule sees only claims. For a claim write "
+            f'claims.{name} or claims["{name}"], and for text "{name}".'
+        )
 
 
 def _variable_hint(tree: SyntaxTree, variable: Node) -> str:
