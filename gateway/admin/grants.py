@@ -1,17 +1,19 @@
 """Add, remove and list grants."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from gateway.admin.upstreams import list_tools_if_unseen
 from gateway.admin.warnings import grant_warnings
+from gateway.auth.policy_reader import read_policies
 from gateway.catalog import Catalog
-from gateway.core.grant import Effect, Grant
+from gateway.core.grant import Effect, Grant, Grants
 from gateway.core.patterns import parse_pattern
 from gateway.errors import NotFound, OperatorError
 from gateway.policy import store
 from gateway.policy.rules import check_rule
-from gateway.policy.store import StoredGrant, grants_by_agent, list_grants, remove_grants
+from gateway.policy.store import StoredGrant, list_grants, remove_grants
 from gateway.storage import Database
 
 __all__ = [
@@ -49,6 +51,12 @@ def parse_grant(pattern: str, effect: str, condition: str | None) -> Grant:
 
 async def current_grants(database: Database, agent: str) -> list[Grant]:
     return [stored.as_grant() for stored in await list_grants(database, agent)]
+
+
+async def grants_by_agent(database: Database, names: Sequence[str]) -> dict[str, Grants]:
+    """Return all the grants that apply to each agent, those of its roles included."""
+    async with database.engine.connect() as connection:
+        return {name: one.grants for name, one in (await read_policies(connection, names)).items()}
 
 
 async def add_grant(

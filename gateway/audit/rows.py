@@ -59,6 +59,7 @@ class Row(Struct, array_like=True, gc=False):
     result: str | None = None
     result_masked: bool = False
     result_cut: bool = False
+    role: str | None = None
 
 
 COLUMNS = Row.__struct_fields__

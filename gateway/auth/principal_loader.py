@@ -3,19 +3,17 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Row, Select, bindparam, null, select
+from sqlalchemy import Row, Select, bindparam, func, null, select
 
 from gateway import background
-from gateway.core.grant import Effect, Grant, Grants, Limit
-from gateway.core.patterns import parse_pattern
+from gateway.auth.policy_reader import parse_grants, read_policies
+from gateway.core.grant import Policy
 from gateway.core.principal import Principal
-from gateway.limits.store import read_limits
 from gateway.storage import Database
 from gateway.storage.lease import Lease
-from gateway.storage.tables import agents, grants, keys, limits
+from gateway.storage.tables import agents, grants, keys, limits, role_members
 
 _MAX_BATCH_SIZE = 500
 _MAX_BATCH_DELAY_SECONDS = 0.02  # how long a query may wait for the previous one
@@ -26,11 +24,15 @@ _Query = Select[*tuple[Any, ...]]
 
 def _query(lookup_key: Any, *key: Any) -> _Query:
     """Build a query that gives one row for each grant of each requested principal."""
-    first_limit = select(limits.c.id).where(limits.c.agent == agents.c.name).limit(1)
+    # Scalar subqueries, since PostgreSQL may answer an EXISTS by hashing the whole table.
+    first_limit, first_role = (
+        select(table.c.agent).where(table.c.agent == agents.c.name).limit(1).scalar_subquery()
+        for table in (limits, role_members)
+    )
     grant = grants.c.pattern, grants.c.effect, grants.c.condition
     return (
         select(lookup_key.label("lookup_key"), agents.c.name, agents.c.disabled_at, *key)
-        .add_columns(first_limit.scalar_subquery().label("first_limit"), *grant)
+        .add_columns(func.coalesce(first_limit, first_role).label("has_more"), *grant)
         .select_from(agents.outerjoin(grants))
         .where(lookup_key.in_(bindparam("lookup_keys", expanding=True)))
         .order_by(grants.c.id)
@@ -44,7 +46,10 @@ BY_NAME = _query(agents.c.name, null(), null(), null())
 
 
 class PrincipalLoader:
-    """Loads principals by key digest or by name. Concurrent lookups share one query."""
+    """Loads principals by key digest or by name. Concurrent lookups share their queries.
+
+    That is one query, and a second if any of the agents has roles or limits.
+    """
 
     def __init__(
         self,
@@ -92,19 +97,19 @@ class PrincipalLoader:
 
     async def _read(self, lookup_keys: list[str], version: int) -> Principals:
         rows_by_key = defaultdict(list)
-        found = {}
         async with self._database.priority_engine.connect() as connection:
             for row in await connection.execute(self._query, {"lookup_keys": lookup_keys}):
                 rows_by_key[row.lookup_key].append(row)
-            for lookup_key, rows in rows_by_key.items():
-                has_limits = rows[0].first_limit is not None
-                agent_limits = await read_limits(connection, rows[0].name) if has_limits else ()
-                found[lookup_key] = _principal(rows, version, agent_limits)
-        return found
+            names = {rows[0].name for rows in rows_by_key.values() if rows[0].has_more}
+            policies = await read_policies(connection, names) if names else {}
+        return {
+            lookup_key: _principal(rows, version, policies.get(rows[0].name))
+            for lookup_key, rows in rows_by_key.items()
+        }
 
 
 def _principal(
-    rows: Sequence[Row[*tuple[Any, ...]]], version: int, agent_limits: tuple[Limit, ...]
+    rows: Sequence[Row[*tuple[Any, ...]]], version: int, policy: Policy | None
 ) -> Principal:
     _, agent, disabled_at, key_id, expires_at, revoked_at, *_ = rows[0]
     rejection = None
@@ -112,12 +117,10 @@ def _principal(
         rejection = "The agent key was revoked."
     elif disabled_at:
         rejection = "The agent is disabled."
-    granted = _grants(tuple(row[-3:] for row in rows if row[-3] is not None))
+    if policy is None:
+        own = tuple((r.pattern, r.effect, r.condition, None) for r in rows if r.pattern is not None)
+        policy = Policy(parse_grants(own))
     expiry = expires_at and expires_at.timestamp()
-    return Principal(agent, key_id, granted, expiry, rejection, version, agent_limits)
-
-
-@lru_cache(maxsize=1024)
-def _grants(stored: tuple[tuple[str, Effect, str | None], ...]) -> Grants:
-    """Parse stored grants. The cache lets agents with equal grants share one object."""
-    return Grants(Grant(parse_pattern(pattern), effect, rule) for pattern, effect, rule in stored)
+    return Principal(
+        agent, key_id, policy.grants, expiry, rejection, version, policy.limits, policy.roles
+    )

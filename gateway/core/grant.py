@@ -1,5 +1,6 @@
 """What policy says about an agent: its grants and its rate limits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -18,6 +19,7 @@ class Grant:
     pattern: Pattern
     effect: Effect = "allow"
     condition: str | None = None  # its argument rule, in CEL
+    role: str | None = None  # the role that holds it; None for an agent's own
 
     def __str__(self) -> str:
         rule = "" if self.condition is None else f" when {self.condition}"
@@ -25,7 +27,10 @@ class Grant:
 
 
 class Grants(tuple[Grant, ...]):
-    """A tuple of grants that is quick to search, and to hash and compare as the key of a cache."""
+    """A tuple of grants that is quick to search, and to hash and compare as the key of a cache.
+
+    An agent's has all of its layers: first its own grants, then each role's, by the role's name.
+    """
 
     def matching(self, category: str, tool: str | None) -> list[Grant]:
         """Return the grants whose patterns match, in their order."""
@@ -61,14 +66,32 @@ def _index(grants: Grants, category: str) -> list[tuple[str, Grant]]:
     ]
 
 
+def layers_of(grants: Iterable[Grant]) -> dict[str | None, list[Grant]]:
+    """Group grants by their role. The key None has an agent's own."""
+    layers: dict[str | None, list[Grant]] = {}
+    for grant in grants:
+        layers.setdefault(grant.role, []).append(grant)
+    return layers
+
+
 @dataclass(frozen=True, slots=True)
 class Limit:
     """A rate limit on the tools that a pattern matches."""
 
-    id: int
+    id: int  # negated for a role's limit, whose table numbers its rows separately
     pattern: Pattern
     calls: int
     period: str
+    role: str | None = None  # the role that holds it; None for an agent's own
 
     def __str__(self) -> str:
         return f"{self.calls}/{self.period} on {self.pattern}"
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """The grants and limits that apply to an agent, with those of its roles."""
+
+    grants: Grants
+    limits: tuple[Limit, ...] = ()
+    roles: tuple[str, ...] = ()

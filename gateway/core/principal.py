@@ -32,11 +32,12 @@ class Principal(Struct, frozen=True, eq=False):
 
     agent: str | None  # None for a caller with no credential
     key_id: str | None = None
-    grants: Grants = Grants()
+    grants: Grants = Grants()  # in layers: its own, then each role's
     expires_at: float | None = None  # Unix time
     rejection: str | None = None  # why it must be refused, as the caller is told
     version: int = 0  # the access version that it was read under
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[Limit, ...] = ()  # its own and its roles'
+    roles: tuple[str, ...] = ()
 
     def owner(self, session_id: str | None = None) -> Owner:
         """An agent owns the same things in all of its sessions."""

@@ -128,4 +128,5 @@ def _refusal(exhausted: Exhausted) -> Refusal:
     wait = max(1, math.ceil(reservation.ends_at - time.monotonic()))
     message = f"Over the agent's limit of {limit}. Try again in {wait} s."
     # In the error too, since an element of a batch and a line on stdio have no header.
-    return Refusal(Reason.RATE_LIMITED, message, data={"retry_after": wait}, retry_after=wait)
+    data = {"retry_after": wait}
+    return Refusal(Reason.RATE_LIMITED, message, data=data, retry_after=wait, role=limit.role)

@@ -4,18 +4,20 @@ A call is counted before it runs, so a worker that dies can only waste calls, ne
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, select, update
+from sqlalchemy import Row, Select, func, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.clock import MAX_SKEW_SECONDS
 from gateway.core.grant import PERIOD_SECONDS
 from gateway.storage import Database
 from gateway.storage.locks import lock_agent
-from gateway.storage.tables import limits
+from gateway.storage.portable import upsert
+from gateway.storage.tables import limits, role_limit_counts, role_limits
 
 _MAX_RESERVATION = 1000
 
@@ -43,7 +45,7 @@ async def reserve(
     began = time.monotonic()
     reservations = {}
     async with lock_agent(database, agent) as (connection, now):
-        rows = (await connection.execute(select(limits).where(limits.c.id.in_(previous)))).all()
+        rows = await _read_counts(connection, agent, previous)
         windows = [_window_after_release(previous[row.id], row, now) for row in rows]
         take &= all(taken < row.calls for row, (_, taken) in zip(rows, windows, strict=True))
         for row, (start, taken) in zip(rows, windows, strict=True):
@@ -55,9 +57,47 @@ async def reserve(
                 size = _reservation_size(row.calls, row.calls - taken)
                 taken, reservation.remaining = taken + size, size - 1
             if (start, taken) != (row.window_start, row.taken):
-                count = update(limits).filter_by(id=row.id).values(window_start=start, taken=taken)
-                await connection.execute(count)
+                await _write_count(connection, agent, row.id, window_start=start, taken=taken)
     return reservations
+
+
+def role_limits_counted_for(agent: str) -> Select[*tuple[Any, ...]]:
+    """Select roles' limits with one agent's counts, and with their ids as `Limit` has them."""
+    limit, count = role_limits.c, role_limit_counts.c
+    is_agents = (count.limit_id == limit.id) & (count.agent == agent)
+    return select(
+        (-limit.id).label("id"),
+        limit.role,
+        limit.pattern,
+        limit.period,
+        limit.calls,
+        func.coalesce(count.window_start, 0).label("window_start"),
+        func.coalesce(count.taken, 0).label("taken"),
+    ).select_from(role_limits.outerjoin(role_limit_counts, is_agents))
+
+
+async def _read_counts(
+    connection: AsyncConnection, agent: str, ids: Collection[int]
+) -> list[Row[Any]]:
+    rows: list[Row[Any]] = []
+    if own := [one for one in ids if one > 0]:
+        rows += await connection.execute(select(limits).where(limits.c.id.in_(own)))
+    if of_roles := [-one for one in ids if one < 0]:
+        query = role_limits_counted_for(agent).where(role_limits.c.id.in_(of_roles))
+        rows += await connection.execute(query)
+    return rows
+
+
+async def _write_count(
+    connection: AsyncConnection, agent: str, limit_id: int, **count: int
+) -> None:
+    if limit_id > 0:
+        await connection.execute(update(limits).filter_by(id=limit_id).values(count))
+    else:
+        new = upsert(connection, role_limit_counts).values(agent=agent, limit_id=-limit_id, **count)
+        await connection.execute(
+            new.on_conflict_do_update(index_elements=["agent", "limit_id"], set_=count)
+        )
 
 
 def current_window(row: Row[Any], now: datetime) -> tuple[int, int]:

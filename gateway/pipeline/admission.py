@@ -39,7 +39,7 @@ class Admission:
         if context.principal.agent is None:
             raise Refusal(Reason.UNAUTHENTICATED, key_needed(context))
         message = f"Agent not permitted for MCP category: {category}"
-        raise Refusal(Reason.FORBIDDEN, message, detail=decision.reason)
+        raise Refusal(Reason.FORBIDDEN, message, detail=decision.reason, role=decision.role)
 
     def open_to(self, context: RequestContext) -> list[Backend]:
         """Return the MCP categories that `backend_for` would give this caller."""

@@ -10,15 +10,19 @@ from gateway.clock import utc_now
 from gateway.core.argument_errors import invalid_arguments
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
-from gateway.core.grant import Grant
 from gateway.core.tool import Tool
 from gateway.errors import did_you_mean
 from gateway.jsontext import JsonObject
 from gateway.pipeline.admission import key_needed
-from gateway.policy.argument_keys import variant_of_property, variant_of_rule_name
-from gateway.policy.decision import Decision, decide, decide_cached
-from gateway.policy.declared_keys import SchemaReader, TooCostly
-from gateway.policy.rules import RuleInput, reads_arguments
+from gateway.policy.argument_faults import rule_faults, spelling_fault
+from gateway.policy.decision import (
+    Decision,
+    decide_cached,
+    decide_matching,
+    decided_by,
+    matching_cached,
+)
+from gateway.policy.rules import RuleInput
 from gateway.protocol import apps
 from gateway.protocol.errors import Reason, Refusal, quoted
 
@@ -84,7 +88,7 @@ def judge_call(
     if decision.provisional:
         return _apply_rules(context, backend, tool, arguments, checked, now or utc_now())
     if decision.effect == "approval":
-        _check_keys(backend, tool, arguments, {}, [])
+        _check_keys_for_approval(backend, tool, arguments, decision)
     return decision
 
 
@@ -97,42 +101,34 @@ def _apply_rules(
     now: datetime,
 ) -> Decision:
     principal, public = context.principal, backend.public and not tool.private
-    grants = [one for one in principal.grants if one.pattern.matches(backend.name, tool.name)]
-    on_arguments = [one for one in grants if one.condition and reads_arguments(one.condition)]
-    if on_arguments and (cause := tool.why_unvalidated(checked)):
-        # The upstream might convert a "true" that a rule compared as text.
-        reason = f"a rule could not be evaluated, as {cause}: {on_arguments[0]}"
-        raise _forbidden(backend, tool, reason)
+    grants = matching_cached(principal.grants, backend.name, tool.name)
     args = tool.rule_arguments(checked)
-    _check_keys(backend, tool, arguments, args, on_arguments)
+    faults = rule_faults(tool, arguments, checked, args, grants)
+    reasons = {grant: fault.reason for grant, fault in faults.items()}
     rule_input = RuleInput(args, principal.agent, now)
-    decision = decide(grants, backend.name, tool.name, public, rule_input)
+    decision = decide_matching(grants, tool.name, public, rule_input, reasons)
     if decision.denied:
-        raise _forbidden(backend, tool, decision.reason)
+        fault = faults.get(decision.grant) if decision.grant else None
+        raise _forbidden(backend, tool, decision, fault.advice if fault else None)
+    if faults and decision.effect == "approval":  # the faults spoiled other layers only
+        _check_keys_for_approval(backend, tool, arguments, decision)
     return replace(decision, reason=mask_decision_reason(decision.reason))
 
 
-def _check_keys(
-    backend: Backend, tool: Tool, arguments: JsonObject, args: JsonObject, grants: list[Grant]
+def _check_keys_for_approval(
+    backend: Backend, tool: Tool, arguments: JsonObject, approval: Decision
 ) -> None:
-    """Refuse a key that a server could read as another. `args` is what the grants' rules see."""
-    try:
-        schema = SchemaReader(tool.rule_schema())
-        if variant := variant_of_property(tool.as_sent(arguments), schema):
-            raise _forbidden(backend, tool, str(variant), variant.advice)
-        for grant in grants:
-            if variant := variant_of_rule_name(args, schema, str(grant.condition)):
-                reason = f"{variant}, which a rule names: {grant}"
-                raise _forbidden(backend, tool, reason, variant.advice)
-    except TooCostly:
-        reason = "the arguments or the tool's schema are too large to check the spelling of keys"
-        raise _forbidden(backend, tool, reason) from None
+    if fault := spelling_fault(tool, arguments):
+        assert approval.grant is not None
+        denial = decided_by(approval.grant, "deny", fault.reason)
+        raise _forbidden(backend, tool, denial, fault.advice)
 
 
-def _forbidden(backend: Backend, tool: Tool, reason: str, advice: str | None = None) -> Refusal:
+def _forbidden(backend: Backend, tool: Tool, denial: Decision, advice: str | None) -> Refusal:
     message = f"Agent not permitted to call {backend.name}/{tool.name} with these arguments"
     message += f": {advice}" if advice else "."
-    return Refusal(Reason.TOOL_FORBIDDEN, message, detail=mask_decision_reason(reason))
+    detail = mask_decision_reason(denial.reason)
+    return Refusal(Reason.TOOL_FORBIDDEN, message, detail=detail, role=denial.role)
 
 
 def authorize_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decision:
@@ -145,7 +141,7 @@ def authorize_tool(context: RequestContext, backend: Backend, tool: Tool) -> Dec
     message = f"Agent not permitted for tool: {backend.name}/{tool.name}"
     if decision is _NOT_READ_ONLY:
         message += f" ({decision.reason})"
-    raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=decision.reason)
+    raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=decision.reason, role=decision.role)
 
 
 def unknown_tool(

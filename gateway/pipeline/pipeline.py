@@ -251,7 +251,7 @@ class Pipeline:
             # The log, the approval's digest and `requestState` all take the converted value.
             call.params = received | {"arguments": final}
         decision = judge_call(context, backend, tool, validated)
-        call.reason = decision.reason
+        call.reason, call.role = decision.reason, decision.role
         return Authorized(backend, tool, checked, decision.effect == "approval")
 
     async def _check_limits(self, call: Call, tool: str) -> None:
@@ -273,12 +273,13 @@ class Pipeline:
     async def _authorize_method(self, call: Call) -> Authorized:
         backend = await self._backend_for(call.context, call.category)
         decision = decide_resources_and_prompts(call.context, backend)
-        call.reason = None if decision.denied else decision.reason
+        call.reason, call.role = (
+            (None, None) if decision.denied else (decision.reason, decision.role)
+        )
         if decision.denied and not await self._is_open_to_tool_grants(call, backend):
             message = f"Agent not permitted for {call.method}: it needs the grant {backend.name}"
-            raise Refusal(
-                Reason.TOOL_FORBIDDEN, message, detail=mask_decision_reason(decision.reason)
-            )
+            detail = mask_decision_reason(decision.reason)
+            raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=detail, role=decision.role)
         return Authorized(backend)
 
     async def _is_open_to_tool_grants(self, call: Call, backend: Backend) -> bool:

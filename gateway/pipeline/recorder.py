@@ -14,6 +14,8 @@ from gateway.protocol.errors import Reason, Refusal
 from gateway.protocol.methods import TAKES_INPUT
 
 _UNKNOWN_NAMES = ("unknown_category", "unknown_method", "unknown_tool")
+# These may come after a role has allowed the call, which that role then did not decide.
+_OVERRULING = ("unauthenticated", "not_permitted", "rate_limited")
 
 
 class Recorder:
@@ -38,6 +40,8 @@ class Recorder:
             self._count_only(call, reason.outcome)
             return
         call.reason = refusal.detail or refusal.message
+        if reason.outcome in _OVERRULING:
+            call.role = refusal.role
         await self.record(call, reason.outcome, refusal.as_error())
 
     def enqueue_row(self, call: Call, outcome: str, result: Any) -> asyncio.Future[bool] | None:
@@ -90,6 +94,7 @@ class Recorder:
             1,
             *arguments_body,
             *result_body,
+            call.role,
         )
         return self._log.write(row)
 

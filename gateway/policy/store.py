@@ -1,13 +1,18 @@
-"""The store of grants: adding, removing and reading them."""
+"""The store of grants. A subject is an agent's name, or `role:NAME`.
 
+A `Grant` that is read from a role has its `role` set. One that is written need not.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import Column, Select, Table, bindparam, delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from gateway.audit.changes import record_change
+from gateway.audit.changes import record_changes
 from gateway.clock import utc_now
 from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
@@ -15,14 +20,16 @@ from gateway.errors import NotFound
 from gateway.policy.rules import check_rule
 from gateway.storage import Database
 from gateway.storage.access_version import access_transaction
-from gateway.storage.agents import require_agent
 from gateway.storage.portable import one_page
-from gateway.storage.tables import grants
+from gateway.storage.subjects import ROLE_PREFIX, require_subject, role_of
+from gateway.storage.tables import grants, role_grants
+
+SubjectGrant = tuple[str, Grant]
 
 
 @dataclass(frozen=True, slots=True)
 class StoredGrant:
-    """A grant as it is stored, with its id and its agent."""
+    """A grant as it is stored, with its id and its agent, which for a role is `role:NAME`."""
 
     id: int
     agent: str
@@ -32,30 +39,61 @@ class StoredGrant:
     condition: str | None
 
     def as_grant(self) -> Grant:
-        return Grant(parse_pattern(self.pattern), self.effect, self.condition)
+        return Grant(parse_pattern(self.pattern), self.effect, self.condition, role_of(self.agent))
 
 
-async def add_grant(database: Database, agent: str, grant: Grant, *, actor: str) -> bool:
-    """Add a grant. Return False if the agent already has an identical one."""
+async def add_grant(database: Database, subject: str, grant: Grant, *, actor: str) -> bool:
+    """Add a grant. Return False if the subject already has an identical one."""
     if grant.condition is not None:
         check_rule(grant.condition)
     async with access_transaction(database) as connection:
-        await require_agent(connection, agent)
-        return await insert_grant(connection, agent, grant, actor)
+        await require_subject(connection, subject)
+        return await insert_grant(connection, subject, grant, actor)
 
 
-async def insert_grant(connection: AsyncConnection, agent: str, grant: Grant, actor: str) -> bool:
-    if grant in await read_grants(connection, agent):
+async def insert_grant(connection: AsyncConnection, subject: str, grant: Grant, actor: str) -> bool:
+    if held_by(subject, grant) in await read_grants(connection, subject):
         return False
-    values = _columns(grant)
-    await connection.execute(insert(grants).values(agent=agent, created_at=utc_now(), **values))
-    await record_change(connection, actor, "grant.add", agent, **_without_nulls(values))
+    await insert_grants(connection, [(subject, grant)], actor)
     return True
+
+
+async def insert_grants(
+    connection: AsyncConnection, new: Sequence[SubjectGrant], actor: str
+) -> None:
+    """Add and record checked grants that their subjects do not have yet, in this order."""
+    rows: dict[Table, list[dict[str, object]]] = defaultdict(list)
+    now = utc_now()
+    for subject, grant in new:
+        holder, name = _holder(subject)
+        rows[holder.table].append({holder.name: name, "created_at": now, **_columns(grant)})
+    for table, values in rows.items():
+        await connection.execute(insert(table), values)
+    await _record(connection, actor, "grant.add", new)
+
+
+async def delete_grants(
+    connection: AsyncConnection, old: Sequence[SubjectGrant], actor: str
+) -> None:
+    """Remove and record grants that their subjects have."""
+    rows = defaultdict(list)
+    for subject, grant in old:
+        holder, name = _holder(subject)
+        rows[holder].append({"holder": name, **_columns(grant)})
+    for holder, values in rows.items():
+        query = delete(holder.table).where(
+            holder == bindparam("holder"),
+            holder.table.c.pattern == bindparam("pattern"),
+            holder.table.c.effect == bindparam("effect"),
+            holder.table.c.condition.is_not_distinct_from(bindparam("condition")),
+        )
+        await connection.execute(query, values)
+    await _record(connection, actor, "grant.remove", old)
 
 
 async def remove_grants(
     database: Database,
-    agent: str,
+    subject: str,
     pattern: str,
     *,
     effect: Effect | None = None,
@@ -64,15 +102,17 @@ async def remove_grants(
 ) -> list[StoredGrant]:
     """Remove the grants that `choose_grants` picks."""
     async with access_transaction(database) as connection:
-        await require_agent(connection, agent)
-        current = await read_grants(connection, agent)
-        removed = []
-        for grant in choose_grants(agent, current, pattern, effect, condition):
-            values = _columns(grant)
-            query = delete(grants).filter_by(agent=agent, **values).returning(grants)
-            removed += [StoredGrant(*row) for row in await connection.execute(query)]
-            await record_change(connection, actor, "grant.remove", agent, **_without_nulls(values))
-    return removed
+        await require_subject(connection, subject)
+        stored = await _read(connection, _select(*_holder(subject)))
+        current = [one.as_grant() for one in stored]
+        chosen = choose_grants(subject, current, pattern, effect, condition)
+        await delete_grants(connection, [(subject, grant) for grant in chosen], actor)
+    return [one for one in stored if one.as_grant() in chosen]
+
+
+def held_by(subject: str, grant: Grant) -> Grant:
+    """Return the grant as it is read from this subject."""
+    return replace(grant, role=role_of(subject))
 
 
 def choose_grants(
@@ -98,38 +138,58 @@ def choose_grants(
 
 async def list_grants(
     database: Database,
-    agent: str | None = None,
+    subject: str | None = None,
     *,
     after: int | None = None,
     limit: int | None = None,
 ) -> list[StoredGrant]:
-    query = select(grants).order_by(grants.c.agent, grants.c.id)
-    query = one_page(query, grants.c.id, after, limit)
+    """List one subject's grants, or every agent's own."""
+    holder, name = (grants.c.agent, None) if subject is None else _holder(subject)
+    query = one_page(_select(holder, name), holder.table.c.id, after, limit)
     async with database.engine.connect() as connection:
-        if agent is not None:
-            await require_agent(connection, agent)
-            query = query.where(grants.c.agent == agent)
-        return [StoredGrant(*row) for row in await connection.execute(query)]
+        if subject is not None:
+            await require_subject(connection, subject)
+        return await _read(connection, query)
 
 
-async def grants_by_agent(database: Database, names: Sequence[str]) -> dict[str, list[Grant]]:
-    current: dict[str, list[Grant]] = {name: [] for name in names}
-    query = select(grants).where(grants.c.agent.in_(names)).order_by(grants.c.id)
-    async with database.engine.connect() as connection:
-        for row in await connection.execute(query):
-            current[row.agent].append(StoredGrant(*row).as_grant())
-    return current
+async def all_grants(connection: AsyncConnection) -> list[StoredGrant]:
+    """Return the grants of every agent, and then those of every role."""
+    of_agents = await _read(connection, _select(grants.c.agent))
+    return of_agents + await _read(connection, _select(role_grants.c.role))
 
 
-async def read_grants(connection: AsyncConnection, agent: str) -> tuple[Grant, ...]:
-    query = select(grants).where(grants.c.agent == agent).order_by(grants.c.id)
-    rows = await connection.execute(query)
-    return tuple(StoredGrant(*row).as_grant() for row in rows)
+async def read_grants(connection: AsyncConnection, subject: str) -> tuple[Grant, ...]:
+    return tuple(one.as_grant() for one in await _read(connection, _select(*_holder(subject))))
+
+
+def _holder(subject: str) -> tuple[Column[str], str]:
+    """Return the column that names a subject, in the table for its kind, and its value there."""
+    role = role_of(subject)
+    return (grants.c.agent, subject) if role is None else (role_grants.c.role, role)
+
+
+def _select(holder: Column[str], name: str | None = None) -> Select[*tuple[Any, ...]]:
+    columns = holder.table.c
+    subject = ROLE_PREFIX + holder if holder.table is role_grants else holder
+    query = select(
+        columns.id, subject, columns.pattern, columns.effect, columns.created_at, columns.condition
+    ).order_by(holder, columns.id)
+    return query if name is None else query.where(holder == name)
+
+
+async def _read(connection: AsyncConnection, query: Select[*tuple[Any, ...]]) -> list[StoredGrant]:
+    return [StoredGrant(*row) for row in await connection.execute(query)]
+
+
+async def _record(
+    connection: AsyncConnection, actor: str, action: str, changed: Sequence[SubjectGrant]
+) -> None:
+    entries = [
+        (action, subject, {name: value for name, value in _columns(grant).items() if value})
+        for subject, grant in changed
+    ]
+    await record_changes(connection, actor, entries)
 
 
 def _columns(grant: Grant) -> dict[str, str | None]:
     return {"pattern": str(grant.pattern), "effect": grant.effect, "condition": grant.condition}
-
-
-def _without_nulls(columns: dict[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in columns.items() if value is not None}

@@ -64,6 +64,7 @@ class Refusal(Exception):
         data: Any = None,
         retry_after: int | None = None,
         detail: str | None = None,
+        role: str | None = None,
     ) -> None:
         super().__init__(message)
         self.reason = reason
@@ -71,6 +72,7 @@ class Refusal(Exception):
         self.data = data
         self.retry_after = retry_after
         self.detail = detail
+        self.role = role  # whose grant or limit refuses it, for the call log
         self.recorded = False
 
     def as_error(self) -> JsonObject:

@@ -18,7 +18,7 @@ from gateway.storage.portable import Serial, UtcDateTime
 
 metadata = MetaData()
 
-# One row, raised by every change to agents, keys, grants or limits.
+# One row, raised by every change to agents, keys, roles, grants or limits.
 access_version = Table(
     "gateway_access_version",
     metadata,
@@ -39,6 +39,8 @@ agents = Table(
     Column("name", Text, primary_key=True),
     Column("created_at", UtcDateTime, nullable=False),
     Column("disabled_at", UtcDateTime),
+    Column("description", Text),
+    Column("owner", Text),
 )
 
 keys = Table(
@@ -78,6 +80,58 @@ limits = Table(
     Column("taken", BigInteger, nullable=False),
     Index("ix_gateway_limits_agent", "agent", "pattern", "period", unique=True),
     sqlite_autoincrement=True,
+)
+
+roles = Table(
+    "gateway_roles",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("created_at", UtcDateTime, nullable=False),
+)
+
+role_members = Table(
+    "gateway_role_members",
+    metadata,
+    Column("agent", Text, ForeignKey(agents.c.name, ondelete="CASCADE"), primary_key=True),
+    Column(
+        "role", Text, ForeignKey(roles.c.name, ondelete="CASCADE"), primary_key=True, index=True
+    ),
+)
+
+role_grants = Table(
+    "gateway_role_grants",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("role", Text, ForeignKey(roles.c.name, ondelete="CASCADE"), nullable=False, index=True),
+    Column("pattern", Text, nullable=False),
+    Column("effect", Text, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("condition", Text),
+    sqlite_autoincrement=True,
+)
+
+role_limits = Table(
+    "gateway_role_limits",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("role", Text, ForeignKey(roles.c.name, ondelete="CASCADE"), nullable=False),
+    Column("pattern", Text, nullable=False),
+    Column("period", Text, nullable=False),
+    Column("calls", BigInteger, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
+    Index("ix_gateway_role_limits_role", "role", "pattern", "period", unique=True),
+    sqlite_autoincrement=True,
+)
+
+# Each agent's latest window under a role's limit. `limit_id` is no foreign key, so that a call
+# which is counted just as its limit is removed does not fail.
+role_limit_counts = Table(
+    "gateway_role_limit_counts",
+    metadata,
+    Column("agent", Text, ForeignKey(agents.c.name, ondelete="CASCADE"), primary_key=True),
+    Column("limit_id", BigInteger, primary_key=True, index=True),
+    Column("window_start", BigInteger, nullable=False),
+    Column("taken", BigInteger, nullable=False),
 )
 
 approvals = Table(
@@ -169,6 +223,7 @@ calls = Table(
     Column("result", Text),
     Column("result_masked", Boolean, nullable=False),
     Column("result_cut", Boolean, nullable=False),
+    Column("role", Text),  # the role whose grant or limit decided the call
     Index("ix_gateway_calls_agent", "agent", "time"),
     # The columns after the time let one index answer two filters that seldom match together.
     Index("ix_gateway_calls_category", "category", "time", "agent"),

@@ -91,6 +91,7 @@ class LoggedCall(CallInBrief):
     result: Any
     result_masked: bool
     result_cut: bool
+    role: str | None
 
 
 class Run(TypedDict):

@@ -9,7 +9,7 @@ from gateway.admin.agents import StoredAgent, create_agent, list_agents
 from gateway.admin.grants import grants_by_agent
 from gateway.console.pages.agent import show_key
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
-from gateway.core.grant import Grant
+from gateway.core.grant import Grants
 from gateway.errors import OperatorError
 
 
@@ -43,7 +43,7 @@ async def create(page: Page) -> Response:
     return await show_key(page, result.issued, result.grants, result.warnings)
 
 
-async def _page_of_agents(page: Page) -> tuple[list[StoredAgent], dict[str, list[Grant]]]:
+async def _page_of_agents(page: Page) -> tuple[list[StoredAgent], dict[str, Grants]]:
     after, containing = page.query.get("after"), page.query.get("name", "")
     found = await list_agents(
         page.database, after=after, containing=containing, limit=PAGE_SIZE + 1
