@@ -23,6 +23,7 @@ _COMMANDS = {
     "limit": "limits:limit",
     "approval": "approvals:approval",
     "explain": "explain:explain",
+    "who-can": "who_can:command",
     "calls": "calls:calls",
     "runs": "runs:runs",
     "upstream": "upstreams:upstream",

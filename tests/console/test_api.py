@@ -209,6 +209,7 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
         "replay_call": call,
         "export_calls": own | {"format": "json"},
         "export_changes": own | {"format": "json"},
+        "who_can": {"target": "vault/echo", "args": '{"text": "\\u0000"}'},
         "show_run": {"id": run(gateway, agent, "ceo_agent")["run_id"]},
         "explain_call": own | {"target": "vault/echo", "args": '{"text": "\\u0000"}'},
         "diff_upstream": {"upstream": "shop"},

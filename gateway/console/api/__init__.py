@@ -43,6 +43,7 @@ OPERATIONS = [
     Operation("GET", "/runs", calls.list_runs),
     Operation("GET", "/runs/{id}", calls.show_run),
     Operation("GET", "/explain", audit.explain_call),
+    Operation("GET", "/who-can", audit.who_can),
     Operation("GET", "/changes", audit.list_changes),
     Operation("GET", "/changes/export", audit.export_changes),
     Operation("GET", "/upstreams", upstreams.list_upstreams),

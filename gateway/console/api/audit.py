@@ -6,16 +6,20 @@ from msgspec import Meta
 
 from gateway.admin import explain, replay, review
 from gateway.admin.explain import Explanation, parse_arguments
+from gateway.admin.who_can import ToolAccess
+from gateway.admin.who_can import who_can as find_callers
 from gateway.audit import changes, export
 from gateway.audit.changes import Change
 from gateway.clock import parse_since, parse_until
 from gateway.console.api.operation import (
     ApiContext,
+    Cursor,
     Download,
     ExportFormat,
     IdParams,
     NumericPageParams,
     Page,
+    PageParams,
     Params,
     ShortText,
     Since,
@@ -28,6 +32,20 @@ class ExplainParams(Params):
     target: Annotated[str, Meta(max_length=400, description="category/tool")]
     agent: Annotated[ShortText, Meta(description="Omitted for a caller with no key.")] | None = None
     args: Annotated[str, Meta(description="The arguments, as a JSON object.")] | None = None
+
+
+class WhoCanParams(PageParams, kw_only=True):
+    target: Annotated[str, Meta(max_length=400, description="category/tool")]
+    args: Annotated[str, Meta(description="The arguments, as a JSON object.")] | None = None
+    all: Annotated[bool, Meta(description="Include agents that are refused.")] = False
+    cursor: Cursor | None = None
+
+
+class Callers(Page[ToolAccess]):
+    """One page of the agents that may call a tool, and the answer for a caller with no key."""
+
+    keyless: ToolAccess
+    notes: list[str]
 
 
 class ReviewParams(Params):
@@ -59,6 +77,22 @@ async def explain_call(context: ApiContext, params: ExplainParams) -> Explanatio
     return await explain.explain_call(
         context.catalog, context.database, params.agent, params.target, arguments
     )
+
+
+async def who_can(context: ApiContext, params: WhoCanParams) -> Callers:
+    """List who may call a tool, with the grant behind each answer."""
+    nesting = context.runtime.settings.limits.nesting
+    found = await find_callers(
+        context.catalog,
+        context.database,
+        params.target,
+        None if params.args is None else parse_arguments(params.args, nesting, "args"),
+        include_refused=params.all,
+        after=params.cursor,
+        limit=params.fetch_limit,
+    )
+    page = params.page(found.agents, lambda one: one.agent)
+    return Callers(page.items, page.next_cursor, found.keyless, found.notes)
 
 
 async def review_agent(context: ApiContext, params: ReviewParams) -> review.Review:

@@ -11,9 +11,10 @@ from gateway.console.pages import (
     overview,
     records,
     upstreams,
+    who_can,
 )
 
 
 def routes() -> list[BaseRoute]:
-    modules = overview, calls, records, agents, agent, approvals, upstreams, catalog
+    modules = overview, calls, records, agents, agent, approvals, upstreams, catalog, who_can
     return [route for module in modules for route in module.ROUTES]
