@@ -2,9 +2,11 @@
 
 import json
 import logging
+import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gateway.config import environment
@@ -28,21 +30,19 @@ def local_url() -> str:
 
 @contextmanager
 def record_server(url: str) -> Iterator[None]:
-    """Record a server's URL in the data folder, under a lock that ends with the process."""
-    from filelock import FileLock
-
+    """Record a server's URL in the data folder while the block lasts."""
     record = _records_folder() / f"{secrets.token_hex(8)}.json"
-    with ExitStack() as cleanup:
-        with suppress(OSError):  # a server on PostgreSQL needs no writable data folder
-            environment.data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            record.parent.mkdir(exist_ok=True)
-            _running_urls()  # removes the records of killed servers
-            lock = FileLock(record.with_suffix(".lock"))
-            lock.acquire()
-            cleanup.callback(_remove, record)
-            cleanup.callback(lock.release)
-            record.write_text(json.dumps({"url": url, "database": _database_location()}))
+    server = {"url": url, "database": _database_location(), "pid": os.getpid(), "at": time.time()}
+    with suppress(OSError):  # a server on PostgreSQL needs no writable data folder
+        environment.data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        record.parent.mkdir(exist_ok=True)
+        _running_urls()  # removes the records of killed servers
+        record.write_text(json.dumps(server))
+    try:
         yield
+    finally:
+        with suppress(OSError):
+            record.unlink()
 
 
 def _running_urls() -> list[str]:
@@ -50,27 +50,24 @@ def _running_urls() -> list[str]:
     urls = []
     for record in _records_folder().glob("*.json"):
         with suppress(OSError, ValueError, KeyError):
-            if not _is_locked(record):
-                _remove(record)
-            elif (server := json.loads(record.read_bytes()))["database"] == _database_location():
+            server = json.loads(record.read_bytes())
+            if not _is_running(server["pid"], server["at"]):
+                record.unlink()
+            elif server["database"] == _database_location():
                 urls.append(server["url"])
     return sorted(urls)
 
 
-def _is_locked(record: Path) -> bool:
-    from filelock import FileLock, Timeout
+def _is_running(pid: int, recorded_at: float) -> bool:
+    import psutil  # late: most servers start with no record to check
 
     try:
-        with FileLock(record.with_suffix(".lock"), blocking=False):
-            return False
-    except Timeout:
-        return True
-
-
-def _remove(record: Path) -> None:
-    for file in (record, record.with_suffix(".lock")):
-        with suppress(OSError):
-            file.unlink()
+        process = psutil.Process(pid)
+        # A process that began later has only reused the id. Start times are exact to a second.
+        is_same = process.create_time() <= recorded_at + 1
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def _records_folder() -> Path:

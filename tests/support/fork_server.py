@@ -16,17 +16,21 @@ PRELOADED = (
     "aiosqlite",
     "alembic.command",
     "categories.analytics",
-    "categories.blockchain",
+    "categories.blockchain.tools",
     "categories.context.tools",
     "categories.events",
     "categories.office",
+    "gateway.cli.import_",
     "gateway.cli.main",
     "gateway.cli.serve",
     "gateway.backends.mcp.transports.stdio",
     "gateway.backends.mcp.backend",
     "gateway.backends.mcp.transports.streamable_http",
+    "gateway.console.app",
     "gateway.http_client.session",
+    "rich.table",
     "sqlalchemy.dialects.sqlite.aiosqlite",
+    "uvloop",
 )
 
 
