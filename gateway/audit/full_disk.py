@@ -8,11 +8,12 @@ other data cannot displace it either. Each deletion is recorded in the change lo
 import logging
 import time
 
-from sqlalchemy import LargeBinary, cast, delete, func, select, text
+from sqlalchemy import delete, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from gateway import jsontext
 from gateway.audit.changes import record_change
+from gateway.audit.row_size import ROW_OVERHEAD_BYTES, row_bytes
 from gateway.audit.rows import Row
 from gateway.storage.disk_space import DiskSpace
 from gateway.storage.tables import calls
@@ -26,11 +27,7 @@ _SPARE_BYTES = 512 * 1024  # left for other writers, so that the log does not ma
 _SAMPLED_ROWS = 2000
 _WARNING_INTERVAL_SECONDS = 3600
 
-_ROW_BYTES = (
-    500  # the other columns, and the indexes
-    + func.coalesce(func.length(cast(calls.c.arguments, LargeBinary)), 0)
-    + func.coalesce(func.length(cast(calls.c.result, LargeBinary)), 0)
-)
+_ROW_BYTES = row_bytes("sqlite")
 _FILE_BYTES = text(
     "SELECT page_count * page_size, (page_count - freelist_count) * page_size "
     "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
@@ -46,7 +43,7 @@ class FullDiskRecovery:
         self._next_warning = 0.0
 
     async def make_room(self, batch: list[Row]) -> None:
-        needed = len(jsontext.encode(batch)) + 500 * len(batch) + _SPARE_BYTES
+        needed = len(jsontext.encode(batch)) + ROW_OVERHEAD_BYTES * len(batch) + _SPARE_BYTES
         while True:
             async with self._engine.begin() as connection:
                 await connection.exec_driver_sql("BEGIN IMMEDIATE")

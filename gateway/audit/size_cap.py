@@ -7,8 +7,9 @@ agent keeps is measured from its newest row, so workers that trim at once choose
 import logging
 from collections.abc import Collection
 
-from sqlalchemy import BigInteger, ColumnElement, LargeBinary, cast, func, literal, select
+from sqlalchemy import BigInteger, ColumnElement, cast, func, select
 
+from gateway.audit.row_size import row_bytes
 from gateway.audit.usage.rollup import roll_up
 from gateway.storage import Database
 from gateway.storage.maintenance import delete_gradually
@@ -16,8 +17,6 @@ from gateway.storage.tables import calls, usage_mark
 
 logger = logging.getLogger("gateway.calls")
 
-_ROW_OVERHEAD_BYTES = 600  # the other columns and the index entries, roughly
-_CALLER_COLUMNS = ("arguments", "result", "reason", "category", "method", "tool", "client")
 _TRIM_TO = 0.9  # of the cap, so that the whole log is seldom measured
 _BYTES_PER_DELETE = 4_000_000  # about 3,000 small rows, or 30 of the largest
 
@@ -27,6 +26,7 @@ class SizeCap:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._row_bytes = row_bytes(database.engine.dialect.name)
         # The size when it was last measured, plus the rows that any worker has added since.
         self._estimate = 0
         self._last_seq = 0
@@ -59,7 +59,7 @@ class SizeCap:
 
     async def _trim(self, agent: str | None, share: int, max_bytes: int) -> None:
         own = calls.c.agent == agent
-        newer_bytes = func.sum(self._row_bytes()).over(order_by=calls.c.time.desc()).label("bytes")
+        newer_bytes = func.sum(self._row_bytes).over(order_by=calls.c.time.desc()).label("bytes")
         rows = select(calls.c.time, newer_bytes).where(own).subquery()
         surplus = select(func.max(rows.c.time), func.count(), func.max(rows.c.bytes) - share)
         async with self._database.engine.connect() as connection:
@@ -83,17 +83,7 @@ class SizeCap:
             )
 
     def _total(self) -> ColumnElement[int]:
-        return cast(func.sum(self._row_bytes()), BigInteger)
-
-    def _row_bytes(self) -> ColumnElement[int]:
-        total: ColumnElement[int] = literal(_ROW_OVERHEAD_BYTES)
-        for name in _CALLER_COLUMNS:
-            if self._database.postgres:
-                length = func.octet_length(calls.c[name])
-            else:  # SQLite has octet_length only from 3.43
-                length = func.length(cast(calls.c[name], LargeBinary))
-            total += func.coalesce(length, 0)
-        return total
+        return cast(func.sum(self._row_bytes), BigInteger)
 
 
 def fair_share(sizes: Collection[int], total: int) -> int:
