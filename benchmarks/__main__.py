@@ -18,6 +18,7 @@ from benchmarks.contention import contention
 from benchmarks.load import BenchmarkError
 from benchmarks.processes import CORES, OTHER_CORES, on_cores
 from benchmarks.scale import scale
+from benchmarks.sub_keys import sub_keys
 from benchmarks.tables import part_table, target_table
 from benchmarks.testbed import RunOptions, Testbed
 from tests.support.postgres import find_binaries
@@ -29,6 +30,7 @@ PARTS = {
     "scale": scale,
     "latency": worker.latency,
     "crowd": contention,
+    "sub-keys": sub_keys,
     "start": worker.start,
     "memory": worker.memory,
 }

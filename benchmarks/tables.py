@@ -33,6 +33,7 @@ _COLUMNS = {
         "database connections": "{database_connections}",
         "held": "{held_connections}",
     },
+    "sub-keys": {"caller": "{caller}", **(_COST | _SPREAD | _LATENCY)},
     "start": {
         "start s": "{startup_seconds:.2f}",
         "CPU s": "{cpu_seconds:.2f}",
@@ -117,6 +118,14 @@ def _contention(_: str, rows: list[dict]) -> Iterator[Verdict]:
         yield f"database connections held by {row['beside']}", "0", str(held), not held
 
 
+def _sub_keys(_: str, rows: list[dict]) -> Iterator[Verdict]:
+    plain, *others = rows
+    for row in others:
+        more, whole = row["cpu_us"] / plain["cpu_us"] - 1, _all_cpu(row) / _all_cpu(plain) - 1
+        measured = f"{whole:+.0%} ({more:+.0%} without PostgreSQL)"
+        yield f"CPU per call with {row['caller']}", "+10%", measured, whole <= 0.1
+
+
 def _start(_: str, rows: list[dict]) -> Iterator[Verdict]:
     yield _under("time until the first answer", 1500, rows[0]["startup_seconds"] * 1e3, "ms")
     yield _under("idle memory", 120, rows[0]["memory_mb"], "MB")
@@ -149,6 +158,7 @@ _EVALUATORS = {
     "scale": _scale,
     "latency": _latency,
     "crowd": _contention,
+    "sub-keys": _sub_keys,
     "start": _start,
     "memory": _memory,
 }

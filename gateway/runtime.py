@@ -13,6 +13,7 @@ from gateway.audit.settings_changes import SettingsRecorder
 from gateway.audit.usage.aggregator import UsageAggregator
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
+from gateway.auth.sub_keys.issuer import SubKeyIssuer
 from gateway.backends.mcp.tasks import delete_expired_tasks
 from gateway.backends.registry import BACKEND_KINDS
 from gateway.backends.runs.retention import keep_pruning_runs
@@ -59,6 +60,7 @@ class Runtime:
     sessions: Sessions
     metrics: Metrics
     scraper_tokens: ScraperTokenCache
+    sub_keys: SubKeyIssuer
     stopping: asyncio.Event  # set at shutdown, to end open streams and held calls
     longest_timeout: float  # under any settings so far, since a call keeps its own over a reload
 
@@ -124,7 +126,8 @@ async def open_runtime(
         hooks = hooks if isolated else [*_configured_hooks(), *hooks]
         for hook in hooks:
             stack.push_async_callback(hook.close)
-        identities = IdentityCache(database, shared.lease)
+        identities = IdentityCache(database, shared.lease, lambda: catalog.settings.sub_keys)
+        stack.push_async_callback(identities.sub_keys.close)
         authentication = AuthenticatorChain(identities, default_authenticators(identities))
         chain = HookChain(hooks) if hooks else None
         pipeline = Pipeline(catalog, authentication, log, controls, chain)
@@ -145,6 +148,7 @@ async def open_runtime(
             Sessions(signer),
             metrics,
             ScraperTokenCache(database),
+            SubKeyIssuer(database, lambda: catalog.settings.sub_keys),
             stopping,
             settings.longest_timeout,
         )
@@ -158,6 +162,7 @@ async def open_runtime(
             "approval expiry": repeat(controls.delete_expired, 60),
             "task expiry": repeat(partial(delete_expired_tasks, database), 3600),
             "scraper token refresh": repeat(runtime.scraper_tokens.refresh, 10),
+            "sub-key expiry": repeat(identities.sub_keys.delete_ended, 60),
             "link expiry": repeat(links.delete_expired, 600),
         }
         if not isolated:

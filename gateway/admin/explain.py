@@ -7,6 +7,7 @@ from typing import Literal
 from gateway import jsontext
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
+from gateway.auth.sub_keys.store import agent_and_digest
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.backends.runs.backend import RUN
 from gateway.catalog import Catalog
@@ -53,6 +54,7 @@ class Explanation:
     grants: list[MatchingGrant] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    scopes: list[str] = field(default_factory=list)  # of a sub-key, and of those above it
 
 
 async def explain_call(
@@ -62,16 +64,22 @@ async def explain_call(
     target: str,
     arguments: JsonObject | None = None,
 ) -> Explanation:
-    """`agent` is None for an anonymous caller. Without `arguments`, no rule is evaluated."""
+    """Without `arguments`, no rule is evaluated.
+
+    `agent` may be a sub-key's id, or None for an anonymous caller.
+    """
     category, _, name = target.partition("/")
     if not category or not name:
         raise OperatorError(f"{target[:200]!r} does not name a tool. Write category/tool.")
+    sub_key_digest = None
     if agent is not None:
+        agent, sub_key_digest = await agent_and_digest(database, agent) or (agent, None)
         async with database.engine.connect() as connection:
             await require_agent(connection, agent)
     explanation = Explanation(agent, category, name)
     context = RequestContext(RUN if category == RUN else "explain", category, acting_as=agent)
-    identities = IdentityCache(database, Lease(database))
+    context.sub_key_digest = sub_key_digest
+    identities = IdentityCache(database, Lease(database), lambda: catalog.settings.sub_keys)
     try:
         await AuthenticatorChain(identities, default_authenticators(identities)).authenticate(
             context
@@ -79,6 +87,8 @@ async def explain_call(
         explanation.grants = [
             MatchingGrant(str(grant)) for grant in _matching_grants(explanation, context)
         ]
+        if sub_key := context.principal.sub_key:
+            explanation.scopes = list(map(str, sub_key.scopes))
         backend = Admission(catalog).backend_for(context, category)
         tool = await _find_tool(explanation, context, backend)
         _decide(explanation, context, backend, tool, arguments)
@@ -90,6 +100,7 @@ async def explain_call(
         explanation.reason, explanation.message = refusal.detail or refusal.message, refusal.message
     finally:
         await identities.lease.close()
+        await identities.sub_keys.close()
     return explanation
 
 

@@ -9,6 +9,7 @@ import msgspec
 from gateway import jsontext
 from gateway.admin.tool_call import run_tool_call
 from gateway.audit.search import get_call, why_arguments_incomplete
+from gateway.auth.sub_keys.store import agent_and_digest
 from gateway.backends.runs.backend import REPLAY, RUN
 from gateway.core.context import RequestContext
 from gateway.core.tool import ToolFailure
@@ -48,6 +49,7 @@ async def replay_call(
     call = await get_call(runtime.database, call_id)
     if reason := _why_not_replayable(call):
         raise Conflict(f"Call {call['id']} cannot be replayed: {reason}.")
+    sub_key_digest = await _sub_key_digest(runtime, call)
     if not confirmed and not await _is_read_only(runtime, call):
         caller = call["agent"] or "a caller with no key"
         raise NeedsConfirmation(
@@ -58,6 +60,7 @@ async def replay_call(
         REPLAY,
         call["category"],
         acting_as=call["agent"],
+        sub_key_digest=sub_key_digest,
         locale=runtime.settings.locale,
         parent_id=call["id"],
         actor=actor,
@@ -76,6 +79,15 @@ async def replay_call(
     diff = _diff(call, report.result) if can_compare else []
     same = report.outcome == call["outcome"] and (not diff if can_compare else None)
     return Replay(report.id, call["id"], report.outcome, call["outcome"], same, diff, report.result)
+
+
+async def _sub_key_digest(runtime: Runtime, call: JsonObject) -> str | None:
+    """A sub-key's call is replayed under that sub-key, since its agent may do more."""
+    if call["parent_key_id"] is None:
+        return None
+    if found := await agent_and_digest(runtime.database, call["key_id"]):
+        return found[1]
+    raise Conflict(f"Call {call['id']} cannot be replayed: its sub-key has ended.")
 
 
 def _why_not_replayable(call: JsonObject) -> str | None:

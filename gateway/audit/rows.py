@@ -60,6 +60,8 @@ class Row(Struct, array_like=True, gc=False):
     result_masked: bool = False
     result_cut: bool = False
     role: str | None = None
+    key_name: str | None = None
+    parent_key_id: str | None = None
 
 
 COLUMNS = Row.__struct_fields__

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Protocol
 
+from gateway.auth import tokens
 from gateway.auth.identity_cache import IdentityCache
 from gateway.core.context import RequestContext
 from gateway.core.principal import Principal
@@ -46,8 +47,29 @@ class AgentKeyAuthenticator:
         return self._identities.cached(key) or await self._identities.by_key(key, context.address)
 
 
+class SubKeyAuthenticator:
+    """For sub-keys, and for the calls that an operator replays or explains under one."""
+
+    def __init__(self, identities: IdentityCache) -> None:
+        self._identities = identities
+
+    async def authenticate(self, context: RequestContext) -> Principal | None:
+        digest = context.sub_key_digest or tokens.digest_of(
+            context.credential or "", tokens.SUB_KEY_PREFIX
+        )
+        if digest is None:
+            return None
+        if not self._identities.sub_keys.is_enabled:
+            raise Refusal(Reason.UNAUTHENTICATED, "Sub-keys are switched off (sub_keys.enabled).")
+        if principal := await self._identities.by_sub_key(digest, context.address):
+            return principal
+        # Not None, or the next authenticator would give a replay all of its agent's grants.
+        raise Refusal(Reason.UNAUTHENTICATED, "The sub-key is not valid. It may have expired.")
+
+
 def default_authenticators(identities: IdentityCache) -> list[Authenticator]:
-    return [AgentKeyAuthenticator(identities), ActingAsAuthenticator(identities)]
+    kinds = AgentKeyAuthenticator, SubKeyAuthenticator, ActingAsAuthenticator
+    return [kind(identities) for kind in kinds]
 
 
 class AuthenticatorChain:
@@ -76,7 +98,8 @@ class AuthenticatorChain:
         if principal.rejection:
             raise Refusal(Reason.UNAUTHENTICATED, principal.rejection)
         if principal.expires_at is not None and principal.expires_at <= time.time():
-            raise Refusal(Reason.UNAUTHENTICATED, "The agent key has expired.")
+            kind = "sub-key" if principal.sub_key else "agent key"
+            raise Refusal(Reason.UNAUTHENTICATED, f"The {kind} has expired.")
 
     async def until_stale(self, context: RequestContext) -> None:
         """Return when the caller's credential or grants may have changed."""

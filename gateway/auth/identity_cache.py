@@ -3,14 +3,20 @@
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+
+from msgspec.structs import replace
 
 from gateway import background
 from gateway.auth import tokens
 from gateway.auth.principal_loader import BY_DIGEST, BY_NAME, PrincipalLoader, Principals
+from gateway.auth.sub_keys.cache import SubKeyCache
+from gateway.config.models import SubKeys
 from gateway.core.address_limiter import AddressLimiter
 from gateway.core.principal import Principal
+from gateway.core.sub_key import SubKey
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.lease import TIMEOUT_SECONDS, Lease
@@ -21,10 +27,13 @@ _MISSES_PER_SECOND = 20
 
 
 class IdentityCache:
-    """Finds the principal for an agent key or an agent's name, usually without a query."""
+    """Finds the principal for a key, a sub-key or an agent's name, usually without a query."""
 
-    def __init__(self, database: Database, lease: Lease) -> None:
+    def __init__(
+        self, database: Database, lease: Lease, get_settings: Callable[[], SubKeys] = SubKeys
+    ) -> None:
         self.lease = lease
+        self.sub_keys = SubKeyCache(database, get_settings)
         # Only what exists is cached, so no caller can grow this by guessing.
         self._keys: OrderedDict[str, Principal] = OrderedDict()
         self._names: OrderedDict[str, Principal] = OrderedDict()
@@ -35,6 +44,7 @@ class IdentityCache:
             database, self.lease, BY_NAME, partial(_add_to_cache, self._names)
         )
         self._misses = AddressLimiter()
+        self._sub_key_misses = AddressLimiter()  # apart, since ended sub-keys are soon unknown
 
     def is_current(self, principal: Principal) -> bool:
         """Whether a principal that was loaded earlier is still valid. It does not wait."""
@@ -42,6 +52,7 @@ class IdentityCache:
             self.lease.is_valid()
             and principal.version == self.lease.version
             and (principal.expires_at is None or time.time() < principal.expires_at)
+            and (principal.sub_key is None or self.sub_keys.is_current(principal.sub_key))
         )
 
     async def until_stale(self, principal: Principal) -> None:
@@ -49,7 +60,11 @@ class IdentityCache:
         lifetime = principal.expires_at and principal.expires_at - time.time()
         with suppress(TimeoutError):
             async with asyncio.timeout(lifetime):
-                await self.lease.until_changed(principal.version or self.lease.version)
+                changed = self.lease.until_changed(principal.version or self.lease.version)
+                if principal.sub_key is None:
+                    await changed
+                else:
+                    await background.first(changed, self.sub_keys.until_stale(principal.sub_key))
 
     def cached(self, key: str) -> Principal | None:
         """Return what `by_key` would, or None if that cannot be known without waiting."""
@@ -64,12 +79,23 @@ class IdentityCache:
             return principal
         # Anyone can compute a checksum, so failed lookups, which cost a query, are rate-limited.
         if address and digest not in self._keys and self._misses.is_exhausted(address):
-            message = "Too many unknown keys from this address."
-            raise Refusal(Reason.RATE_LIMITED, message, retry_after=1)
+            raise _too_many_misses()
         principal = await _load(self._key_loader, digest)
         if principal is None and address:
             self._misses.take(address, _MISSES_PER_SECOND, 1)
         return principal
+
+    async def by_sub_key(self, digest: str, address: str | None) -> Principal | None:
+        """Return the principal of the agent key that it comes from, narrowed by the sub-key."""
+        if address and digest not in self.sub_keys and self._sub_key_misses.is_exhausted(address):
+            raise _too_many_misses()
+        if (sub_key := await self.sub_keys.get(digest)) is None:
+            if address:
+                self._sub_key_misses.take(address, _MISSES_PER_SECOND, 1)
+            return None
+        root = await self._from_cache(self._keys, sub_key.root_digest)
+        root = root or await _load(self._key_loader, sub_key.root_digest)
+        return root and _narrowed(root, sub_key)
 
     async def by_name(self, agent: str) -> Principal | None:
         """Return the principal for a call with no key: a run, a replay or the playground."""
@@ -84,6 +110,20 @@ class IdentityCache:
     def _if_current(self, cached: Principals, lookup_key: str) -> Principal | None:
         principal = cached.get(lookup_key)
         return principal if principal and principal.version == self.lease.version else None
+
+
+def _narrowed(root: Principal, sub_key: SubKey) -> Principal:
+    return replace(
+        root,
+        key_id=sub_key.id,
+        expires_at=min(sub_key.expires_at, root.expires_at or sub_key.expires_at),
+        rejection=root.rejection or ("The sub-key was revoked." if sub_key.is_revoked else None),
+        sub_key=sub_key,
+    )
+
+
+def _too_many_misses() -> Refusal:
+    return Refusal(Reason.RATE_LIMITED, "Too many unknown keys from this address.", retry_after=1)
 
 
 async def _load(loader: PrincipalLoader, lookup_key: str) -> Principal | None:

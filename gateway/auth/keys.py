@@ -140,6 +140,8 @@ async def _find(connection: AsyncConnection, key_id: str) -> StoredKey:
     digest = tokens.digest_of(key_id, tokens.AGENT_KEY_PREFIX)
     chosen = keys.c.digest == digest if digest else keys.c.id == storable(key_id)
     row = (await connection.execute(select(keys).where(chosen))).first()
+    if row is None and key_id.startswith((tokens.SUB_KEY_PREFIX, "sub_")):
+        raise NotFound("That is a sub-key. To end it, run: gateway sub-key revoke KEY_ID")
     if row is None:
         named = "" if key_id.startswith(tokens.AGENT_KEY_PREFIX) else f" {key_id[:20]!r}"
         raise NotFound(f"There is no such key{named}. See: gateway key list")

@@ -9,6 +9,8 @@ import secrets
 import zlib
 
 AGENT_KEY_PREFIX = "gwk_"
+SUB_KEY_PREFIX = "gwd_"  # "delegated"
+AGENT_PREFIXES = (AGENT_KEY_PREFIX, SUB_KEY_PREFIX)
 ADMIN_TOKEN_PREFIX = "gwa_"
 SIGN_IN_LINK_PREFIX = "gwl_"
 SESSION_PREFIX = "gws_"

@@ -23,7 +23,7 @@ _VERDICTS = {
 async def explain(agent: str, target: str, args: str | None) -> None:
     """Say whether a call would be allowed, and why.
 
-    Nothing runs. For a caller with no key, give - as the AGENT.
+    Nothing runs. For a caller with no key, give - as the AGENT. For a sub-key, give its id.
     """
     caller = None if agent == "-" else agent
     async with connected() as database, open_catalog(load_settings(), database) as catalog:
@@ -35,6 +35,7 @@ async def explain(agent: str, target: str, args: str | None) -> None:
     if explanation.args is not None:
         lines.append(f"  args   {output.cell(explanation.args)}")
     lines += [f"  grant  {grant.grant}{_rule_result(grant)}" for grant in explanation.grants]
+    lines += [f"  scope  {scope}" for scope in explanation.scopes]
     lines += [f"  limit  {limit}" for limit in explanation.limits]
     output.show(explanation, *lines, *(f"  note   {note}" for note in explanation.notes))
 

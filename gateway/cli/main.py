@@ -19,6 +19,7 @@ _COMMANDS = {
     "database": "database:database",
     "agent": "agents:agent",
     "key": "keys:key",
+    "sub-key": "sub_keys:sub_key",
     "grant": "grants:grant",
     "limit": "limits:limit",
     "approval": "approvals:approval",

@@ -151,6 +151,13 @@ class Approvals(Section):
         return self
 
 
+class SubKeys(Section):
+    """The `[sub_keys]` table."""
+
+    enabled: bool = True
+    max_live: Count = 1000  # for each agent
+
+
 class CategorySection(Section):
     """A `[categories.<name>]` table, whose extra keys the category checks when it is loaded."""
 
@@ -208,6 +215,7 @@ class Settings(Section):
     limits: Limits = Field(default_factory=Limits)
     log: Log = Field(default_factory=Log)
     approvals: Approvals = Field(default_factory=Approvals)
+    sub_keys: SubKeys = Field(default_factory=SubKeys)
     clients: ClientOptions = Field(default_factory=ClientOptions)
     categories: dict[CategoryName, CategorySection] = Field(default_factory=dict)
     upstreams: dict[CategoryName, UpstreamSection] = Field(default_factory=dict)

@@ -27,7 +27,7 @@ class AdminGuard:
         token = bearer_token(scope["gateway.headers"])
         session = request.cookies.get(SESSION_COOKIE)
         # A proxy that signs people in may add a bearer token of its own to a browser's requests.
-        if token and token.startswith((tokens.ADMIN_TOKEN_PREFIX, tokens.AGENT_KEY_PREFIX)):
+        if token and token.startswith((tokens.ADMIN_TOKEN_PREFIX, *tokens.AGENT_PREFIXES)):
             session = None
         admin = None
         if session:
@@ -61,7 +61,7 @@ def check_csrf(request: Request, body: bytes, session: str) -> None:
 
 
 def _unauthorized(token: str | None) -> HTTPException:
-    if token and token.startswith(tokens.AGENT_KEY_PREFIX):
+    if token and token.startswith(tokens.AGENT_PREFIXES):
         message = "An agent's key is not valid here. Send an admin token."
     elif token:
         message = "The admin token is unknown or revoked."

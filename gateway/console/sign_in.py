@@ -79,6 +79,6 @@ def _set_cookie(request: Request, response: Response, session: str, seconds: flo
 def _failure_message(secret: str) -> str:
     if secret.startswith(tokens.SIGN_IN_LINK_PREFIX):
         return "This link was used or has expired. For a new one, run: gateway admin link NAME"
-    if secret.startswith(tokens.AGENT_KEY_PREFIX):
+    if secret.startswith(tokens.AGENT_PREFIXES):
         return "That is an agent's key. An admin token starts with gwa_."
     return "This token is unknown or revoked."

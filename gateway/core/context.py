@@ -79,6 +79,7 @@ class RequestContext(Struct):
     request_began: float = field(default_factory=time.monotonic)  # the same for a whole batch
     until_disconnected: Callable[[], Coroutine[Any, Any, None]] | None = None
     logged: LoggedCalls = field(default_factory=LoggedCalls)
+    sub_key_digest: str | None = None  # with `acting_as`: the agent's sub-key that it acts under
     payload_cut: bool = False  # it was refused, and only part of what it sent could be parsed
 
     # Set by authentication.

@@ -3,17 +3,24 @@
 from msgspec import Struct
 
 from gateway.core.grant import Grants, Limit
+from gateway.core.sub_key import SubKey
 
 
 class Owner(Struct, frozen=True):
     """Whom upstream sessions, tasks, cached lists and signed tokens belong to.
 
-    It is an agent, or else the MCP session of a caller with no key. With neither, it stands for
-    all the anonymous callers that cannot be told apart.
+    It is an agent, one of its sub-keys, or else the MCP session of a caller with no key. With none
+    of them, it stands for all the anonymous callers that cannot be told apart.
     """
 
     agent: str | None = None
     session_id: str | None = None
+    sub_key_id: str | None = None
+
+    @property
+    def name(self) -> str | None:
+        """What signed tokens are bound to. For an agent it must stay the agent's name."""
+        return self.agent if self.sub_key_id is None else f"{self.agent} {self.sub_key_id}"
 
     @property
     def is_distinct(self) -> bool:
@@ -23,7 +30,7 @@ class Owner(Struct, frozen=True):
     def __str__(self) -> str:
         """This form is stored in the database."""
         if self.agent is not None:
-            return f"agent:{self.agent}"
+            return f"agent:{self.name}"
         return "anonymous" if self.session_id is None else f"session:{self.session_id}"
 
 
@@ -38,10 +45,13 @@ class Principal(Struct, frozen=True, eq=False):
     version: int = 0  # the access version that it was read under
     limits: tuple[Limit, ...] = ()  # its own and its roles'
     roles: tuple[str, ...] = ()
+    sub_key: SubKey | None = None  # its scopes narrow the grants, and `key_id` is its id
 
     def owner(self, session_id: str | None = None) -> Owner:
-        """An agent owns the same things in all of its sessions."""
-        return Owner(None, session_id) if self.agent is None else Owner(self.agent)
+        """An agent owns the same things in all of its sessions. A sub-key owns none of them."""
+        if self.agent is None:
+            return Owner(None, session_id)
+        return Owner(self.agent, None, None if self.sub_key is None else self.sub_key.id)
 
 
 ANONYMOUS = Principal(agent=None)

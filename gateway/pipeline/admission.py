@@ -7,7 +7,8 @@ from gateway.core.address_limiter import AddressLimiter
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
 from gateway.errors import did_you_mean
-from gateway.policy.decision import decide_admission
+from gateway.policy.decision import Decision, decide_admission
+from gateway.policy.scopes import narrow_admission
 from gateway.protocol.errors import Reason, Refusal, quoted
 
 
@@ -33,7 +34,7 @@ class Admission:
             hint = did_you_mean(category, (name for name in categories if categories[name].listed))
             message = f"Unknown MCP category: {quoted(category)}"
             raise Refusal(Reason.UNKNOWN_CATEGORY, f"{message}.{hint}" if hint else message)
-        decision = decide_admission(context.principal.grants, category, backend.public)
+        decision = _decide(context, category, backend)
         if not decision.denied:
             return backend
         if context.principal.agent is None:
@@ -46,7 +47,7 @@ class Admission:
         return [
             backend
             for name, backend in self._catalog.categories.items()
-            if not decide_admission(context.principal.grants, name, backend.public).denied
+            if not _decide(context, name, backend).denied
         ]
 
     def rate_limit_request(self, context: RequestContext) -> None:
@@ -60,6 +61,12 @@ class Admission:
             limit = self._catalog.settings.limits.anonymous_writes_per_minute
             if wait := self._writes.take(context.address, limit, 60):
                 raise _too_many(f"{limit} writes a minute", wait)
+
+
+def _decide(context: RequestContext, category: str, backend: Backend) -> Decision:
+    decision = decide_admission(context.principal.grants, category, backend.public)
+    sub_key = context.principal.sub_key
+    return decision if sub_key is None else narrow_admission(decision, sub_key, category)
 
 
 def _too_many(limit: str, wait: float) -> Refusal:

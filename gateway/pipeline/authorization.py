@@ -23,6 +23,7 @@ from gateway.policy.decision import (
     matching_cached,
 )
 from gateway.policy.rules import RuleInput
+from gateway.policy.scopes import narrow, scope_fault
 from gateway.protocol import apps
 from gateway.protocol.errors import Reason, Refusal, quoted
 
@@ -32,14 +33,17 @@ _NOT_READ_ONLY = Decision("deny", "only read-only tools can be called while eval
 def decide_tool(context: RequestContext, backend: Backend, tool: Tool) -> Decision:
     if context.read_only and not tool.read_only:
         return _NOT_READ_ONLY
-    return decide_cached(
-        context.principal.grants, backend.name, tool.name, backend.public and not tool.private
-    )
+    principal, public = context.principal, backend.public and not tool.private
+    decision = decide_cached(principal.grants, backend.name, tool.name, public)
+    sub_key = principal.sub_key
+    return decision if sub_key is None else narrow(decision, sub_key, backend.name, tool.name)
 
 
 def decide_resources_and_prompts(context: RequestContext, backend: Backend) -> Decision:
     """Decide on the whole category, which is what its resources and prompts need."""
-    return decide_cached(context.principal.grants, backend.name, None, backend.public)
+    decision = decide_cached(context.principal.grants, backend.name, None, backend.public)
+    sub_key = context.principal.sub_key
+    return decision if sub_key is None else narrow(decision, sub_key, backend.name, None)
 
 
 def callable_tools(
@@ -106,6 +110,9 @@ def _apply_rules(
     faults = rule_faults(tool, arguments, checked, args, grants)
     reasons = {grant: fault.reason for grant, fault in faults.items()}
     rule_input = RuleInput(args, principal.agent, now)
+    scopes = principal.sub_key.scopes if principal.sub_key else ()
+    if scopes and (unmet := scope_fault(scopes, tool, arguments, checked, rule_input)):
+        raise _forbidden(backend, tool, Decision("deny", unmet.reason), unmet.advice)
     decision = decide_matching(grants, tool.name, public, rule_input, reasons)
     if decision.denied:
         fault = faults.get(decision.grant) if decision.grant else None

@@ -181,6 +181,16 @@ class Pipeline:
         """Do the same for a category's resources, prompts and other methods."""
         return await self._run(self._begin(context, category, method, params), self._execute_method)
 
+    def run_own(
+        self,
+        context: RequestContext,
+        method: str,
+        params: JsonObject,
+        work: Callable[[], Awaitable[Answer]],
+    ) -> Awaitable[Answer]:
+        """Run and record an admitted request that is for the gateway itself, not for a backend."""
+        return self._run(self._begin(context, "", method, params), lambda _: work())
+
     async def _execute_tool(self, call: Call) -> Answer:
         authorize = partial(self._authorize_tool, call, call.params)
         backend = await self._backend_for(call.context, call.category)

@@ -96,6 +96,8 @@ class Recorder:
             *result_body,
             call.role,
         )
+        if (sub_key := context.principal.sub_key) is not None:
+            row.key_name, row.parent_key_id = sub_key.name, sub_key.parent_id
         return self._log.write(row)
 
     def _unlimited_params(self, call: Call, max_bytes: int, masker: Masker) -> Body:
@@ -122,7 +124,9 @@ class Recorder:
         seconds = time.perf_counter() - context.arrived
         self._count(call, outcome, seconds)
         principal = context.principal
-        group = Group(principal.key_id, call.found_category or None, outcome, context.entrance)
+        # An agent can make any number of sub-keys, so their counts go to its key.
+        key_id = principal.sub_key.ancestors[0] if principal.sub_key else principal.key_id
+        group = Group(key_id, call.found_category or None, outcome, context.entrance)
         if named and call.method == "tools/call":
             tool = sanitize(call.target and Masker().mask_text(call.target[:400]))
             group = group._replace(method=call.method, tool=tool)

@@ -1,6 +1,6 @@
 """`requestState`: what a call needs to continue after `input_required`. The client holds it.
 
-It is an HMAC-signed token that expires, and is valid only for the same agent, revision and request.
+It is an HMAC-signed token that expires, and is valid only for the same owner, revision and request.
 It names the limits and the approval that the call has passed, and only those are skipped.
 """
 
@@ -74,7 +74,7 @@ class RequestStates:
 def _binding(call: Call) -> str:
     request = [call.category, call.method, call.target, call.params.get("arguments") or {}]
     # A legacy revision has no rounds, so there it would restart the call on the same approval.
-    caller = [call.context.owner.agent, call.context.revision]
+    caller = [call.context.owner.name, call.context.revision]
     return hashlib.sha256(jsontext.canonical([caller, request])).hexdigest()[:32]
 
 

@@ -74,4 +74,4 @@ class ServerRequests:
 
 def _purpose(context: RequestContext) -> str:
     session_id = context.session and context.session.id
-    return f"{SERVER_REQUEST_PURPOSE} {context.owner.agent} {context.category} {session_id}"
+    return f"{SERVER_REQUEST_PURPOSE} {context.owner.name} {context.category} {session_id}"

@@ -1,7 +1,7 @@
 """Session ids for the legacy revisions.
 
 An id is an HMAC-signed stateless token of what the client declared in `initialize`, so any worker
-can read it and nothing is stored. It is bound to its agent and its category, and is not a
+can read it and nothing is stored. It is bound to its owner and its category, and is not a
 credential.
 """
 
@@ -45,13 +45,13 @@ class Sessions:
         if len(jsontext.encode(capabilities)) > _MAX_CAPABILITY_BYTES:
             kept = capabilities.keys() & {"elicitation", "roots", "sampling"}
             capabilities = {name: {} for name in kept}
-        owner = [context.owner.agent, context.category]
+        owner = [context.owner.name, context.category]
         details = [session.id, session.revision, session.client, jsontext.encode_text(capabilities)]
         return self._signer.sign(SESSION_PURPOSE, [owner, details])
 
     def resume(self, context: RequestContext, token: str) -> Session:
         owner, session, signed_at = self._verify_cached(token)
-        is_own = owner == [context.owner.agent, context.category]
+        is_own = owner == [context.owner.name, context.category]
         if not is_own or session.id in self._ended or time.time() > signed_at + _LIFETIME_SECONDS:
             raise _unknown_session()
         return session

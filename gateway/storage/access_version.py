@@ -29,4 +29,9 @@ async def access_transaction(
         )
         yield connection
     if wait:
-        await asyncio.sleep(LEASE_SECONDS * _CLOCK_MARGIN)
+        await wait_out_lease()
+
+
+async def wait_out_lease() -> None:
+    """Return once every lease that began before now has ended."""
+    await asyncio.sleep(LEASE_SECONDS * _CLOCK_MARGIN)

@@ -73,16 +73,18 @@ class Lease:
 
     async def _read_version(self) -> None:
         started_at = time.monotonic()
-        if self._direct:
-            statement = f"SELECT version FROM {tables.access_version.name}"
-            version = await self._direct.value(statement, timeout=TIMEOUT_SECONDS)
-        else:
-            async with self._database.priority_engine.connect() as connection:
-                version = await connection.scalar(select(tables.access_version.c.version))
+        version = await self._fetch_version()
         self._valid_until = started_at + LEASE_SECONDS
         if version != self.version:
             self.version = version
             self._wake_watchers()
+
+    async def _fetch_version(self) -> int:
+        if self._direct:
+            statement = f"SELECT version FROM {tables.access_version.name}"
+            return int(await self._direct.value(statement, timeout=TIMEOUT_SECONDS))
+        async with self._database.priority_engine.connect() as connection:
+            return await connection.scalar(select(tables.access_version.c.version)) or 0
 
     async def _renew_while_watched(self) -> None:
         while self._watchers:

@@ -27,11 +27,12 @@ def database_time(database: Database) -> ColumnElement[datetime]:
 
 @asynccontextmanager
 async def lock_agent(
-    database: Database, agent: str
+    database: Database, agent: str, *, priority: bool = True
 ) -> AsyncIterator[tuple[AsyncConnection, datetime]]:
     """Yield a transaction that holds this agent's lock, and the database's time."""
     own = agents.c.name == agent
-    async with database.priority_engine.begin() as connection:
+    engine = database.priority_engine if priority else database.engine
+    async with engine.begin() as connection:
         if database.postgres:
             lock = select(database_time(database), _END_IF_ABANDONED).select_from(agents).where(own)
             now = (await connection.execute(lock.with_for_update(key_share=True))).scalar_one()

@@ -54,6 +54,33 @@ keys = Table(
     Column("revoked_at", UtcDateTime),
 )
 
+# Apart from `keys`, where release 0.1.0 would take a sub-key for a full key.
+sub_keys = Table(
+    "gateway_sub_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    Column("agent", Text, nullable=False),
+    # The agent key that its chain starts from.
+    Column("root_id", Text, ForeignKey(keys.c.id, ondelete="CASCADE"), nullable=False, index=True),
+    Column("ancestors", Text, nullable=False),  # ids from that key to its parent, with spaces
+    Column("name", Text),
+    Column("patterns", Text, nullable=False),  # a JSON array
+    Column("condition", Text),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("expires_at", UtcDateTime, nullable=False, index=True),  # a revocation sets it to then
+    Column("revoked_version", BigInteger, index=True),
+    Index("ix_gateway_sub_keys_agent", "agent", "revoked_version", "expires_at"),
+)
+
+# At most one row, raised by every revocation of sub-keys.
+sub_key_version = Table(
+    "gateway_sub_key_version",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("version", BigInteger, nullable=False),
+)
+
 grants = Table(
     "gateway_grants",
     metadata,
@@ -224,6 +251,8 @@ calls = Table(
     Column("result_masked", Boolean, nullable=False),
     Column("result_cut", Boolean, nullable=False),
     Column("role", Text),  # the role whose grant or limit decided the call
+    Column("key_name", Text),  # this and the next are for a sub-key
+    Column("parent_key_id", Text),
     Index("ix_gateway_calls_agent", "agent", "time"),
     # The columns after the time let one index answer two filters that seldom match together.
     Index("ix_gateway_calls_category", "category", "time", "agent"),

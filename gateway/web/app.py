@@ -23,6 +23,7 @@ from gateway.web.errors import error_body
 from gateway.web.fast_path import FastPath
 from gateway.web.headers import decode_headers
 from gateway.web.host_origin import HostOriginMiddleware
+from gateway.web.keys import IssueSubKeyRoute, RevokeSubKeyRoute
 from gateway.web.mcp import McpRoute
 from gateway.web.memory_reclaimer import MemoryReclaimer
 from gateway.web.metadata import CategoryIndexRoute, CategoryMetadataRoute
@@ -67,6 +68,8 @@ def routes() -> list[BaseRoute]:
         Route("/mcp/{category}/sse", SseRoute(), methods=["GET", "POST"]),
         Route("/run", RunRoute(), methods=["POST"]),
         Route("/run", RunIndexRoute(), methods=["GET"]),
+        Route("/keys", IssueSubKeyRoute(), methods=["POST"]),
+        Route("/keys/{key_id}", RevokeSubKeyRoute(), methods=["DELETE"]),
         Route("/health", health.health),
         Route("/ready", health.ready),
     ]

@@ -33,6 +33,7 @@ from tests.support.gateway import Agent, Gateway
 from tests.support.postgres import Postgres, find_binaries, fresh_database
 from tests.support.releases import RELEASES
 from tests.support.runs import run
+from tests.support.sub_keys import delete_key, sub_key
 from tests.support.system import ROOT, eventually, run_async, run_checked
 from tests.support.upstreams import Upstreams
 
@@ -162,6 +163,9 @@ def _use_everything(gateway):
         assert not result.get("isError"), result
     gateway.call("events", "close_proposal", {"proposal_id": 1}, key=key)  # stays pending
     run(gateway, Agent("keeper", key, ""), "ceo_agent", once="first")
+    helper = sub_key(gateway, Agent("keeper", key, ""), "office/*", name=TITLE, when="args.a < 5")
+    gateway.call("office", "add", {"a": 1, "b": 2}, key=helper.key)
+    delete_key(gateway, helper, sub_key(gateway, helper, "*"))
     eventually(lambda: gateway.sql("SELECT 1 FROM gateway_usage_names"))
     gateway.stop()
     gateway.with_database(_write_short_lived_rows)

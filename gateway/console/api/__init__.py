@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from gateway import jsontext
-from gateway.console.api import agents, approvals, audit, calls, grants, limits, upstreams
+from gateway.console.api import agents, approvals, audit, calls, grants, limits, sub_keys, upstreams
 from gateway.console.api.endpoint import Endpoint
 from gateway.console.api.openapi import PREFIX, openapi_document
 from gateway.console.api.operation import Operation
@@ -24,6 +24,8 @@ OPERATIONS = [
     Operation("POST", "/keys", agents.create_key, 201),
     Operation("POST", "/keys/{key_id}/rotate", agents.rotate_key, 201),
     Operation("POST", "/keys/{key_id}/revoke", agents.revoke_key),
+    Operation("GET", "/sub-keys", sub_keys.list_sub_keys),
+    Operation("POST", "/sub-keys/{key_id}/revoke", sub_keys.revoke_sub_key),
     Operation("GET", "/grants", grants.list_grants),
     Operation("POST", "/grants", grants.add_grant),
     Operation("DELETE", "/grants", grants.remove_grants),

@@ -76,6 +76,8 @@ class LoggedCall(CallInBrief):
     """A logged call, with its arguments and result."""
 
     key_id: str | None
+    key_name: str | None
+    parent_key_id: str | None
     method: str | None
     reason: str | None
     entrance: str

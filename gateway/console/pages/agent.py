@@ -6,7 +6,7 @@ from urllib.parse import quote
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.admin import grants, keys, limits
+from gateway.admin import grants, keys, limits, sub_keys
 from gateway.admin.agents import set_enabled, show_agent
 from gateway.admin.review import review_agent
 from gateway.admin.snippets import key_snippets
@@ -18,15 +18,21 @@ from gateway.errors import OperatorError
 from gateway.web.addresses import public_url
 
 _RECENT_CALLS = 8
+_SUB_KEYS_PER_PAGE = 20
 
 
 async def agent(page: Page, error: Exception | None = None) -> Response:
     name = page.path["name"]
+    live = await sub_keys.list_sub_keys(
+        page.database, name, after=page.query.get("after"), limit=_SUB_KEYS_PER_PAGE + 1
+    )
     return await page.render(
         "agent.html",
         error=error,
         agent=await show_agent(page.database, name),
         limits=await limits.list_limits(page.database, name),
+        sub_keys=live[:_SUB_KEYS_PER_PAGE],
+        has_more_sub_keys=len(live) > _SUB_KEYS_PER_PAGE,
         calls=await list_calls(page.database, CallFilter(agent=name), limit=_RECENT_CALLS),
         categories=list(page.catalog.backends),
         periods=PERIOD_SECONDS,
@@ -77,6 +83,13 @@ async def _rotate_key(page: Page) -> Response:
 async def _revoke_key(page: Page) -> Response:
     revoked = await keys.revoke_key(page.database, await _posted_key_id(page), actor=page.actor)
     return _redirect_back(page, f"{revoked.key_id} is revoked.")
+
+
+async def _revoke_sub_key(page: Page) -> Response:
+    revoked = await sub_keys.revoke_sub_key(
+        page.database, page.field("key_id"), agent=page.path["name"], actor=page.actor
+    )
+    return _redirect_back(page, f"{revoked.key_id} is revoked, with all below it.")
 
 
 async def _add_grant(page: Page) -> Response:
@@ -146,6 +159,7 @@ ROUTES = [
     _form_route("create-key", _create_key),
     _form_route("rotate-key", _rotate_key),
     _form_route("revoke-key", _revoke_key),
+    _form_route("revoke-sub-key", _revoke_sub_key),
     _form_route("add-grant", _add_grant),
     _form_route("remove-grant", _remove_grant),
     _form_route("set-limit", _set_limit),

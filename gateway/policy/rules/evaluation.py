@@ -22,6 +22,8 @@ from gateway.policy.rules.translation import translate
 _MAX_VALUES = 20_000
 MAX_STEPS = 2_000_000
 _CHARACTERS_PER_STEP = 64
+# For a rule that an agent wrote. It could be all work, so each of its nodes is charged.
+_MAX_UNTRUSTED_STEPS = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,10 @@ class Rule:
         added = engine.ADDED_FUNCTIONS
         self._functions = {name: added[name] for name in self._program.functions() if name in added}
 
-    def evaluate(self, rule_input: RuleInput) -> object:
+    def max_steps(self, untrusted: bool) -> int:
+        return _MAX_UNTRUSTED_STEPS // len(self.tree.nodes) if untrusted else MAX_STEPS
+
+    def evaluate(self, rule_input: RuleInput, untrusted: bool = False) -> object:
         args = rule_input.args
         if not self._reads_all:  # so a large argument that it ignores costs nothing
             args = {name: args[name] for name in self._arguments if name in args}
@@ -62,7 +67,7 @@ class Rule:
         if self.claims:
             variables["claims"] = claims = self._claims_read(rule_input.claims)
             measured = {"args": args, "claims": claims}
-        if self.cost.steps(*_measure(measured)) > MAX_STEPS:
+        if self.cost.steps(*_measure(measured)) > self.max_steps(untrusted):
             raise RuleEvaluationError("the arguments are too large for it")
         try:
             return self._program.execute(engine.cel().Context(variables, self._functions))
@@ -112,13 +117,13 @@ def named_claims(source: str) -> frozenset[str]:
     return frozenset(node.key for node in reads if node.key and node.children[0].is_claims)
 
 
-def evaluate_rule(source: str, rule_input: RuleInput) -> bool:
+def evaluate_rule(source: str, rule_input: RuleInput, *, untrusted: bool = False) -> bool:
     """Return whether the rule is true for this input, or raise RuleEvaluationError."""
     try:
         rule = compile_rule(source)
     except ValueError:
         raise RuleEvaluationError("it does not compile") from None
-    value = rule.evaluate(rule_input)
+    value = rule.evaluate(rule_input, untrusted)
     if not isinstance(value, bool):
         raise RuleEvaluationError("it gave neither true nor false")
     return value

@@ -6,7 +6,6 @@ from gateway.clock import utc_now
 from gateway.errors import OperatorError, did_you_mean
 from gateway.policy.rules import times
 from gateway.policy.rules.evaluation import (
-    MAX_STEPS,
     Rule,
     RuleEvaluationError,
     RuleInput,
@@ -19,14 +18,15 @@ from gateway.policy.rules.syntax import LOOPS, Node, SyntaxTree, parse
 from gateway.policy.rules.tokens import RuleSyntaxError
 
 MAX_RULE_LENGTH = 2000
+_MAX_UNTRUSTED_LENGTH = 500
 
 _VARIABLES = ("args", "agent", "claims", "now")
 _VariableCheck = Callable[[SyntaxTree, Node], None]
 
 
-def check_rule(source: str) -> None:
-    """Refuse an argument rule that could never be evaluated."""
-    _check(source, _check_variable, "args.repo == 'a/b'")
+def check_rule(source: str, *, untrusted: bool = False) -> None:
+    """Refuse an argument rule that could never be evaluated. An agent's own is `untrusted`."""
+    _check(source, _check_variable, "args.repo == 'a/b'", untrusted)
 
 
 def check_match_rule(source: str) -> None:
@@ -34,9 +34,12 @@ def check_match_rule(source: str) -> None:
     _check(source, _check_match_variable, "'staff' in claims.groups")
 
 
-def _check(source: str, check_variable: _VariableCheck, example: str) -> None:
-    if not source.strip() or len(source) > MAX_RULE_LENGTH or "\0" in source:
-        raise OperatorError(f"A rule is 1 to {MAX_RULE_LENGTH} characters of CEL: {example}")
+def _check(
+    source: str, check_variable: _VariableCheck, example: str, untrusted: bool = False
+) -> None:
+    max_length = _MAX_UNTRUSTED_LENGTH if untrusted else MAX_RULE_LENGTH
+    if not source.strip() or len(source) > max_length or "\0" in source:
+        raise OperatorError(f"A rule is 1 to {max_length} characters of CEL: {example}")
     try:
         _check_names(parse(source), check_variable)
         rule = compile_rule(source)
@@ -46,8 +49,12 @@ def _check(source: str, check_variable: _VariableCheck, example: str) -> None:
         raise OperatorError(f"The rule is not valid CEL at {place}. {error}") from None
     except ValueError:
         raise OperatorError("The rule is not valid CEL, or is nested too deeply.") from None
+    if untrusted and rule.tree.calls("matches"):  # a short expression can compile to megabytes
+        raise OperatorError(
+            "A sub-key's rule cannot use matches. Use startsWith, endsWith, contains or under."
+        )
     _check_literals(rule.tree)
-    if rule.cost.steps(1, 0) > MAX_STEPS:
+    if rule.cost.steps(1, 0) > rule.max_steps(untrusted):
         raise OperatorError("The rule would take too long. Nest fewer loops in it.")
     _check_result(rule)
 

@@ -91,7 +91,8 @@ class FanOut:
 
     def __init__(self, notify_late: Callable[[str, str], Awaitable[None]]) -> None:
         self._notify_late = notify_late
-        self._caches = {is_anonymous: _ListCache() for is_anonymous in (False, True)}
+        # Anonymous callers and sub-keys can be any number of owners, so each kind has its own.
+        self._caches: dict[tuple[bool, bool], _ListCache] = defaultdict(_ListCache)
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def fetch_lists(
@@ -141,7 +142,7 @@ class FanOut:
         owner = context.owner
         is_modern = context.revision == revisions.MODERN
         key = owner, is_modern, hash(canonical(context.capabilities or {})), backend
-        return self._caches[owner.agent is None].get(key)
+        return self._caches[owner.agent is None, owner.sub_key_id is None].get(key)
 
     async def _wait(
         self,

@@ -47,4 +47,4 @@ class ResourceLinks:
 
 def _row_id(context: RequestContext, uri: str) -> str:
     owner = context.owner
-    return hashlib.sha256(jsontext.encode([owner.agent, owner.session_id, uri])).hexdigest()
+    return hashlib.sha256(jsontext.encode([owner.name, owner.session_id, uri])).hexdigest()

@@ -41,6 +41,7 @@ class SessionUse(NamedTuple):
     has_listeners: bool
     may_have_state: bool
     used_at: float
+    is_sub_key: bool = False
 
 
 def choose_eviction(
@@ -65,7 +66,7 @@ def choose_eviction(
     held = Counter(use.holder for use in sessions.values())
 
     def own_order(use: SessionUse) -> tuple[object, ...]:
-        return use.has_listeners, use.may_have_state, use.used_at
+        return not use.is_sub_key, use.has_listeners, use.may_have_state, use.used_at
 
     def others_order(use: SessionUse) -> tuple[object, ...]:
         count = held[use.holder] if use.holder else 1

@@ -274,4 +274,5 @@ def _use_of(owner: Owner, entry: PoolEntry) -> SessionUse:
         has_listeners=bool(entry.subscriptions.streams),
         may_have_state=entry.session.may_have_state,
         used_at=entry.session.used_at,
+        is_sub_key=owner.sub_key_id is not None,
     )

@@ -1,0 +1,57 @@
+"""A sub-key, and the scopes that narrow what its agent's grants allow."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gateway.core.patterns import parse_pattern
+
+
+class Scope:
+    """The patterns and the rule that one sub-key was issued with."""
+
+    def __init__(self, key_id: str, allow: Sequence[str], condition: str | None) -> None:
+        self.key_id = key_id
+        self.patterns = tuple(map(parse_pattern, allow))
+        self.condition = condition
+        # A caller chose the patterns, so what is derived from them stays out of shared caches.
+        self._by_category: dict[str, re.Pattern[str] | None] = {}
+
+    def __str__(self) -> str:
+        rule = "" if self.condition is None else f" when {self.condition}"
+        return f"{self.key_id}: {', '.join(map(str, self.patterns))}{rule}"
+
+    def tools_in(self, category: str) -> re.Pattern[str] | None:
+        """Return an expression for the names of its tools in a category, if it has any."""
+        if category not in self._by_category:
+            globs = [one.tool or "*" for one in self.patterns if one.matches_category(category)]
+            either = "|".join(map(fnmatch.translate, globs))
+            self._by_category[category] = re.compile(either) if globs else None
+        return self._by_category[category]
+
+    def includes(self, category: str, tool: str | None) -> bool:
+        """With no tool, whether it includes resources and prompts, which no rule can judge."""
+        if tool is None:
+            return self.condition is None and any(p.matches(category, None) for p in self.patterns)
+        tools = self.tools_in(category)
+        return tools is not None and tools.match(tool) is not None
+
+
+class SubKey(Struct, frozen=True, eq=False):
+    """A sub-key, as the database described it at one moment."""
+
+    id: str
+    name: str | None
+    agent: str
+    digest: str
+    root_digest: str  # of the agent key that its chain starts from
+    ancestors: tuple[str, ...]  # the id of that agent key, then of each sub-key above this one
+    scopes: tuple[Scope, ...]  # of those sub-keys, then its own
+    expires_at: float  # Unix time
+    is_revoked: bool
+
+    @property
+    def parent_id(self) -> str:
+        return self.ancestors[-1]
