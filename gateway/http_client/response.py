@@ -53,6 +53,16 @@ class Response:
         except (ValueError, OverflowError):
             return None
 
+    def buffered_body(self, max_bytes: int) -> bytes | None:
+        """Return the whole body if it is small and needs no waiting. If not, `read` it."""
+        content, size = self._response.content, self.size
+        if size is None or size > max_bytes or self._throttle.delay:
+            return None
+        if not content.is_eof() or content.exception() is not None:
+            return None
+        self._count(size, chunks=1)
+        return content.read_nowait()
+
     async def read(
         self, max_bytes: int, on_progress: Callable[[int], Awaitable[None]] | None = None
     ) -> bytes:
@@ -111,10 +121,13 @@ class Response:
             received, chunks = await read_available(self._response.content)
         except aiohttp.ClientError:
             raise disconnected() from None
-        if chunks > 1 or len(received) > _GZIP_BYTES_PER_CHUNK:  # small responses are not limited
-            bytes_per_chunk = _GZIP_BYTES_PER_CHUNK if self._encoding else _BYTES_PER_CHUNK
-            self._throttle.spend(chunks + len(received) / bytes_per_chunk)
+        self._count(len(received), chunks)
         return received
+
+    def _count(self, size: int, chunks: int) -> None:
+        if chunks > 1 or size > _GZIP_BYTES_PER_CHUNK:  # small responses are not limited
+            bytes_per_chunk = _GZIP_BYTES_PER_CHUNK if self._encoding else _BYTES_PER_CHUNK
+            self._throttle.spend(chunks + size / bytes_per_chunk)
 
     def _take(self, max_bytes: int) -> bytes:
         piece = bytes(self._unread[:max_bytes])

@@ -10,6 +10,7 @@ from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.cookies import SessionCookies
 from gateway.backends.mcp.transports.download import Download
 from gateway.config.upstream import UpstreamSection
+from gateway.core.answer_memory import SMALL_ANSWER_BYTES
 from gateway.http_client import HttpClient, HttpError
 from gateway.http_client.errors import invalid_request
 
@@ -59,6 +60,8 @@ class UpstreamClient:
 
     async def read(self, response: "Response", pending: PendingRequest | None = None) -> bytes:
         max_bytes = self.max_answer_bytes
+        if (body := response.buffered_body(min(max_bytes, SMALL_ANSWER_BYTES))) is not None:
+            return body
         try:
             with Download(pending, min(response.size or max_bytes, max_bytes)) as download:
                 return await response.read(max_bytes, download.grow_to)
