@@ -90,7 +90,9 @@ class Masker:
             text = CREDENTIAL.sub(MASK, text)
         if "earer " in text:
             text = _BEARER_TOKEN.sub(MASK, text)
-        return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text
+        if "@" in text and "://" in text:
+            text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
+        return text
 
     def _walk_with_budget(self, value: Any, values: int) -> Any:
         self.truncated, self._values_left = False, values
@@ -115,10 +117,10 @@ class Masker:
     def _mask_and_truncate(self, text: str) -> str:
         """Return the masked text, truncated to the remaining character budget."""
         budget = self._characters_left
-        self._characters_left = max(budget - len(text), 0)
         if len(text) <= budget:
+            self._characters_left -= len(text)
             return self.mask_text(text)
-        self.truncated = True
+        self.truncated, self._characters_left = True, 0
         if not budget:
             return _ELLIPSIS
         # Truncation may split a secret, so drop a margin that covers its first part. The margin is
