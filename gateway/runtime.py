@@ -13,6 +13,7 @@ from gateway.audit.settings_changes import SettingsRecorder
 from gateway.audit.usage.aggregator import UsageAggregator
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.identity_cache import IdentityCache
+from gateway.auth.oauth import OAuth
 from gateway.auth.sub_keys.issuer import SubKeyIssuer
 from gateway.backends.mcp.tasks import delete_expired_tasks
 from gateway.backends.registry import BACKEND_KINDS
@@ -56,6 +57,7 @@ class Runtime:
     pipeline: Pipeline
     dispatcher: Dispatcher
     aggregate: AggregateEndpoint
+    oauth: OAuth
     signer: Signer
     sessions: Sessions
     metrics: Metrics
@@ -128,7 +130,9 @@ async def open_runtime(
             stack.push_async_callback(hook.close)
         identities = IdentityCache(database, shared.lease, lambda: catalog.settings.sub_keys)
         stack.push_async_callback(identities.sub_keys.close)
-        authentication = AuthenticatorChain(identities, default_authenticators(identities))
+        oauth = OAuth(lambda: catalog.settings, database, signer, identities)
+        authenticators = [*default_authenticators(identities), oauth]
+        authentication = AuthenticatorChain(identities, authenticators)
         chain = HookChain(hooks) if hooks else None
         pipeline = Pipeline(catalog, authentication, log, controls, chain)
 
@@ -144,6 +148,7 @@ async def open_runtime(
             pipeline,
             Dispatcher(pipeline, catalog, shared.mailbox, signer, stopping),
             aggregate,
+            oauth,
             signer,
             Sessions(signer),
             metrics,
@@ -160,6 +165,7 @@ async def open_runtime(
             "run retention": keep_pruning_runs(database, log),
             "mailbox expiry": repeat(shared.mailbox.delete_expired, 30),
             "approval expiry": repeat(controls.delete_expired, 60),
+            "token expiry": repeat(oauth.delete_expired, 600),
             "task expiry": repeat(partial(delete_expired_tasks, database), 3600),
             "scraper token refresh": repeat(runtime.scraper_tokens.refresh, 10),
             "sub-key expiry": repeat(identities.sub_keys.delete_ended, 60),

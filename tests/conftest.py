@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from tests.support import UNLIMITED, Gateway
 from tests.support.forked import ForkServer
 from tests.support.node import install_node_modules, run_typescript_client
+from tests.support.oauth import start_replicas
 from tests.support.postgres import Postgres, find_binaries, fresh_database
 from tests.support.workshop import WORKSHOP
 
@@ -128,6 +129,13 @@ def workshop(request, tmp_path_factory):
 def workshop_on_postgres(request, tmp_path_factory):
     with gateway_factory(request, tmp_path_factory) as make:
         yield make(UNLIMITED + WORKSHOP, dialect="postgresql")
+
+
+@pytest.fixture(scope="session")
+def oauth_replicas(request, tmp_path_factory):
+    """Two replicas with OAuth on, on PostgreSQL if there is one. Both have the first one's URL."""
+    with gateway_factory(request, tmp_path_factory) as make:
+        yield start_replicas(make, "postgresql" if HAS_POSTGRES else "sqlite")
 
 
 @pytest.fixture

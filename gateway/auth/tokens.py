@@ -14,6 +14,10 @@ AGENT_PREFIXES = (AGENT_KEY_PREFIX, SUB_KEY_PREFIX)
 ADMIN_TOKEN_PREFIX = "gwa_"
 SIGN_IN_LINK_PREFIX = "gwl_"
 SESSION_PREFIX = "gws_"
+ACCESS_TOKEN_PREFIX = "gwo_"  # this one and the next three are OAuth's
+REFRESH_TOKEN_PREFIX = "gwr_"
+CODE_PREFIX = "gwc_"
+CLIENT_SECRET_PREFIX = "gwx_"
 
 
 def new_token(prefix: str) -> str:

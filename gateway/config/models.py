@@ -24,6 +24,7 @@ from gateway.config.federation import (
     SignInSection,
     check_distinct_issuers,
 )
+from gateway.config.oauth import OAuthSection
 from gateway.config.public_url import check_public_url
 from gateway.config.section import NUMBER, Count, Seconds, Section
 from gateway.config.upstream import UpstreamSection
@@ -212,6 +213,7 @@ class Settings(Section):
     default_category: str = "office"
     public_url: Annotated[str | None, AfterValidator(_check_public_url)] = None
     http: Http = Field(default_factory=Http)
+    oauth: OAuthSection = Field(default_factory=OAuthSection)
     limits: Limits = Field(default_factory=Limits)
     log: Log = Field(default_factory=Log)
     approvals: Approvals = Field(default_factory=Approvals)
@@ -227,6 +229,10 @@ class Settings(Section):
 
     _file: Path = PrivateAttr(default=Path("gateway.toml"))
     _as_written: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def oauth_enabled(self) -> bool:
+        return self.oauth.enabled
 
     @property
     def file(self) -> Path:

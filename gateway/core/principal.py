@@ -1,5 +1,8 @@
 """Who is calling."""
 
+import time
+from typing import Literal
+
 from msgspec import Struct
 
 from gateway.core.grant import Grants, Limit
@@ -46,6 +49,12 @@ class Principal(Struct, frozen=True, eq=False):
     limits: tuple[Limit, ...] = ()  # its own and its roles'
     roles: tuple[str, ...] = ()
     sub_key: SubKey | None = None  # its scopes narrow the grants, and `key_id` is its id
+    only_category: str | None = None  # the one that its credential is bound to, if any
+    default_refusals: Literal["error", "result"] = "error"  # unless the client option is set
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
 
     def owner(self, session_id: str | None = None) -> Owner:
         """An agent owns the same things in all of its sessions. A sub-key owns none of them."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
+from gateway.http_client.addresses import AddressCheck
 from gateway.http_client.errors import disconnected
 
 if TYPE_CHECKING:
@@ -19,10 +20,14 @@ class HttpClient:
     """Sends requests to one server, with the proxy and the CAs that the environment names.
 
     It follows no redirect, keeps no cookie and never sends a request twice. `headers`, and any
-    user and password in `url`, go with every request.
+    user and password in `url`, go with every request. `may_connect` is asked about each address
+    just before it is connected to. With it no proxy is used, since that would choose the address.
     """
 
-    def __init__(self, url: str, headers: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, url: str, headers: Mapping[str, str] = {}, *, may_connect: AddressCheck | None = None
+    ) -> None:
+        self._may_connect = may_connect
         self._url = url
         self._headers = headers
         self._session: Session | None = None
@@ -44,7 +49,9 @@ class HttpClient:
             session_class = _session_class or await asyncio.to_thread(_import_session)
             if self._is_closed:
                 raise disconnected()
-            self._session = self._session or session_class(self._url, self._headers)
+            self._session = self._session or session_class(
+                self._url, self._headers, self._may_connect
+            )
         return await self._session.request(method, headers, body, url)
 
     async def close(self) -> None:

@@ -5,10 +5,12 @@ Every use of its private parts is in this module, and pyproject.toml caps its ve
 
 import asyncio
 import re
+import socket
 import ssl
 import time
 from contextlib import suppress
 from functools import partial
+from ipaddress import ip_address
 from typing import Any, cast
 
 import aiohttp
@@ -16,6 +18,8 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage
 from aiohttp.http_parser import RawResponseMessagePy
+
+from gateway.http_client.addresses import AddressCheck
 
 MAX_HEAD_BYTES = 64 * 1024
 
@@ -25,8 +29,16 @@ _KEEP_ALIVE_TIMEOUT = re.compile(r'\btimeout\s*=\s*"?([0-9]{1,9})', re.IGNORECAS
 class Connector(aiohttp.TCPConnector):
     """A connection pool of any size. With no `keep_alive` seconds, it reuses no connection."""
 
-    def __init__(self, tls: ssl.SSLContext, keep_alive: float | None) -> None:
-        super().__init__(ssl=tls, limit=0, keepalive_timeout=keep_alive, force_close=not keep_alive)
+    def __init__(
+        self, tls: ssl.SSLContext, keep_alive: float | None, may_connect: AddressCheck | None = None
+    ) -> None:
+        super().__init__(
+            ssl=tls,
+            limit=0,
+            keepalive_timeout=keep_alive,
+            force_close=not keep_alive,
+            socket_factory=may_connect and partial(_checked_socket, may_connect),
+        )
         self._factory = cast(Any, partial(_Handler, loop=self._loop))
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
@@ -65,6 +77,14 @@ class Connector(aiohttp.TCPConnector):
         )
         cast(_Handler, handler).tcp = tcp
         return transport, handler
+
+
+def _checked_socket(may_connect: AddressCheck, target: aiohttp.AddrInfoType) -> socket.socket:
+    """This sees the address after any lookup, so a name cannot resolve to another one later."""
+    family, kind, protocol, _, address = target
+    if not may_connect(ip_address(address[0])):
+        raise PermissionError("the address is not allowed")
+    return socket.socket(family, kind, protocol)
 
 
 class _Handler(ResponseHandler):

@@ -9,6 +9,7 @@ from functools import cache
 import aiohttp
 from yarl import URL
 
+from gateway.http_client.addresses import AddressCheck
 from gateway.http_client.connector import MAX_HEAD_BYTES, Connector, disable_retries
 from gateway.http_client.errors import HttpError, disconnected, invalid_request
 from gateway.http_client.response import CHUNKS_PER_SECOND, Response
@@ -26,12 +27,14 @@ _RESERVED_HEADERS = ("accept-encoding", "content-length", "transfer-encoding")
 class Session:
     """An aiohttp session for one origin."""
 
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, url: str, headers: Mapping[str, str], may_connect: AddressCheck | None = None
+    ) -> None:
         try:
             full_url = URL(url)
             self._url = full_url.with_user(None)
             self._headers = _default_headers(full_url, headers)
-            proxy = proxy_for(self._url)
+            proxy = None if may_connect else proxy_for(self._url)
             proxy_login = _basic_auth("Proxy-Authorization", proxy) if proxy else {}
         except ValueError:  # its message may hold the password
             raise invalid_request() from None
@@ -47,7 +50,9 @@ class Session:
         )
         # The default headers are not given to aiohttp, which would also send them to the proxy.
         self._session = aiohttp.ClientSession(
-            connector=Connector(tls_context(), None if closes else _KEEP_ALIVE_SECONDS),
+            connector=Connector(
+                tls_context(), None if closes else _KEEP_ALIVE_SECONDS, may_connect
+            ),
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would pass from one caller to the next
             trust_env=False,  # it would read ~/.netrc, and use a thread for each request

@@ -34,6 +34,11 @@ class Admission:
             hint = did_you_mean(category, (name for name in categories if categories[name].listed))
             message = f"Unknown MCP category: {quoted(category)}"
             raise Refusal(Reason.UNKNOWN_CATEGORY, f"{message}.{hint}" if hint else message)
+        if context.principal.only_category not in (None, category):
+            # A 401 makes a client ask for a token for this URL. At /mcp, only this request fails.
+            reason = Reason.FORBIDDEN if context.category is None else Reason.UNAUTHENTICATED
+            only = context.principal.only_category
+            raise Refusal(reason, f"This credential opens only the category {only}.")
         decision = _decide(context, category, backend)
         if not decision.denied:
             return backend
@@ -47,7 +52,8 @@ class Admission:
         return [
             backend
             for name, backend in self._catalog.categories.items()
-            if not _decide(context, name, backend).denied
+            if context.principal.only_category in (None, name)
+            and not _decide(context, name, backend).denied
         ]
 
     def rate_limit_request(self, context: RequestContext) -> None:

@@ -27,7 +27,9 @@ def refusal_result(
 ) -> JsonObject | None:
     """Return the result that answers a refused message, or None if it gets an error."""
     is_call = message.get("method") == "tools/call" and envelope.id_of(message) is not None
-    if context.options.refusals != "result" or not is_call or not _is_for_model(context, refusal):
+    is_chosen = "refusals" in context.options.model_fields_set
+    refusals = context.options.refusals if is_chosen else context.principal.default_refusals
+    if refusals != "result" or not is_call or not _is_for_model(context, refusal):
         return None
     params = as_object(message.get("params"))
     result = _shaped_for_tool(catalog, context, params.get("name"), _as_failure(refusal))

@@ -209,6 +209,45 @@ admin_sessions = Table(
     Column("expires_at", UtcDateTime, nullable=False),
 )
 
+# One consent given to one OAuth client. It rests on either an agent key or a sign-in.
+oauth_authorizations = Table(
+    "gateway_oauth_authorizations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column(
+        "agent", Text, ForeignKey(agents.c.name, ondelete="CASCADE"), nullable=False, index=True
+    ),
+    Column("key_id", Text, ForeignKey(keys.c.id, ondelete="CASCADE")),
+    Column("sign_in_id", Text),
+    Column("client_id", Text, nullable=False),
+    Column("client_name", Text, nullable=False),
+    Column("client_secret_digest", Text),
+    Column("redirect_uri", Text, nullable=False),
+    Column("code_challenge", Text, nullable=False),
+    Column("category", Text),  # null for all that the agent may use
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("refreshed_at", UtcDateTime),  # when it last got tokens
+    Column("expires_at", UtcDateTime, nullable=False, index=True),
+    Column("revoked_at", UtcDateTime),
+)
+
+# Codes, access tokens and refresh tokens, which the prefix tells apart.
+oauth_tokens = Table(
+    "gateway_oauth_tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("prefix", Text, nullable=False),
+    Column(
+        "authorization_id",
+        Text,
+        ForeignKey(oauth_authorizations.c.id, ondelete="CASCADE"),
+        nullable=False,
+        index=True,
+    ),
+    Column("expires_at", UtcDateTime, nullable=False, index=True),
+    Column("used_at", UtcDateTime),
+)
+
 changes = Table(
     "gateway_changes",
     metadata,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import cached_property
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -11,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Match, Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway import background
 from gateway.core.memory_budget import MemoryBudget
@@ -27,6 +28,7 @@ from gateway.web.keys import IssueSubKeyRoute, RevokeSubKeyRoute
 from gateway.web.mcp import McpRoute
 from gateway.web.memory_reclaimer import MemoryReclaimer
 from gateway.web.metadata import CategoryIndexRoute, CategoryMetadataRoute
+from gateway.web.oauth.paths import PREFIXES as OAUTH_PREFIXES
 from gateway.web.plain import PlainCallRoute, PlainListRoute
 from gateway.web.root import RootMcpRoute, RootStatusRoute
 from gateway.web.run import RunIndexRoute, RunRoute
@@ -146,11 +148,21 @@ class GatewayApp:
         if self._state is None:
             await self._not_running(scope["path"])(scope, receive, send)
             return
-        if public_url := self.runtime.settings.public_url:
-            self._strip_public_path(scope, urlsplit(public_url).path)
+        settings = self.runtime.settings
+        if settings.public_url:
+            self._strip_public_path(scope, urlsplit(settings.public_url).path)
         scope["state"] = self._state.copy()
         scope["gateway.headers"] = decode_headers(scope["headers"])
-        await self._http(scope, receive, send)
+        if settings.oauth_enabled and scope["path"].startswith(OAUTH_PREFIXES):
+            await self._oauth(scope, receive, send)
+        else:
+            await self._http(scope, receive, send)
+
+    @cached_property
+    def _oauth(self) -> ASGIApp:
+        from gateway.web.oauth.app import create_oauth_app  # late, since OAuth is off by default
+
+        return create_oauth_app()
 
     def _strip_public_path(self, scope: Scope, prefix: str) -> None:
         """Serve a request from which no proxy has removed the path of `public_url`."""

@@ -16,6 +16,7 @@ from gateway.protocol import sse
 from gateway.protocol.envelope import PARTIAL_PARSE_BYTES
 from gateway.protocol.errors import Reason, Refusal
 from gateway.web.asgi_request import WHOLE_BODY
+from gateway.web.oauth.paths import challenge
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -25,7 +26,6 @@ _BODY_SECONDS = 10
 _BYTES_PER_SECOND = 64 * 1024
 _KEEP_ALIVE_SECONDS = 15
 _MAX_CALL_IDS = 100  # proxies reject a response whose headers exceed 4 KiB
-_STATUS_HEADERS = {401: (b"www-authenticate", b"Bearer"), 408: (b"connection", b"close")}
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -147,8 +147,10 @@ class HttpExchange:
             headers.append((b"content-length", b"%d" % len(encoded)))
         if retry_after is not None:
             headers.append((b"retry-after", b"%d" % retry_after))
-        if status in _STATUS_HEADERS:
-            headers.append(_STATUS_HEADERS[status])
+        if status == 401:
+            headers.append((b"www-authenticate", challenge(self.scope)))
+        elif status == 408:
+            headers.append((b"connection", b"close"))
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         if self._unsent:
             return

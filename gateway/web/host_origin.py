@@ -34,6 +34,7 @@ _EXPOSED_HEADERS = [
     "Idempotent-Replayed",
     "Mcp-Session-Id",
     "Retry-After",
+    "WWW-Authenticate",
     "X-Call-Id",
     "X-Call-Logged",
 ]
@@ -42,8 +43,14 @@ _EXPOSED_HEADERS = [
 class HostOriginMiddleware:
     """Refuses a request whose Host or Origin is not allowed."""
 
-    def __init__(self, app: ASGIApp, same_origin_routes: Sequence[BaseRoute]) -> None:
-        """No setting opens the routes in `same_origin_routes` to another origin."""
+    def __init__(
+        self,
+        app: ASGIApp,
+        same_origin_routes: Sequence[BaseRoute],
+        any_origin_routes: Sequence[BaseRoute] = (),
+    ) -> None:
+        """No setting opens `same_origin_routes` to another origin, or closes the others to one."""
+        self._any_origin_routes = any_origin_routes
         self._app = app
         self._same_origin_routes = same_origin_routes
         self._with_cors = CORSMiddleware(
@@ -74,7 +81,11 @@ class HostOriginMiddleware:
                         f"The origin {quoted(origin)} is not the console's own. "
                         "A proxy in front must pass the Host header on, or public_url must be set."
                     )
-            elif origin.lower() in http.allowed_origins or "*" in http.allowed_origins:
+            elif (
+                origin.lower() in http.allowed_origins
+                or "*" in http.allowed_origins
+                or _matches(self._any_origin_routes, scope)
+            ):
                 app = self._with_cors
             elif origin != public_origin and not _is_same_origin(
                 origin.lower(), headers.get("host", "").lower()
@@ -107,10 +118,15 @@ class HostOriginMiddleware:
         if (origin := headers.get("origin", "").lower()) in http.allowed_origins:
             return False
         is_page = _is_same_origin(origin, headers["host"].lower()) if origin else _is_page(headers)
-        return is_page and not self._is_admin_route(scope)
+        is_open = _matches(self._any_origin_routes, scope)
+        return is_page and not is_open and not self._is_admin_route(scope)
 
     def _is_admin_route(self, scope: Scope) -> bool:
-        return any(route.matches(scope)[0] is not Match.NONE for route in self._same_origin_routes)
+        return _matches(self._same_origin_routes, scope)
+
+
+def _matches(routes: Sequence[BaseRoute], scope: Scope) -> bool:
+    return any(route.matches(scope)[0] is not Match.NONE for route in routes)
 
 
 def _is_page(headers: Mapping[str, str]) -> bool:

@@ -74,6 +74,8 @@ class AuthenticatedRoute(ABC):
                 if query := scope.get("query_string"):
                     context.options = _with_query(settings.clients, query)
             await runtime.pipeline.admit(context)
+            if context.principal.agent is None and settings.oauth_enabled:
+                _require_sign_in(context)
             context.answer_memory = exchange.answer_memory = AnswerMemory(
                 scope["state"]["answer_budget"],
                 context.principal.agent,
@@ -96,6 +98,12 @@ class AuthenticatedRoute(ABC):
             await self.refuse(runtime, exchange, context, refusal, payload)
         finally:
             exchange.finish()
+
+
+def _require_sign_in(context: RequestContext) -> None:
+    """Refuse the aggregate endpoint, since a client that is answered there never signs in."""
+    if context.category is None and context.entrance in ("mcp", "sse"):
+        raise Refusal(Reason.UNAUTHENTICATED, "Sign in with OAuth, or send an agent key.")
 
 
 def _with_query(defaults: ClientOptions, query: bytes) -> ClientOptions:

@@ -30,6 +30,7 @@ from gateway.storage.migrate import VERSION_TABLE, known_revisions
 from gateway.version import __version__
 from tests.support.commands import succeeds
 from tests.support.gateway import Agent, Gateway
+from tests.support.oauth import OAuthClient
 from tests.support.postgres import Postgres, find_binaries, fresh_database
 from tests.support.releases import RELEASES
 from tests.support.runs import run
@@ -166,6 +167,7 @@ def _use_everything(gateway):
     helper = sub_key(gateway, Agent("keeper", key, ""), "office/*", name=TITLE, when="args.a < 5")
     gateway.call("office", "add", {"a": 1, "b": 2}, key=helper.key)
     delete_key(gateway, helper, sub_key(gateway, helper, "*"))
+    OAuthClient(gateway).connect(key, "/mcp/office")
     eventually(lambda: gateway.sql("SELECT 1 FROM gateway_usage_names"))
     gateway.stop()
     gateway.with_database(_write_short_lived_rows)
@@ -215,7 +217,7 @@ def _dump_postgres(url):
 def _write(version, dialect, url):
     with tempfile.TemporaryDirectory() as folder, Upstreams(Path(folder)) as upstreams:
         upstreams.add("remote")
-        config = "[approvals]\nwait_seconds = 0\n" + upstreams.config
+        config = "[approvals]\nwait_seconds = 0\n[oauth]\nenabled = true\n" + upstreams.config
         gateway = Gateway(Path(folder), config, database_url=url, env={"LOGNAME": "operator"})
         with closing(gateway):
             credentials = _use_everything(gateway)

@@ -1,0 +1,113 @@
+"""Turning an access token into a principal, with no query once the token has been seen."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gateway import background
+from gateway.auth import tokens
+from gateway.auth.identity_cache import IdentityCache
+from gateway.auth.oauth.owners import SignIns
+from gateway.auth.oauth.store import StoredToken, find_tokens
+from gateway.core.address_limiter import AddressLimiter
+from gateway.core.principal import Principal
+from gateway.protocol.errors import Reason, Refusal, database_unavailable
+from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.lease import TIMEOUT_SECONDS
+
+_MAX_CACHED = 50_000
+_MISSES_PER_SECOND = 20
+
+
+@dataclass(slots=True)
+class _Entry:
+    token: StoredToken
+    version: int  # the access version that it was read under
+    owner: Principal | None = None  # what `principal` was made from
+    principal: Principal | None = None
+
+
+class AccessTokens:
+    """A worker's cache of access tokens, trusted only while the lease is valid."""
+
+    def __init__(
+        self, database: Database, identities: IdentityCache, sign_ins: Callable[[], SignIns | None]
+    ) -> None:
+        self._database = database
+        self._identities = identities
+        self._lease = identities.lease
+        self._sign_ins = sign_ins
+        # Only what exists is cached, so no caller can grow this by guessing.
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._loading: dict[tuple[str, int], asyncio.Task[_Entry | None]] = {}
+        self._misses = AddressLimiter()
+
+    async def principal(self, token: str, address: str | None) -> Principal:
+        if not self._lease.is_valid():
+            await self._lease.refresh()
+        entry = self._entries.get(tokens.digest(token))
+        if entry is None or entry.version != self._lease.version:
+            entry = await self._load(token, address)
+        stored = entry.token
+        if stored.sign_in_id is None:
+            owner = await self._identities.by_name(stored.agent)
+        else:
+            sign_ins = self._sign_ins()
+            owner = await sign_ins.principal(stored.agent, stored.sign_in_id) if sign_ins else None
+        if owner is None:
+            return Principal(stored.agent, stored.authorization_id, rejection="Sign in again.")
+        if entry.principal is None or entry.owner is not owner:
+            entry.owner, entry.principal = owner, _narrowed(owner, entry)
+        if entry.principal.has_expired and not entry.principal.rejection:
+            return replace(entry.principal, rejection="The access token has expired.")
+        return entry.principal
+
+    async def _load(self, token: str, address: str | None) -> _Entry:
+        entry = None
+        if digest := tokens.digest_of(token, tokens.ACCESS_TOKEN_PREFIX):
+            if address and digest not in self._entries and self._misses.is_exhausted(address):
+                message = "Too many unknown tokens from this address."
+                raise Refusal(Reason.RATE_LIMITED, message, retry_after=1)
+            # Callers share a load only within one version: an older one may predate a revocation.
+            request = digest, self._lease.version
+            if request not in self._loading:
+                self._loading[request] = background.share(self._read(*request), "token load")
+            try:
+                entry = await background.join(self._loading[request], TIMEOUT_SECONDS)
+            except DATABASE_ERRORS:
+                raise database_unavailable() from None
+            if entry is None and address:
+                self._misses.take(address, _MISSES_PER_SECOND, 1)
+        if entry is None:
+            raise Refusal(Reason.UNAUTHENTICATED, "The access token is not valid, or has expired.")
+        return entry
+
+    async def _read(self, digest: str, version: int) -> _Entry | None:
+        try:
+            stored = (await find_tokens(self._database, [digest])).get(digest)
+        finally:
+            del self._loading[digest, version]
+        if stored is None:
+            self._entries.pop(digest, None)
+            return None
+        entry = self._entries[digest] = _Entry(stored, version)
+        if len(self._entries) > _MAX_CACHED:
+            self._entries.popitem(last=False)
+        return entry
+
+
+def _narrowed(owner: Principal, entry: _Entry) -> Principal:
+    token = entry.token
+    ends_at = token.ends_at.timestamp()
+    return replace(
+        owner,
+        key_id=token.authorization_id,
+        expires_at=min(ends_at, owner.expires_at or ends_at),
+        rejection=token.rejection or owner.rejection,
+        version=min(entry.version, owner.version),
+        only_category=token.category,
+        default_refusals="result",
+    )

@@ -1,0 +1,1 @@
+"""The OAuth routes and pages. `auth/oauth/` has their rules. Only `paths` is always imported."""

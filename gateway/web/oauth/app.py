@@ -1,0 +1,45 @@
+"""The table of OAuth routes."""
+
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
+
+from gateway.web.host_origin import HostOriginMiddleware
+from gateway.web.oauth import client_endpoints, consent, discovery
+from gateway.web.oauth.endpoint import Endpoint, Handler
+from gateway.web.oauth.pages import error_page
+from gateway.web.oauth.paths import RESOURCE_METADATA
+
+
+def page_routes() -> list[Route]:
+    """A person's browser opens these. They use a cookie, so no other origin may call them."""
+    return [
+        _route("GET", "/oauth/authorize", Endpoint(consent.authorize, error_page)),
+        _route("POST", "/oauth/consent", Endpoint(consent.decide, error_page, is_write=True)),
+    ]
+
+
+def client_routes() -> list[Route]:
+    """Clients call these. They read no cookie, so a page of any origin may."""
+    return [
+        _well_known(RESOURCE_METADATA, discovery.resource_metadata),
+        _well_known("/.well-known/oauth-authorization-server", discovery.server_metadata),
+        _well_known("/.well-known/openid-configuration", discovery.openid_configuration),
+        _route("GET", "/oauth/jwks", Endpoint(discovery.empty_key_set)),
+        _route("POST", "/oauth/register", Endpoint(client_endpoints.register, is_write=True)),
+        _route("POST", "/oauth/token", Endpoint(client_endpoints.token)),
+        _route("POST", "/oauth/revoke", Endpoint(client_endpoints.revoke)),
+    ]
+
+
+def create_oauth_app() -> ASGIApp:
+    pages, for_clients = page_routes(), client_routes()
+    router = Router([*pages, *for_clients], redirect_slashes=False)
+    return HostOriginMiddleware(router, pages, any_origin_routes=for_clients)
+
+
+def _route(method: str, path: str, endpoint: Endpoint) -> Route:
+    return Route(path, endpoint, methods=[method])
+
+
+def _well_known(path: str, handler: Handler) -> Route:
+    return _route("GET", path + "{path:path}", Endpoint(handler))
