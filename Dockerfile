@@ -32,7 +32,7 @@ RUN ln --symbolic ../lib/node_modules/npm/bin/npm-cli.js /usr/local/bin/npm \
     && ln --symbolic ../lib/node_modules/npm/bin/npx-cli.js /usr/local/bin/npx \
     && /usr/local/bin/pip install --no-cache-dir uv==0.13.15
 USER 10001
-RUN npx --version && uvx --version
+RUN npx --version && uvx --version && mkdir /data/files
 
 # The last stage is the one that is built when no target is named.
 FROM base AS default
