@@ -6,6 +6,7 @@ import shutil
 import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from gateway import jsontext
 from gateway.catalog import Catalog
@@ -62,8 +63,11 @@ def client_entry(client: Client, base_url: str, category: str | None, key: str) 
     # A desktop app does not have the shell's PATH.
     program = shutil.which("gateway", path=sysconfig.get_path("scripts")) or shutil.which("gateway")
     selection = [category] if category else []
+    # The bridge would take a base such as https://example.com/mcp for an endpoint's whole URL.
+    is_ambiguous = "mcp" in urlsplit(base_url).path.split("/")
+    url = "/".join([base_url, "mcp", *selection]) if is_ambiguous else base_url
     return {
         "command": program or "gateway",
-        "args": ["stdio", *selection, "--url", base_url, "--refusals", "result"],
+        "args": ["stdio", *selection, "--url", url, "--refusals", "result"],
         "env": {"GATEWAY_AGENT_KEY": key},
     }

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from mcp import Client
+from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from gateway.stdio.remote import endpoint_url
 from tests.support.commands import command, fails, succeeds
 
 # Each client's file in the home folder, its key for servers, and its keys for a URL and headers.
@@ -94,6 +96,32 @@ async def test_an_sdk_client_calls_with_what_is_printed(workshop, shell, tmp_pat
     ):
         result = await client.call_tool(tool, {"text": "hello"})
     assert (result.is_error, result.content[0].text) == (False, "hello")
+
+
+async def test_an_sdk_client_starts_what_is_printed_for_claude_desktop(workshop, shell):
+    agent = workshop.agent("vault/echo")
+    done = shell.run("connect", "claude-desktop", "--agent", agent.name)
+    [entry] = json.loads(done.stdout)["mcpServers"].values()
+    async with Client(stdio_client(StdioServerParameters(**entry)), mode="legacy") as client:
+        result = await client.call_tool("vault__echo", {"text": "hello"})
+        assert (result.is_error, result.content[0].text) == (False, "hello")
+        workshop.cli("limit", "set", agent.name, "1/day")
+        await client.call_tool("vault__echo", {"text": "the last of the day"})
+        refused = await client.call_tool("vault__echo", {"text": "one too many"})
+    assert refused.is_error
+    assert "1/day" in refused.content[0].text
+
+
+@pytest.mark.parametrize(("prefix", "category"), [("/mcp", None), ("/mcp/gw", "office")])
+def test_the_bridge_finds_a_gateway_whose_prefix_has_mcp(new_gateway, tmp_path, prefix, category):
+    base = f"https://example.com{prefix}"
+    gateway = new_gateway(f'public_url = "{base}"', start=False)
+    gateway.env["HOME"] = str(tmp_path)
+    options = ("--category", category) if category else ()
+    result = succeeds(gateway, "connect", "claude-desktop", *options)
+    [entry] = result["configuration"]["mcpServers"].values()
+    url = entry["args"][entry["args"].index("--url") + 1]
+    assert endpoint_url(url, category, {}) == base + ("/mcp/office" if category else "/mcp")
 
 
 def test_both_commands_know_the_public_url(new_gateway, tmp_path):
