@@ -189,7 +189,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _head(self, status, headers):
         self.send_response(status)
-        # The default is for another path, so it must reach neither this server nor a client.
+        # The default is for another path, so it is never sent back.
         cookies = self.server.script.get("cookies", lambda _: "upstream=crumb; Path=/other")
         if cookie := cookies(self.seen):
             self.send_header("Set-Cookie", cookie)

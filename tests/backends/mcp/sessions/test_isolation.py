@@ -17,6 +17,10 @@ HTTP_KINDS = [kind for kind in KINDS if not kind.startswith("stdio")]
 WINDOWS_VARIABLES = {"HOMEDRIVE", "PROGRAMFILES(X86)", "SYSTEMROOT", "USERNAME", "WINDIR"}
 
 
+def cookie_from_arguments(seen):
+    return seen.message.get("params", {}).get("arguments", {}).get("cookie")
+
+
 @pytest.fixture(scope="module")
 def elsewhere():
     with HttpUpstream() as other_origin:
@@ -35,6 +39,8 @@ def upstreams(tmp_path_factory, elsewhere):
             upstreams.add(f"idle-{kind}", kind, public=True, idle_seconds=0.3)
         upstreams.add("asking", "stdio-modern", public=True, idle_seconds=0.3)
         upstreams.add("bare", "json")
+        for kind in HTTP_KINDS:
+            upstreams.add(f"cookies-{kind}", kind, {"cookies": cookie_from_arguments})
         upstreams.add("capped", public=True, max_sessions=2)
         upstreams.add("redirecting", "json", public=True, headers=OWN_HEADERS)
         script = {"redirect": [307, "/moved"]}
@@ -86,8 +92,18 @@ def test_a_callers_credentials_stay_at_the_gateway(gateway, upstreams, keys, nam
         response = act(gateway, name, headers=sent | private, revision=revision)
         assert "set-cookie" not in response.headers
         everything = json.dumps([seen_by(response), requests])
-        for secret in (keys["ada"], "private", "crumb", '"ada"'):
+        for secret in (keys["ada"], "private", '"ada"'):
             assert secret not in everything
+
+
+@pytest.mark.parametrize("kind", HTTP_KINDS)
+def test_a_cookie_goes_back_only_for_its_caller_and_its_path(gateway, keys, kind):
+    name = f"cookies-{kind}"
+    for cookie in ("upstream=crumb; Path=/", "elsewhere=1; Path=/other"):
+        response = act(gateway, name, {"cookie": cookie}, key=keys["ada"])
+        assert "set-cookie" not in response.headers
+    sent = {one: report(gateway, name, key=keys[one])["headers"].get("cookie") for one in keys}
+    assert sent == {"ada": "upstream=crumb", "bob": None, "cy": None}
 
 
 @pytest.mark.parametrize("kind", HTTP_KINDS)
