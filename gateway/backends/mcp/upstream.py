@@ -51,6 +51,7 @@ class Upstream:
         self.last_seen_tools: Tools | None = None  # any caller's, so they are for operators only
         self.common_tools: Tools | None = None  # the last list that could not depend on its caller
         self.in_flight = 0
+        self._is_closing = False
         self._name = name
         self._section = section
         self._timeout = timeout
@@ -138,10 +139,13 @@ class Upstream:
 
     def record_failure(self, problem: str, entry: PoolEntry | None = None) -> None:
         """Record a failure of this entry, or else of the opening of one."""
+        if self._is_closing:
+            return  # closing has cut the operation short, which says nothing about the server
         output = entry.session.child_output if entry else self._connector.newest_output
         self.health.record_failure(problem, output)
 
     async def close(self) -> None:
+        self._is_closing = True
         await self.pool.close()
         await self.health.close()
 

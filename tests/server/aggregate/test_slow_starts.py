@@ -1,10 +1,12 @@
 """A new agent gets the tools of a child that is slow to start: stored ones, or a warm child's."""
 
+import json
+
 import pytest
 
 from tests.support import MODERN, UNLIMITED, eventually
 from tests.support.scripted import tool
-from tests.support.upstreams import is_running, report
+from tests.support.upstreams import Upstreams, is_running, report
 
 SLOW = {"stored": {}, "named": {"send_agent_name": True}, "held": {"on_change": "hold"}, "new": {}}
 
@@ -74,3 +76,20 @@ def test_a_warm_url_is_listed_at_the_start_and_no_child_outlives_the_gateway(gat
     gateway.stop()
     assert not is_running(spare)
     assert "Traceback" not in gateway.output
+
+
+def test_stopping_during_a_start_does_not_call_the_upstream_down(new_gateway, tmp_path):
+    with Upstreams(tmp_path) as upstreams:
+        upstreams.add("starting", script={"starts_after": str(tmp_path / "never")}, public=True)
+        gateway = new_gateway(upstreams.config, start=False)
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
+        messages = [
+            {"id": 1, "method": "initialize", "params": hello},
+            {"method": "notifications/initialized"},
+            {"id": 2, "method": "tools/list"},
+        ]
+        lines = "".join(json.dumps({"jsonrpc": "2.0", **one}) + "\n" for one in messages)
+        done = gateway.run("stdio", input=lines)
+    answers = {one["id"]: one["result"] for one in map(json.loads, done.stdout.splitlines())}
+    assert answers[2]["_meta"] == {"gateway/missing": ["starting"]}
+    assert "did not answer" not in done.stderr
