@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from gateway.errors import OperatorError
 from gateway.terminal import json_line, printable
 
-CREDENTIAL = re.compile(r"gw[a-z]_[A-Za-z0-9_-]{20,}")
+_JWT = r"(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w.-]{8,}"
+CREDENTIAL = re.compile(rf"gw[a-z]_[A-Za-z0-9_-]{{20,}}|{_JWT}", re.ASCII)
 FORMAT_VARIABLE = "GATEWAY_LOG_FORMAT"
 FORMATS = ("text", "json")
 

@@ -12,6 +12,7 @@ from gateway.audit.log import CallLog
 from gateway.audit.settings_changes import SettingsRecorder
 from gateway.audit.usage.aggregator import UsageAggregator
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
+from gateway.auth.federation.registry import ProviderRegistry
 from gateway.auth.identity_cache import IdentityCache
 from gateway.auth.oauth import OAuth
 from gateway.auth.sub_keys.issuer import SubKeyIssuer
@@ -51,6 +52,7 @@ class Runtime:
 
     database: Database
     lease: Lease
+    providers: ProviderRegistry
     mailbox: Mailbox
     catalog: Catalog
     log: CallLog
@@ -79,6 +81,7 @@ class Runtime:
 
     async def reload(self, settings: Settings) -> None:
         await self.catalog.reload(settings)
+        await self.providers.configure(settings)
         self.log.settings = settings.log
         self.longest_timeout = max(self.longest_timeout, settings.longest_timeout)
 
@@ -130,6 +133,8 @@ async def open_runtime(
             stack.push_async_callback(hook.close)
         identities = IdentityCache(database, shared.lease, lambda: catalog.settings.sub_keys)
         stack.push_async_callback(identities.sub_keys.close)
+        stack.push_async_callback(identities.providers.close)
+        await identities.providers.configure(settings)
         oauth = OAuth(lambda: catalog.settings, database, signer, identities)
         authenticators = [*default_authenticators(identities), oauth]
         authentication = AuthenticatorChain(identities, authenticators)
@@ -142,6 +147,7 @@ async def open_runtime(
         runtime = Runtime(
             database,
             shared.lease,
+            identities.providers,
             shared.mailbox,
             catalog,
             log,

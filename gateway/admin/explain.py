@@ -1,11 +1,11 @@
 """Explain how a call would be decided, using the pipeline's own checks. Nothing is executed."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Literal
 
 from gateway import jsontext
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
+from gateway.auth.federation.identities import last_seen_notes
 from gateway.auth.identity_cache import IdentityCache
 from gateway.auth.sub_keys.store import agent_and_digest
 from gateway.backends.mcp.tool import UpstreamTool
@@ -76,7 +76,7 @@ async def explain_call(
         agent, sub_key_digest = await agent_and_digest(database, agent) or (agent, None)
         async with database.engine.connect() as connection:
             await require_agent(connection, agent)
-    explanation = Explanation(agent, category, name)
+    explanation = Explanation(agent, category, name, notes=await last_seen_notes(database, agent))
     context = RequestContext(RUN if category == RUN else "explain", category, acting_as=agent)
     context.sub_key_digest = sub_key_digest
     identities = IdentityCache(database, Lease(database), lambda: catalog.settings.sub_keys)
@@ -149,9 +149,10 @@ def _decide(
         now = utc_now()
         _, _, checked = validated = validate_call(context, backend, tool, arguments)
         explanation.args = tool.rule_arguments(checked)
+        rule_input = RuleInput(explanation.args, explanation.agent, now, context.principal.claims)
         unvalidated = tool.why_unvalidated(checked)
         explanation.grants = [
-            _evaluate(grant, explanation, now, unvalidated)
+            _evaluate(grant, rule_input, unvalidated)
             for grant in _matching_grants(explanation, context)
         ]
         decision = judge_call(context, backend, tool, validated, now)
@@ -198,14 +199,11 @@ def _matching_grants(explanation: Explanation, context: RequestContext) -> list[
     ]
 
 
-def _evaluate(
-    grant: Grant, explanation: Explanation, now: datetime, unvalidated: str | None
-) -> MatchingGrant:
+def _evaluate(grant: Grant, rule_input: RuleInput, unvalidated: str | None) -> MatchingGrant:
     if grant.condition is None:
         return MatchingGrant(str(grant))
     if unvalidated and reads_arguments(grant.condition):
         return MatchingGrant(str(grant), problem=unvalidated)
-    rule_input = RuleInput(explanation.args or {}, explanation.agent, now)
     try:
         return MatchingGrant(str(grant), evaluate_rule(grant.condition, rule_input))
     except RuleEvaluationError as error:

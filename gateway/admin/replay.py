@@ -9,6 +9,7 @@ import msgspec
 from gateway import jsontext
 from gateway.admin.tool_call import run_tool_call
 from gateway.audit.search import get_call, why_arguments_incomplete
+from gateway.auth.federation.identities import last_seen_notes
 from gateway.auth.sub_keys.store import agent_and_digest
 from gateway.backends.runs.backend import REPLAY, RUN
 from gateway.core.context import RequestContext
@@ -40,6 +41,7 @@ class Replay:
     same: bool | None  # None if either result is truncated or was not stored
     diff: list[str]
     result: Any  # masked and cut as in the log
+    notes: list[str]
 
 
 async def replay_call(
@@ -78,7 +80,10 @@ async def replay_call(
     can_compare = not (report.result_cut or call["result_cut"] or call["result"] is None)
     diff = _diff(call, report.result) if can_compare else []
     same = report.outcome == call["outcome"] and (not diff if can_compare else None)
-    return Replay(report.id, call["id"], report.outcome, call["outcome"], same, diff, report.result)
+    notes = await last_seen_notes(runtime.database, call["agent"])
+    return Replay(
+        report.id, call["id"], report.outcome, call["outcome"], same, diff, report.result, notes
+    )
 
 
 async def _sub_key_digest(runtime: Runtime, call: JsonObject) -> str | None:

@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 from sqlalchemy import ColumnElement, select, union
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from gateway import jsontext
 from gateway.admin.explain import placeholder_tool
+from gateway.auth.federation.identities import read_identities
 from gateway.auth.policy_reader import GrantRow, parse_grants
 from gateway.backends.runs.backend import RUN
 from gateway.catalog import Catalog
@@ -18,19 +20,23 @@ from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
 from gateway.core.grant import Effect, Grants
 from gateway.core.patterns import parse_pattern
-from gateway.core.principal import Principal
+from gateway.core.principal import Identity, Principal
 from gateway.core.tool import Tool
 from gateway.errors import NotFound, OperatorError, did_you_mean
 from gateway.jsontext import JsonObject
 from gateway.pipeline.authorization import decide_tool, judge_call, validate_call
 from gateway.protocol.errors import Refusal
 from gateway.storage import Database
-from gateway.storage.agents import RUNNABLE_PREFIX
+from gateway.storage.agents import RUNNABLE_PREFIX, is_federated
 from gateway.storage.portable import one_page, storable
-from gateway.storage.tables import agents, grants, role_grants, role_members
+from gateway.storage.tables import agents, grants, identities, role_grants, role_members
 
 _BATCH_SIZE = 10_000
 _JUDGEMENTS_PER_PAUSE = 100
+_LAST_SEEN = (
+    "People and workloads are judged by the claims and the matched roles last seen for each. "
+    "Others whom a match rule admits are listed once they have called."
+)
 
 Verdict = Effect | Literal["depends"]  # "depends" needs arguments to decide
 
@@ -61,6 +67,7 @@ class _Candidate(NamedTuple):
     agent: str
     is_disabled: bool
     grants: tuple[GrantRow, ...]  # those that match the tool, in the order of a principal's
+    identity: Identity | None  # as last seen
 
 
 async def who_can(
@@ -86,7 +93,7 @@ async def who_can(
         if one.is_disabled:
             access = ToolAccess(one.agent, "deny", "The agent is disabled.")
         else:
-            access = judge.access(one.agent, one.grants)
+            access = judge.access(one.agent, one.grants, one.identity)
         if include_refused or access.decision != "deny":
             found.agents.append(access)
             if len(found.agents) == limit:
@@ -94,6 +101,8 @@ async def who_can(
         if judge.judgements >= _JUDGEMENTS_PER_PAUSE:
             judge.judgements = 0
             await asyncio.sleep(0)  # a server has calls to answer meanwhile
+    if any(is_federated(one.agent or "") for one in found.agents):
+        found.notes.append(_LAST_SEEN)
     found.notes += [closed] if closed else sorted(judge.invalid_arguments)
     return found
 
@@ -113,24 +122,26 @@ class _Judge:
         self._now = utc_now()
         self._decided: dict[object, tuple[Verdict, str, str | None, str | None]] = {}
 
-    def access(self, agent: str | None, rows: tuple[GrantRow, ...]) -> ToolAccess:
+    def access(
+        self, agent: str | None, rows: tuple[GrantRow, ...], identity: Identity | None = None
+    ) -> ToolAccess:
         if self._closed:
             return ToolAccess(agent, "deny", self._closed)
-        may_read_name = self._arguments is not None and any(
-            "agent" in (rule or "") for _, _, rule, _ in rows
+        may_read_caller = self._arguments is not None and any(
+            "agent" in rule or "claims" in rule for _, _, rule, _ in rows if rule
         )
-        key = rows, agent if may_read_name else agent is None
+        key = rows, agent if may_read_caller else agent is None
         if key not in self._decided:
             self.judgements += 1
-            self._decided[key] = self._decide(agent, parse_grants(rows))
+            self._decided[key] = self._decide(agent, parse_grants(rows), identity)
         return ToolAccess(agent, *self._decided[key])
 
     def _decide(
-        self, agent: str | None, matching: Grants
+        self, agent: str | None, matching: Grants, identity: Identity | None
     ) -> tuple[Verdict, str, str | None, str | None]:
         # Admission to the category refuses nobody whom these checks would let through.
         backend, tool = self._backend, self._tool
-        principal = Principal(agent, grants=matching)
+        principal = Principal(agent, grants=matching, identity=identity)
         context = RequestContext("who-can", backend.name, principal=principal)
         decision = decide_tool(context, backend, tool)
         if self._arguments is not None and not decision.denied:
@@ -194,12 +205,17 @@ async def _candidates(
         rows = rows.where(role_grants.c.pattern.in_(patterns)).order_by(role_grants.c.id)
         for pattern, effect, rule, role in await connection.execute(rows):
             by_role[role].append((pattern, effect, rule, role))
+        matched = await connection.scalars(select(identities.c.roles).distinct())
+        is_matched = identities.c.roles.in_(
+            [roles for roles in matched if by_role.keys() & jsontext.decode(roles)]
+        )
     is_own, is_member = grants.c.pattern.in_(patterns), role_members.c.role.in_(list(by_role))
     names = select(agents.c.name, agents.c.disabled_at.is_not(None))
     if not everyone:
         names = names.where(
             agents.c.name.in_(select(grants.c.agent).where(is_own))
             | agents.c.name.in_(select(role_members.c.agent).where(is_member))
+            | agents.c.name.in_(select(identities.c.agent).where(is_matched))
         )
     after = after and storable(after)
     while True:
@@ -211,10 +227,14 @@ async def _candidates(
             own = await _own_grants(connection, is_own & grants.c.agent.between(first, after))
             members = select(role_members.c.role, role_members.c.agent)
             members = members.where(is_member, role_members.c.agent.between(first, after))
-            for role, agent in sorted(map(tuple, await connection.execute(members))):
-                own[agent] += by_role[role]
+            memberships = {(role, agent) for role, agent in await connection.execute(members)}
+            seen = await read_identities(connection, [n for n, _ in page if is_federated(n)])
+        memberships.update((role, agent) for agent, one in seen.items() for role in one.roles)
+        for role, agent in sorted(memberships):
+            own[agent] += by_role.get(role, [])
         for name, is_disabled in page:
-            yield _Candidate(name, is_disabled, tuple(own[name]))
+            identity = seen[name].as_identity() if name in seen else None
+            yield _Candidate(name, is_disabled, tuple(own[name]), identity)
 
 
 async def _own_grants(

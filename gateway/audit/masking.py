@@ -27,7 +27,7 @@ _SECRET_NAME = re.compile(
 # then need no walk.
 _HINTS = (
     "pass", "secret", "credential", "auth", "cookie", "mnemonic", "key", "token",
-    "bearer", "jwt", "pwd", "senha", "gw", "://",
+    "bearer", "jwt", "pwd", "senha", "gw", "eyj", "://",
 )  # fmt: skip
 # pydantic's regex engine searches a long text about ten times faster than `re` or `in` does.
 _has_hint = pydantic_core.SchemaValidator(
@@ -86,7 +86,7 @@ class Masker:
             for secret in self.secrets:
                 text = text.replace(secret, _PLACEHOLDER)
             text = text.replace(_PLACEHOLDER, MASK)
-        if "gw" in text:
+        if "gw" in text or "eyJ" in text:
             text = CREDENTIAL.sub(MASK, text)
         if "earer " in text:
             text = _BEARER_TOKEN.sub(MASK, text)

@@ -82,8 +82,10 @@ class CallIds:
 
 def sanitize(text: str | None, max_length: int = 200) -> str | None:
     """Return a caller's text truncated and storable, with the gateway's own tokens masked."""
-    if text is None or ("gw" not in text and len(text) <= max_length and text.isprintable()):
-        return text
-    if "gw" in text:
+    if text is None:
+        return None
+    if "gw" in text or "eyJ" in text:
         text = CREDENTIAL.sub("[masked]", text[: max_length + 100])
+    elif len(text) <= max_length and text.isprintable():
+        return text
     return storable(text[:max_length])

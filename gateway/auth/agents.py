@@ -8,6 +8,7 @@ from datetime import datetime
 from sqlalchemy import insert, select, update
 
 from gateway.audit.changes import record_change
+from gateway.auth.federation.identities import StoredIdentity, identity_of
 from gateway.auth.keys import IssuedKey, StoredKey, insert_key, list_keys
 from gateway.clock import utc_now
 from gateway.core.grant import Grant
@@ -38,6 +39,7 @@ class AgentDetails(StoredAgent):
 
     keys: list[StoredKey]
     grants: list[StoredGrant]
+    identity: StoredIdentity | None  # for a person or a workload
 
 
 def check_name(name: str) -> None:
@@ -94,4 +96,5 @@ async def show_agent(database: Database, name: str) -> AgentDetails:
         await require_agent(connection, name)
         row = (await connection.execute(select(agents).where(agents.c.name == name))).one()
     keys, grants = await list_keys(database, name), await list_grants(database, name)
-    return AgentDetails(row.name, row.disabled_at is None, row.created_at, keys, grants)
+    identity = await identity_of(database, name)
+    return AgentDetails(row.name, row.disabled_at is None, row.created_at, keys, grants, identity)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from gateway.auth import tokens
+from gateway.auth.federation.authenticator import JwtAuthenticator
 from gateway.auth.identity_cache import IdentityCache
 from gateway.core.context import RequestContext
 from gateway.core.principal import Principal
@@ -68,7 +69,7 @@ class SubKeyAuthenticator:
 
 
 def default_authenticators(identities: IdentityCache) -> list[Authenticator]:
-    kinds = AgentKeyAuthenticator, SubKeyAuthenticator, ActingAsAuthenticator
+    kinds = JwtAuthenticator, AgentKeyAuthenticator, SubKeyAuthenticator, ActingAsAuthenticator
     return [kind(identities) for kind in kinds]
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gateway import background
 from gateway.auth import tokens
+from gateway.auth.federation.registry import ProviderRegistry
 from gateway.auth.principal_loader import BY_DIGEST, BY_NAME, PrincipalLoader, Principals
 from gateway.auth.sub_keys.cache import SubKeyCache
 from gateway.config.models import SubKeys
@@ -19,6 +20,7 @@ from gateway.core.principal import Principal
 from gateway.core.sub_key import SubKey
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
+from gateway.storage.agents import is_federated
 from gateway.storage.lease import TIMEOUT_SECONDS, Lease
 from gateway.storage.portable import storable
 
@@ -34,6 +36,7 @@ class IdentityCache:
     ) -> None:
         self.lease = lease
         self.sub_keys = SubKeyCache(database, get_settings)
+        self.providers = ProviderRegistry(database, lease)
         # Only what exists is cached, so no caller can grow this by guessing.
         self._keys: OrderedDict[str, Principal] = OrderedDict()
         self._names: OrderedDict[str, Principal] = OrderedDict()
@@ -100,6 +103,8 @@ class IdentityCache:
     async def by_name(self, agent: str) -> Principal | None:
         """Return the principal for a call with no key: a run, a replay or the playground."""
         agent = storable(agent)  # a name that the database refuses would fail others' loads
+        if is_federated(agent):
+            return await self.providers.last_seen(agent)
         return await self._from_cache(self._names, agent) or await _load(self._name_loader, agent)
 
     async def _from_cache(self, cached: Principals, lookup_key: str) -> Principal | None:

@@ -14,7 +14,7 @@ from gateway.clock import utc_now
 from gateway.errors import Conflict, NotFound, OperatorError
 from gateway.storage import Database
 from gateway.storage.access_version import access_transaction
-from gateway.storage.agents import require_agent
+from gateway.storage.agents import is_federated, require_agent
 from gateway.storage.portable import one_page, storable
 from gateway.storage.tables import changes, keys
 
@@ -52,6 +52,11 @@ async def create_key(
 async def insert_key(
     connection: AsyncConnection, agent: str, lifetime: timedelta | None, actor: str
 ) -> IssuedKey:
+    if is_federated(agent):
+        raise Conflict(
+            f"{agent} is a person or a workload, and gets no key: one would outlast its access "
+            "at its identity provider. Create an agent of its own for the key."
+        )
     if lifetime is not None and lifetime <= timedelta():
         raise OperatorError("A key's lifetime must be more than zero.")
     now = utc_now()

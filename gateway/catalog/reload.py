@@ -46,7 +46,7 @@ async def _reload(
     file = current.file
     try:
         settings = read_settings(file)
-        if settings.model_dump() != current.model_dump():
+        if _in_effect(settings) != _in_effect(current):
             if is_empty:  # as `render > gateway.toml` leaves it, until it prints
                 raise OperatorError(f"{file} is empty. If that is meant, put a comment in it.")
             await apply(settings)
@@ -60,6 +60,11 @@ async def _reload(
         logger.exception("%s could not be applied. The earlier settings stay in force.", file)
         return current, f"{file}: could not be applied: {type(error).__name__}. See the server log."
     return settings, None
+
+
+def _in_effect(settings: Settings) -> object:
+    """A client option that is written out overrides a credential's own default."""
+    return settings.model_dump(), settings.clients.model_fields_set
 
 
 def _signature(file: Path) -> tuple[int, int, int] | None:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import click
 
+from gateway import jsontext
 from gateway.admin import agents
 from gateway.admin.review import review_agent
 from gateway.admin.snippets import key_snippets
@@ -63,7 +64,14 @@ async def show(name: str) -> None:
     state = "enabled" if details.enabled else "disabled"
     output.show(details, f"{name}: {state}, created {output.cell(details.created_at)}", "")
     if not output.wants_json():
-        output.print_table(details.keys, KEY_COLUMNS, empty="No keys.")
+        if seen := details.identity:
+            output.print_lines(
+                f"Subject {seen.subject} of {seen.issuer}, last seen {output.cell(seen.seen_at)}",
+                f"  matched roles  {', '.join(seen.roles) or 'none'}",
+                f"  claims         {jsontext.encode_text(seen.claims)}",
+            )
+        else:
+            output.print_table(details.keys, KEY_COLUMNS, empty="No keys.")
         output.print_lines("")
         output.print_table(details.grants, GRANT_COLUMNS, empty="No grants.")
 

@@ -110,7 +110,7 @@ def replay(call_id: str, yes: bool) -> None:
     heading = (
         f"Replayed as {result.id}: {result.outcome}, and before {result.outcome_before}. {verdict}"
     )
-    output.show(result, heading, *result.diff)
+    output.show(result, heading, *result.notes, *result.diff)
 
 
 def _with_count(call: JsonObject) -> JsonObject:

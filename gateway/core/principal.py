@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gateway.core.grant import Grants, Limit
 from gateway.core.sub_key import SubKey
+from gateway.jsontext import JsonObject
 
 
 class Owner(Struct, frozen=True):
@@ -37,6 +38,15 @@ class Owner(Struct, frozen=True):
         return "anonymous" if self.session_id is None else f"session:{self.session_id}"
 
 
+class Identity(Struct, frozen=True):
+    """A person or a workload, with the claims that its identity provider has signed."""
+
+    provider: str  # `user` for `[sign_in]`, or else the name of an `[issuers]` table
+    issuer: str
+    subject: str
+    claims: JsonObject
+
+
 class Principal(Struct, frozen=True, eq=False):
     """An authenticated caller and its policy, as the database described them at one moment."""
 
@@ -49,12 +59,17 @@ class Principal(Struct, frozen=True, eq=False):
     limits: tuple[Limit, ...] = ()  # its own and its roles'
     roles: tuple[str, ...] = ()
     sub_key: SubKey | None = None  # its scopes narrow the grants, and `key_id` is its id
+    identity: Identity | None = None  # None for an agent with a key
     only_category: str | None = None  # the one that its credential is bound to, if any
     default_refusals: Literal["error", "result"] = "error"  # unless the client option is set
 
     @property
     def has_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= time.time()
+
+    @property
+    def claims(self) -> JsonObject | None:
+        return None if self.identity is None else self.identity.claims
 
     def owner(self, session_id: str | None = None) -> Owner:
         """An agent owns the same things in all of its sessions. A sub-key owns none of them."""

@@ -109,7 +109,7 @@ def _apply_rules(
     args = tool.rule_arguments(checked)
     faults = rule_faults(tool, arguments, checked, args, grants)
     reasons = {grant: fault.reason for grant, fault in faults.items()}
-    rule_input = RuleInput(args, principal.agent, now)
+    rule_input = RuleInput(args, principal.agent, now, principal.claims)
     scopes = principal.sub_key.scopes if principal.sub_key else ()
     if scopes and (unmet := scope_fault(scopes, tool, arguments, checked, rule_input)):
         raise _forbidden(backend, tool, Decision("deny", unmet.reason), unmet.advice)

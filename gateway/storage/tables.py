@@ -81,6 +81,20 @@ sub_key_version = Table(
     Column("version", BigInteger, nullable=False),
 )
 
+# The person or workload behind an agent. The last four columns hold what was last seen.
+identities = Table(
+    "gateway_identities",
+    metadata,
+    Column("agent", Text, ForeignKey(agents.c.name, ondelete="CASCADE"), primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),  # of the issuer and the subject
+    Column("issuer", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("claims", Text, nullable=False),  # a JSON object
+    Column("roles", Text, nullable=False),  # a JSON array: those that match rules gave
+    Column("seen_at", UtcDateTime, nullable=False),
+)
+
 grants = Table(
     "gateway_grants",
     metadata,

@@ -12,12 +12,15 @@ import asyncpg
 from sqlalchemy import select
 
 from gateway.audit.usage.rollup import roll_up
+from gateway.auth.federation.identities import find_or_create_agent
 from gateway.backends.mcp.tasks import TaskOwners
 from gateway.backends.python.loader import all_category_tables
 from gateway.config import Settings
+from gateway.config.federation import IssuerSection
 from gateway.core.context import RequestContext
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
+from gateway.core.principal import Identity
 from gateway.limits.store import SubjectLimit, upsert_limits
 from gateway.pipeline.request_state import RequestStates
 from gateway.policy.roles import insert_members, insert_roles
@@ -186,6 +189,9 @@ async def _write_short_lived_rows(database):
     """Write the rows that a server soon deletes, through the code that normally writes them."""
     context = RequestContext("mcp", "remote")
     await roll_up(database)
+    ci = IssuerSection(issuer="https://ci.example.com", audience="a", match=[{"when": "true"}])
+    job = Identity("ci", ci.issuer, "job", {"sub": "job", "name": TITLE})
+    await find_or_create_agent(database, ci, job, ["deploy"])
     await Mailbox(database).post("nobody", {"text": "hello"})
     await ResourceLinks(database).record(context, "remote", ["file:///notes"])
     await TaskOwners("remote", database).record(context, {"task": {"taskId": "first"}})

@@ -11,6 +11,7 @@ from gateway.console.api import agents, approvals, audit, calls, grants, limits,
 from gateway.console.api.endpoint import Endpoint
 from gateway.console.api.openapi import PREFIX, openapi_document
 from gateway.console.api.operation import Operation
+from gateway.console.routing import SegmentRoute
 from gateway.web.addresses import path_prefix
 
 OPERATIONS = [
@@ -58,7 +59,7 @@ def routes() -> list[BaseRoute]:
     return [
         Route(f"{PREFIX}/openapi.json", _openapi),
         *(
-            Route(PREFIX + one.path, Endpoint(one).handle, methods=[one.method])
+            SegmentRoute(PREFIX + one.path, Endpoint(one).handle, methods=[one.method])
             for one in OPERATIONS
         ),
     ]

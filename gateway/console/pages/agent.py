@@ -139,7 +139,7 @@ async def _posted_key_id(page: Page) -> str:
 
 def _redirect_back(page: Page, notice: str, warnings: Sequence[str] = ()) -> Response:
     tab = "/review" if page.field("from") == "review" else ""
-    return page.redirect(f"/agents/{quote(page.path['name'])}{tab}", notice, warnings)
+    return page.redirect(f"/agents/{quote(page.path['name'], safe='')}{tab}", notice, warnings)
 
 
 def _form_route(path: str, handler: Handler) -> Route:

@@ -14,6 +14,7 @@ from gateway.catalog import Catalog
 from gateway.clock import parse_since, parse_until
 from gateway.console.forms import Form, read_form
 from gateway.console.rendering import render
+from gateway.console.routing import SegmentRoute
 from gateway.console.urls import console_path
 from gateway.logs import CREDENTIAL
 from gateway.runtime import Runtime
@@ -101,7 +102,7 @@ def get(path: str, handler: Handler) -> Route:
     async def endpoint(request: Request) -> Response:
         return await handler(Page(request, Form()))
 
-    return Route(f"/admin{path}", endpoint, methods=["GET"])
+    return SegmentRoute(f"/admin{path}", endpoint, methods=["GET"])
 
 
 def post(path: str, handler: Handler) -> Route:
@@ -110,4 +111,4 @@ def post(path: str, handler: Handler) -> Route:
         with change_reason(page.actor, page.field("change_reason")):
             return await handler(page)
 
-    return Route(f"/admin{path}", endpoint, methods=["POST"])
+    return SegmentRoute(f"/admin{path}", endpoint, methods=["POST"])
