@@ -16,6 +16,7 @@ from benchmarks.compare import compare
 from benchmarks.compared_servers import NGINX
 from benchmarks.contention import contention
 from benchmarks.load import BenchmarkError
+from benchmarks.policy_file import apply_policy
 from benchmarks.processes import CORES, OTHER_CORES, on_cores
 from benchmarks.scale import scale
 from benchmarks.sub_keys import sub_keys
@@ -31,6 +32,7 @@ PARTS = {
     "latency": worker.latency,
     "crowd": contention,
     "sub-keys": sub_keys,
+    "apply": apply_policy,
     "start": worker.start,
     "memory": worker.memory,
 }

@@ -34,6 +34,12 @@ _COLUMNS = {
         "held": "{held_connections}",
     },
     "sub-keys": {"caller": "{caller}", **(_COST | _SPREAD | _LATENCY)},
+    "apply": {
+        "database": "{database}",
+        "agents": "{agents:,}",
+        "first s": "{seconds:.1f}",
+        "again s": "{again:.1f}",
+    },
     "start": {
         "start s": "{startup_seconds:.2f}",
         "CPU s": "{cpu_seconds:.2f}",
@@ -126,6 +132,12 @@ def _sub_keys(_: str, rows: list[dict]) -> Iterator[Verdict]:
         yield f"CPU per call with {row['caller']}", "+10%", measured, whole <= 0.1
 
 
+def _apply(_: str, rows: list[dict]) -> Iterator[Verdict]:
+    for row in rows:
+        work = "applying a policy file with {agents:,} agents to {database}".format(**row)
+        yield _under(work, 5, row["seconds"], "s")
+
+
 def _start(_: str, rows: list[dict]) -> Iterator[Verdict]:
     yield _under("time until the first answer", 1500, rows[0]["startup_seconds"] * 1e3, "ms")
     yield _under("idle memory", 120, rows[0]["memory_mb"], "MB")
@@ -159,6 +171,7 @@ _EVALUATORS = {
     "latency": _latency,
     "crowd": _contention,
     "sub-keys": _sub_keys,
+    "apply": _apply,
     "start": _start,
     "memory": _memory,
 }

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
 
 from gateway.admin.explain import placeholder_tool
-from gateway.admin.grants import current_grants
-from gateway.admin.history import OUTCOMES_UNAFFECTED_BY_GRANTS, Use, read_history
+from gateway.admin.grants import current_grants, grants_by_agent
+from gateway.admin.history import OUTCOMES_UNAFFECTED_BY_GRANTS, Use, logged_agents, read_history
 from gateway.admin.warnings import grant_warnings
 from gateway.audit.search import CallFilter, all_calls, list_calls, why_arguments_incomplete
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
 from gateway.core.grant import Effect, Grant, Grants
+from gateway.core.patterns import parse_pattern
 from gateway.core.principal import Principal
 from gateway.core.tool import Tool
 from gateway.jsontext import JsonObject
@@ -24,9 +24,11 @@ from gateway.pipeline.authorization import (
     validate_call,
 )
 from gateway.policy.decision import Decision
-from gateway.policy.store import choose_grants
+from gateway.policy.roles import members_by_role
+from gateway.policy.store import choose_grants, held_by
 from gateway.protocol.errors import Refusal
 from gateway.storage import Database
+from gateway.storage.subjects import role_of
 
 _MAX_IDS = 100
 
@@ -46,7 +48,7 @@ class Difference:
 
 @dataclass(slots=True)
 class DryRunReport:
-    """How a change of grants would have affected an agent's logged calls."""
+    """How a change of grants would have affected the logged calls of an agent or a role."""
 
     agent: str
     judged: int = 0
@@ -67,8 +69,9 @@ class DryRunReport:
         if (difference := next(existing, None)) is None:
             self.differences.append(difference := Difference(*key))
         difference.calls += calls
-        difference.last_id = ids[0]
-        difference.ids = [*ids, *difference.ids][:_MAX_IDS]
+        # Ids sort by time, and a role's members are judged one after another.
+        difference.ids = sorted([*ids, *difference.ids], reverse=True)[:_MAX_IDS]
+        difference.last_id = difference.ids[0]
 
 
 async def dry_run_add(
@@ -100,45 +103,88 @@ async def dry_run_remove(
     return await _compare(catalog, database, agent, without, since)
 
 
+async def dry_run_principals(
+    catalog: Catalog,
+    database: Database,
+    principals: Callable[[str], tuple[Principal, Principal] | None],
+    since: datetime | None,
+) -> list[DryRunReport]:
+    """Preview a change to many agents. `principals` gives one as it is and as it would be."""
+    reports = []
+    for agent in await logged_agents(database, since):
+        if pair := principals(agent):
+            report = DryRunReport(agent)
+            await _compare_agent(report, catalog, database, agent, pair, since)
+            if report.judged or report.unjudged:
+                reports.append(report)
+    return reports
+
+
 async def _compare(
     catalog: Catalog,
     database: Database,
-    agent: str,
+    subject: str,
     change: Callable[[Sequence[Grant]], list[Grant]],
     since: datetime | None,
 ) -> DryRunReport:
-    current, uses = await read_history(database, agent, since)
-    changed = tuple(change(current))
-    contexts = [
-        RequestContext("dry run", None, principal=Principal(agent, grants=Grants(grants)))
-        for grants in (current, changed)
-    ]
-    changed_patterns = [grant.pattern for grant in set(current) ^ set(changed)]
-    report = DryRunReport(agent)
+    """Compare an agent's calls, or those of all the members of a role."""
+    changed = [held_by(subject, one) for one in change(await current_grants(database, subject))]
+    agents = [subject]
+    if (role := role_of(subject)) is not None:
+        async with database.engine.connect() as connection:
+            agents = (await members_by_role(connection, [role]))[role]
+        agents = sorted(set(agents).intersection(await logged_agents(database, since)))
+    report = DryRunReport(subject)
+    for agent, before in (await grants_by_agent(database, agents)).items():
+        after = Grants([*(grant for grant in before if grant.role != role), *changed])
+        pair = Principal(agent, grants=before), Principal(agent, grants=after)
+        await _compare_agent(report, catalog, database, agent, pair, since)
+    return report
+
+
+async def _compare_agent(
+    report: DryRunReport,
+    catalog: Catalog,
+    database: Database,
+    agent: str,
+    principals: tuple[Principal, Principal],
+    since: datetime | None,
+) -> None:
+    old, new = principals
+    if old.rejection != new.rejection:
+        changed_patterns = {parse_pattern("*")}
+    else:
+        changed_patterns = {grant.pattern for grant in set(old.grants) ^ set(new.grants)}
+    if not changed_patterns or (old.rejection and new.rejection):
+        return
+    contexts = [RequestContext("dry run", None, principal=one) for one in principals]
+    _, uses = await read_history(database, agent, since)
     for use in uses:
         backend = catalog.backends.get(use.category)
         if backend is None or not any(
             one.matches(use.category, use.tool) for one in changed_patterns
         ):
             continue
-        decide: Callable[[RequestContext], Decision] = partial(
-            decide_resources_and_prompts, backend=backend
-        )
         tool = None
-        if use.tool is not None:
-            if (tool := await _find_tool(backend, use.tool)) is None:
-                continue
-            decide = partial(decide_tool, backend=backend, tool=tool)
-        before, after = map(decide, contexts)
+        if use.tool is not None and (tool := await _find_tool(backend, use.tool)) is None:
+            continue
+        before, after = (_decide(context, backend, tool) for context in contexts)
         # An approval, like a rule, refuses arguments whose keys a server could misread.
         changes_approval = (before.effect == "approval") != (after.effect == "approval")
         if tool is not None and (before.provisional or after.provisional or changes_approval):
-            await _compare_call_by_call(report, database, use, contexts, backend, tool)
+            await _compare_call_by_call(report, database, agent, use, contexts, backend, tool)
         else:
             needs_ids = tool is not None and before.effect != after.effect
             ids = await _latest_ids(database, agent, use) if needs_ids else []
             report.add_calls(use, before.effect, after.effect, use.calls, ids or [use.last_id])
-    return report
+
+
+def _decide(context: RequestContext, backend: Backend, tool: Tool | None) -> Decision:
+    if rejection := context.principal.rejection:
+        return Decision("deny", rejection)
+    if tool is None:
+        return decide_resources_and_prompts(context, backend)
+    return decide_tool(context, backend, tool)
 
 
 async def _find_tool(backend: Backend, name: str) -> Tool | None:
@@ -161,13 +207,14 @@ def _depends_on_grants(call: JsonObject) -> bool:
 async def _compare_call_by_call(
     report: DryRunReport,
     database: Database,
+    agent: str,
     use: Use,
     contexts: list[RequestContext],
     backend: Backend,
     tool: Tool,
 ) -> None:
-    where = CallFilter(report.agent, use.category, use.tool, since=use.first_time)
-    by_grants = [decide_tool(context, backend, tool) for context in contexts]
+    where = CallFilter(agent, use.category, use.tool, since=use.first_time)
+    by_grants = [_decide(context, backend, tool) for context in contexts]
     async for call in all_calls(database, where):
         if not _depends_on_grants(call):
             continue
@@ -185,6 +232,8 @@ async def _compare_call_by_call(
 def _effect(
     context: RequestContext, backend: Backend, tool: Tool, arguments: object, now: datetime
 ) -> Effect:
+    if context.principal.rejection:
+        return "deny"
     try:
         validated = validate_call(context, backend, tool, arguments)
         return judge_call(context, backend, tool, validated, now).effect

@@ -10,7 +10,7 @@ from gateway.core.grant import Grant
 from gateway.policy.store import read_grants
 from gateway.storage import Database
 from gateway.storage.agents import require_agent
-from gateway.storage.tables import calls
+from gateway.storage.tables import agents, calls
 
 OUTCOMES_UNAFFECTED_BY_GRANTS = (
     "unauthenticated",
@@ -60,3 +60,16 @@ async def read_history(
         grants = await read_grants(connection, agent)
         rows = await connection.execute(select(*group, total, refused, *span).group_by(*group))
     return grants, sorted((Use(*row) for row in rows), key=lambda u: (u.category, u.tool or ""))
+
+
+async def logged_agents(database: Database, since: datetime | None) -> list[str]:
+    """Return the sorted names of the agents that have calls in the log."""
+    query = select(agents.c.name).where(
+        select(calls.c.id)
+        .where(calls.c.agent == agents.c.name, *CallFilter(since=since).conditions())
+        .limit(1)
+        .scalar_subquery()
+        .is_not(None)
+    )
+    async with database.engine.connect() as connection:
+        return sorted(await connection.scalars(query))

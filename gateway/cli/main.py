@@ -22,6 +22,7 @@ _COMMANDS = {
     "sub-key": "sub_keys:sub_key",
     "grant": "grants:grant",
     "limit": "limits:limit",
+    "policy": "policy:policy",
     "approval": "approvals:approval",
     "explain": "explain:explain",
     "who-can": "who_can:command",

@@ -13,6 +13,8 @@ from gateway.console.forms import parse_form, read_body
 from gateway.web.headers import bearer_token
 
 SESSION_COOKIE = "gateway_session"
+# These change nothing. They are POSTs only because a file does not fit in a URL.
+_PREVIEWS = (("POST", "/admin/api/policy/diff"), ("POST", "/admin/policy/diff"))
 
 
 class AdminGuard:
@@ -41,7 +43,7 @@ class AdminGuard:
         request.state.admin = admin
         request.state.csrf = csrf_token(session) if session else ""
         if request.method not in ("GET", "HEAD"):
-            if admin.read_only:
+            if admin.read_only and (request.method, scope["path"]) not in _PREVIEWS:
                 raise HTTPException(403, f"The admin {admin.admin} is read-only.")
             body = await read_body(request, request.state.runtime.settings.limits.body_bytes)
             if session:

@@ -34,6 +34,14 @@ def upsert(connection: AsyncConnection, table: Table) -> postgresql.Insert | sql
     return sqlite.insert(table) if is_sqlite else postgresql.insert(table)
 
 
+async def begin_snapshot(connection: AsyncConnection) -> None:
+    """Make every query on a new connection see the database as it was at the first."""
+    if connection.dialect.name == "sqlite":
+        await connection.exec_driver_sql("BEGIN")
+    else:
+        await connection.execution_options(isolation_level="REPEATABLE READ")
+
+
 def one_page(query: Query, key: Column[Any], after: object, limit: int | None) -> Query:
     """Select the rows after `after`, ordered by a unique column. With no limit, select all."""
     if limit is None:

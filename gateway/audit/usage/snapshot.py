@@ -13,7 +13,7 @@ from gateway.audit.usage.dimensions import FACETS, call_rows, sums, unix_seconds
 from gateway.audit.usage.figures import Rows
 from gateway.audit.usage.periods import DAY, Period
 from gateway.audit.usage.rollup import tune_planner
-from gateway.storage.portable import storable
+from gateway.storage.portable import begin_snapshot, storable
 from gateway.storage.tables import calls, usage, usage_mark
 
 
@@ -80,10 +80,7 @@ class Snapshot:
 async def take_snapshot(engine: AsyncEngine, period: Period) -> AsyncIterator[Snapshot]:
     """Open a snapshot. It does not see a concurrent rollup, so no call is counted twice."""
     async with engine.connect() as connection:
-        if connection.dialect.name == "sqlite":
-            await connection.exec_driver_sql("BEGIN")
-        else:
-            await connection.execution_options(isolation_level="REPEATABLE READ")
+        await begin_snapshot(connection)
         await tune_planner(connection)
         watermark = (await connection.execute(select(usage_mark.c.seq))).scalar_one()
         yield Snapshot(connection, period, watermark)

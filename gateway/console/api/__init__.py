@@ -7,7 +7,17 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from gateway import jsontext
-from gateway.console.api import agents, approvals, audit, calls, grants, limits, sub_keys, upstreams
+from gateway.console.api import (
+    agents,
+    approvals,
+    audit,
+    calls,
+    grants,
+    limits,
+    policy,
+    sub_keys,
+    upstreams,
+)
 from gateway.console.api.endpoint import Endpoint
 from gateway.console.api.openapi import PREFIX, openapi_document
 from gateway.console.api.operation import Operation
@@ -35,6 +45,9 @@ OPERATIONS = [
     Operation("GET", "/limits", limits.list_limits),
     Operation("POST", "/limits", limits.set_limit),
     Operation("DELETE", "/limits", limits.remove_limits),
+    Operation("GET", "/policy", policy.export_policy),
+    Operation("POST", "/policy/diff", policy.diff_policy, recorded=False, takes_file=True),
+    Operation("POST", "/policy/apply", policy.apply_policy, takes_file=True),
     Operation("GET", "/approvals", approvals.list_approvals),
     Operation("GET", "/approvals/{id}", approvals.show_approval),
     Operation("POST", "/approvals/{id}/approve", approvals.approve_call),

@@ -49,6 +49,8 @@ class Endpoint:
         if request.query_params if is_post else body:
             place = "a JSON body" if is_post else "the query string"
             raise OperatorError(f"A {request.method} takes its fields only in {place}.")
+        if len(body) > _MAX_BODY_BYTES and not self._operation.takes_file:
+            raise HTTPException(413, f"The body is larger than {_MAX_BODY_BYTES} bytes.")
         fields = _fields_in_body(body) if is_post else _fields_in_query(request)
         known = [name for name in params_type.__struct_fields__ if name not in request.path_params]
         known += ["reason"] * self._operation.takes_reason
@@ -72,8 +74,6 @@ class Endpoint:
 
 
 def _fields_in_body(body: bytes) -> JsonObject:
-    if len(body) > _MAX_BODY_BYTES:
-        raise HTTPException(413, f"The body is larger than {_MAX_BODY_BYTES} bytes.")
     try:
         fields = jsontext.decode(body or b"{}", _MAX_NESTING)
     except jsontext.NotJson as error:

@@ -103,6 +103,7 @@ class Operation:
     handler: Callable[[ApiContext, Any], Awaitable[object]]
     status: int = 200
     recorded: bool = True  # False for a POST that adds nothing to the record of changes
+    takes_file: bool = False  # its body is bounded only by `limits.body_bytes`
 
     @cached_property
     def params_type(self) -> type[Params]:

@@ -9,6 +9,7 @@ from gateway.console.pages import (
     calls,
     catalog,
     overview,
+    policy,
     records,
     upstreams,
     who_can,
@@ -16,5 +17,16 @@ from gateway.console.pages import (
 
 
 def routes() -> list[BaseRoute]:
-    modules = overview, calls, records, agents, agent, approvals, upstreams, catalog, who_can
+    modules = (
+        overview,
+        calls,
+        records,
+        agents,
+        agent,
+        approvals,
+        upstreams,
+        catalog,
+        policy,
+        who_can,
+    )
     return [route for module in modules for route in module.ROUTES]
