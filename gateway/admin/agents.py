@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.admin.grants import current_grants
 from gateway.admin.keys import IssuedKey
+from gateway.admin.layer_warnings import layer_warnings
 from gateway.admin.warnings import grant_warnings
 from gateway.auth import agents
 from gateway.auth.agents import AgentDetails, StoredAgent, list_agents, set_enabled, show_agent
@@ -11,6 +13,7 @@ from gateway.catalog import Catalog
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
 from gateway.storage import Database
+from gateway.storage.subjects import ROLE_PREFIX
 
 __all__ = [
     "AgentDetails",
@@ -33,11 +36,20 @@ class AgentResult:
 
 
 async def create_agent(
-    catalog: Catalog, database: Database, name: str, patterns: Sequence[str], *, actor: str
+    catalog: Catalog,
+    database: Database,
+    name: str,
+    patterns: Sequence[str],
+    *,
+    roles: Sequence[str] = (),
+    actor: str,
 ) -> AgentResult:
-    """Create an agent that may call what the patterns match."""
+    """Create an agent that has these roles, and may call what the patterns match."""
     # The key is shown only once, so everything that can fail comes before it is issued.
     grants = [Grant(parse_pattern(pattern)) for pattern in patterns]
     warnings = [text for grant in grants for text in await grant_warnings(catalog, grant, grants)]
-    issued = await agents.create_agent(database, name, patterns, actor=actor)
+    for role in dict.fromkeys(roles):
+        grants += await current_grants(database, ROLE_PREFIX + role)
+    warnings += layer_warnings(grants, {name: grants})
+    issued = await agents.create_agent(database, name, patterns, roles=roles, actor=actor)
     return AgentResult(issued, grants, warnings)

@@ -78,7 +78,7 @@ async def _find_enabled_agent(database: Database, name: str) -> AgentDetails | N
 def _access_warnings(
     catalog: Catalog, name: str, agent: AgentDetails | None, category: str | None
 ) -> list[str]:
-    grants = [stored.as_grant() for stored in agent.grants] if agent else []
+    grants = [stored.as_grant() for stored in agent.grants + agent.role_grants] if agent else []
     allows = [grant.pattern for grant in grants if grant.effect != "deny"]
     command = f"gateway grant add {name}"
     if category is None:

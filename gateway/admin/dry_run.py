@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gateway.admin.explain import placeholder_tool
-from gateway.admin.grants import current_grants, grants_by_agent
+from gateway.admin.grants import current_grants, grants_by_agent, warnings_for
 from gateway.admin.history import OUTCOMES_UNAFFECTED_BY_GRANTS, Use, logged_agents, read_history
-from gateway.admin.warnings import grant_warnings
 from gateway.audit.search import CallFilter, all_calls, list_calls, why_arguments_incomplete
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend
@@ -81,7 +80,7 @@ async def dry_run_add(
 
     No upstream is contacted, since its first list of tools would be pinned, which is a change.
     """
-    warnings = await grant_warnings(catalog, grant, await current_grants(database, agent))
+    warnings = await warnings_for(catalog, database, agent, grant)
     report = await _compare(catalog, database, agent, lambda current: [*current, grant], since)
     return replace(report, warnings=warnings)
 

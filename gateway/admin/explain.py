@@ -1,6 +1,6 @@
 """Explain how a call would be decided, using the pipeline's own checks. Nothing is executed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from gateway import jsontext
@@ -19,7 +19,7 @@ from gateway.core.patterns import parse_pattern
 from gateway.core.tool import Tool
 from gateway.errors import OperatorError
 from gateway.jsontext import JsonObject
-from gateway.limits.store import exhausted_limit, list_limits
+from gateway.limits.store import StoredLimit, exhausted_limit, inherited_limits, list_limits
 from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import authorize_tool, judge_call, unknown_tool, validate_call
 from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule, reads_arguments
@@ -27,6 +27,7 @@ from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
 from gateway.storage.agents import RUNNABLE_PREFIX, require_agent
 from gateway.storage.lease import Lease
+from gateway.storage.subjects import role_of
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class MatchingGrant:
     grant: str
     holds: bool | None = None  # None if it has no rule, or the rule was not evaluated
     problem: str | None = None
+    role: str | None = None
 
 
 @dataclass(slots=True)
@@ -47,6 +49,7 @@ class Explanation:
     tool: str
     decision: Effect | Literal["depends"] = "deny"  # "depends" needs arguments to decide
     reason: str = ""
+    role: str | None = None  # the role whose grant or limit decides
     outcome: str | None = None  # for a refusal, the outcome that would be logged
     message: str | None = None  # for a refusal, the message that the caller would receive
     listed: bool = False  # whether the tool is in the caller's tools/list
@@ -85,7 +88,8 @@ async def explain_call(
             context
         )
         explanation.grants = [
-            MatchingGrant(str(grant)) for grant in _matching_grants(explanation, context)
+            MatchingGrant(str(grant), role=grant.role)
+            for grant in _matching_grants(explanation, context)
         ]
         if sub_key := context.principal.sub_key:
             explanation.scopes = list(map(str, sub_key.scopes))
@@ -98,6 +102,7 @@ async def explain_call(
     except Refusal as refusal:
         explanation.decision, explanation.outcome = "deny", refusal.reason.outcome
         explanation.reason, explanation.message = refusal.detail or refusal.message, refusal.message
+        explanation.role = refusal.role
     finally:
         await identities.lease.close()
         await identities.sub_keys.close()
@@ -152,7 +157,7 @@ def _decide(
         rule_input = RuleInput(explanation.args, explanation.agent, now, context.principal.claims)
         unvalidated = tool.why_unvalidated(checked)
         explanation.grants = [
-            _evaluate(grant, rule_input, unvalidated)
+            replace(_evaluate(grant, rule_input, unvalidated), role=grant.role)
             for grant in _matching_grants(explanation, context)
         ]
         decision = judge_call(context, backend, tool, validated, now)
@@ -163,6 +168,7 @@ def _decide(
         )
     else:
         explanation.decision, explanation.reason = decision.effect, decision.reason
+        explanation.role = decision.role
 
 
 async def _check_limits(
@@ -175,15 +181,23 @@ async def _check_limits(
         rates += [f"{limits.anonymous_writes_per_minute} writes a minute"] * tool.writes
         explanation.limits += [f"{one} for each address, counted by each worker" for one in rates]
         return
+    own = await list_limits(database, explanation.agent)
     explanation.limits += [
-        f"{limit}: {limit.used} used or reserved, until {limit.resets_at:%Y-%m-%d %H:%M:%S} UTC"
-        for limit in await list_limits(database, explanation.agent)
+        _usage(limit)
+        for limit in own + await inherited_limits(database, explanation.agent)
         if parse_pattern(limit.pattern).matches(explanation.category, explanation.tool)
     ]
     if exhausted := await exhausted_limit(
         database, explanation.agent, explanation.category, explanation.tool
     ):
-        raise Refusal(Reason.RATE_LIMITED, f"Over the agent's limit of {exhausted}.")
+        message = f"Over the agent's limit of {exhausted}."
+        raise Refusal(Reason.RATE_LIMITED, message, role=role_of(exhausted.agent))
+
+
+def _usage(limit: StoredLimit) -> str:
+    source = f" (role {role})" if (role := role_of(limit.agent)) else ""
+    until = f"{limit.resets_at:%Y-%m-%d %H:%M:%S} UTC"
+    return f"{limit}{source}: {limit.used} used or reserved, until {until}"
 
 
 async def _check_runnable(identities: IdentityCache, name: str) -> None:

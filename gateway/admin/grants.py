@@ -1,9 +1,10 @@
-"""Add, remove and list grants."""
+"""Add, remove and list grants. Where one is changed or listed, `agent` may be `role:NAME`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from gateway.admin.layer_warnings import layer_warnings
 from gateway.admin.upstreams import list_tools_if_unseen
 from gateway.admin.warnings import grant_warnings
 from gateway.auth.policy_reader import read_policies
@@ -12,20 +13,24 @@ from gateway.core.grant import Effect, Grant, Grants
 from gateway.core.patterns import parse_pattern
 from gateway.errors import NotFound, OperatorError
 from gateway.policy import store
+from gateway.policy.roles import members_by_role
 from gateway.policy.rules import check_rule
 from gateway.policy.store import StoredGrant, list_grants, remove_grants
 from gateway.storage import Database
+from gateway.storage.subjects import require_subject, role_of
 
 __all__ = [
     "GrantResult",
     "StoredGrant",
     "add_grant",
     "current_grants",
+    "every_grant",
     "grants_by_agent",
     "list_grants",
     "parse_grant",
     "remove_grant_by_id",
     "remove_grants",
+    "warnings_for",
 ]
 
 _EFFECTS: dict[str, Effect] = {effect: effect for effect in get_args(Effect)}
@@ -59,6 +64,30 @@ async def grants_by_agent(database: Database, names: Sequence[str]) -> dict[str,
         return {name: one.grants for name, one in (await read_policies(connection, names)).items()}
 
 
+async def every_grant(database: Database) -> list[StoredGrant]:
+    async with database.engine.connect() as connection:
+        return await store.all_grants(connection)
+
+
+async def _affected_agents(database: Database, subject: str) -> dict[str, Grants]:
+    """Return an agent, or each member of `role:NAME`, with all the grants that apply to it."""
+    if (role := role_of(subject)) is None:
+        return await grants_by_agent(database, [subject])
+    async with database.engine.connect() as connection:
+        members = (await members_by_role(connection, [role]))[role]
+    return await grants_by_agent(database, members)
+
+
+async def warnings_for(
+    catalog: Catalog, database: Database, subject: str, grant: Grant
+) -> list[str]:
+    """Return the warnings for a new grant, within its own layer and across the others."""
+    new = store.held_by(subject, grant)
+    warnings = await grant_warnings(catalog, new, await current_grants(database, subject))
+    agents = await _affected_agents(database, subject)
+    return warnings + layer_warnings([new], {name: [*agents[name], new] for name in agents})
+
+
 async def add_grant(
     catalog: Catalog,
     database: Database,
@@ -73,10 +102,11 @@ async def add_grant(
     With `may_connect`, an upstream whose tools have never been listed is asked for them first, so
     that the grant's rule can be checked against their schemas.
     """
-    existing = await current_grants(database, agent)
+    async with database.engine.connect() as connection:
+        await require_subject(connection, agent)
     if may_connect and grant.condition is not None:
         await list_tools_if_unseen(catalog, grant.pattern.category)
-    warnings = await grant_warnings(catalog, grant, existing)
+    warnings = await warnings_for(catalog, database, agent, grant)
     return GrantResult(await store.add_grant(database, agent, grant, actor=actor), warnings)
 
 

@@ -1,14 +1,21 @@
-"""Set, remove and list agents' rate limits."""
+"""Set, remove and list the rate limits of agents and roles."""
 
 from dataclasses import dataclass
 
 from gateway.admin.warnings import limit_warnings
 from gateway.catalog import Catalog
 from gateway.limits import store
-from gateway.limits.store import StoredLimit, list_limits, remove_limits
+from gateway.limits.store import StoredLimit, list_limits, list_role_limits, remove_limits
 from gateway.storage import Database
 
-__all__ = ["LimitResult", "StoredLimit", "list_limits", "remove_limits", "set_limit"]
+__all__ = [
+    "LimitResult",
+    "StoredLimit",
+    "list_limits",
+    "list_role_limits",
+    "remove_limits",
+    "set_limit",
+]
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from gateway.admin.grants import grants_by_agent
 from gateway.admin.history import Use, read_history
 from gateway.catalog import Catalog
 from gateway.core.grant import Grant
@@ -22,6 +23,7 @@ class GrantUse:
 
     grant: str
     calls: int  # the permitted calls, or for a deny the refused ones
+    role: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +34,7 @@ class Review:
     uses: list[Use]
     grants: list[GrantUse]
     proposed: list[str]
-    commands: list[str]  # these turn the current grants into the proposed ones
+    commands: list[str]  # these turn the current grants into the proposed ones; no role is changed
 
 
 async def review_agent(
@@ -46,6 +48,11 @@ async def review_agent(
     current, uses = await read_history(database, agent, since, until)
     used = [(use.category, use.tool) for use in uses if use.calls > use.refused]
     proposed = narrow_grants(current, used, await _public_targets(catalog, used))
+    inherited = [one for one in (await grants_by_agent(database, [agent]))[agent] if one.role]
+    if inherited:
+        # An approval also binds what a role allows, so only plain allows can safely be narrowed.
+        proposed = [grant for grant in proposed if _is_unconditional_allow(grant)]
+        proposed += [grant for grant in current if not _is_unconditional_allow(grant)]
     # Additions come first and rules are removed last, so that an operator who stops midway has
     # broken no call and lifted no rule.
     dropped = sorted(
@@ -54,7 +61,10 @@ async def review_agent(
     )
     commands = [_command("add", agent, grant) for grant in proposed if grant not in current]
     commands += [_command("remove", agent, grant) for grant in dropped]
-    counted = [GrantUse(str(grant), _count_matching(grant, uses)) for grant in current]
+    counted = [
+        GrantUse(str(grant), _count_matching(grant, uses), grant.role)
+        for grant in (*current, *inherited)
+    ]
     return Review(agent, uses, counted, list(map(str, proposed)), commands)
 
 

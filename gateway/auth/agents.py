@@ -14,11 +14,14 @@ from gateway.clock import utc_now
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
 from gateway.errors import Conflict, OperatorError
+from gateway.limits.store import StoredLimit, inherited_limits
+from gateway.policy.roles import insert_members, roles_by_agent
 from gateway.policy.store import StoredGrant, insert_grant, list_grants
 from gateway.storage import Database
 from gateway.storage.access_version import access_transaction
 from gateway.storage.agents import require_agent
 from gateway.storage.portable import storable
+from gateway.storage.subjects import ROLE_PREFIX, require_role
 from gateway.storage.tables import agents
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
@@ -35,11 +38,14 @@ class StoredAgent:
 
 @dataclass(frozen=True, slots=True)
 class AgentDetails(StoredAgent):
-    """An agent with its keys and grants."""
+    """An agent with its keys, its own grants, and what its roles give it."""
 
     keys: list[StoredKey]
     grants: list[StoredGrant]
     identity: StoredIdentity | None  # for a person or a workload
+    roles: list[str]
+    role_grants: list[StoredGrant]
+    role_limits: list[StoredLimit]  # each with this agent's usage
 
 
 def check_name(name: str) -> None:
@@ -51,7 +57,12 @@ def check_name(name: str) -> None:
 
 
 async def create_agent(
-    database: Database, name: str, patterns: Iterable[str] = (), *, actor: str
+    database: Database,
+    name: str,
+    patterns: Iterable[str] = (),
+    *,
+    roles: Iterable[str] = (),
+    actor: str,
 ) -> IssuedKey:
     """Create an agent with its first key, and an allow grant for each pattern."""
     check_name(name)
@@ -65,6 +76,10 @@ async def create_agent(
         await record_change(connection, actor, "agent.create", name)
         for grant in allowed:
             await insert_grant(connection, name, grant, actor)
+        assigned = sorted(set(roles))
+        for role in assigned:
+            await require_role(connection, role)
+        await insert_members(connection, [(role, name) for role in assigned], actor)
         return await insert_key(connection, name, None, actor)
 
 
@@ -95,6 +110,19 @@ async def show_agent(database: Database, name: str) -> AgentDetails:
     async with database.engine.connect() as connection:
         await require_agent(connection, name)
         row = (await connection.execute(select(agents).where(agents.c.name == name))).one()
+        roles = (await roles_by_agent(connection, [name]))[name]
+    role_grants = [one for role in roles for one in await list_grants(database, ROLE_PREFIX + role)]
+    role_limits = await inherited_limits(database, name)
     keys, grants = await list_keys(database, name), await list_grants(database, name)
     identity = await identity_of(database, name)
-    return AgentDetails(row.name, row.disabled_at is None, row.created_at, keys, grants, identity)
+    return AgentDetails(
+        row.name,
+        row.disabled_at is None,
+        row.created_at,
+        keys,
+        grants,
+        identity,
+        roles,
+        role_grants,
+        role_limits,
+    )

@@ -13,6 +13,7 @@ from gateway.cli import output
 from gateway.cli.command import Group, actor, connected, time_range_options
 from gateway.cli.grants import GRANT_COLUMNS
 from gateway.cli.keys import KEY_COLUMNS
+from gateway.cli.limits import LIMIT_COLUMNS
 from gateway.config import load_settings
 from gateway.config.address import gateway_url
 
@@ -25,18 +26,21 @@ def agent() -> None:
 @agent.command()
 @click.argument("name")
 @click.option("--allow", "patterns", multiple=True, metavar="PATTERN", help="What it may call.")
-async def create(name: str, patterns: tuple[str, ...]) -> None:
+@click.option("--role", "roles", multiple=True, metavar="ROLE", help="A role that it has.")
+async def create(name: str, patterns: tuple[str, ...], roles: tuple[str, ...]) -> None:
     """Create an agent and print its first key."""
     settings = load_settings()
     base_url = gateway_url(settings)  # it can fail, so it is read before the key is issued
     async with connected() as database, open_catalog(settings, database) as catalog:
-        result = await agents.create_agent(catalog, database, name, patterns, actor=actor())
+        result = await agents.create_agent(
+            catalog, database, name, patterns, roles=roles, actor=actor()
+        )
     issued, warnings = result.issued, result.warnings
     lines = [f"Created {name}. Its key ({issued.key_id}) is shown only now:", "", f"  {issued.key}"]
     if snippets := key_snippets(catalog, result.grants, issued.key, base_url):
         lines += ["", "Try it:", "", f"  {snippets.curl}"]
         lines += ["", "For an MCP client:", "", *output.json_lines(snippets.configuration)]
-    if not patterns:
+    if not patterns and not roles:
         lines += [
             "",
             f"It may call only public tools. To allow more: gateway grant add {name} PATTERN",
@@ -58,7 +62,7 @@ async def list_() -> None:
 @agent.command()
 @click.argument("name")
 async def show(name: str) -> None:
-    """Show an agent with its keys and grants."""
+    """Show an agent with its keys, grants and roles."""
     async with connected() as database:
         details = await agents.show_agent(database, name)
     state = "enabled" if details.enabled else "disabled"
@@ -73,7 +77,10 @@ async def show(name: str) -> None:
         else:
             output.print_table(details.keys, KEY_COLUMNS, empty="No keys.")
         output.print_lines("")
-        output.print_table(details.grants, GRANT_COLUMNS, empty="No grants.")
+        output.print_table(details.grants + details.role_grants, GRANT_COLUMNS, empty="No grants.")
+        if details.roles:
+            output.print_lines("", f"Roles: {', '.join(details.roles)}", "")
+            output.print_table(details.role_limits, LIMIT_COLUMNS, empty="They have no limits.")
 
 
 @agent.command()
@@ -89,7 +96,8 @@ async def review(name: str, since: datetime | None, until: datetime | None) -> N
     columns = ["category", "tool", "calls", "refused", "last_time"]
     output.print_table(found.uses, columns, empty="The log has no calls by this agent.")
     output.print_lines("")
-    output.print_table(found.grants, ["grant", "calls"], empty="No grants.")
+    has_roles = any(one.role for one in found.grants)
+    output.print_table(found.grants, ["grant", *["role"] * has_roles, "calls"], empty="No grants.")
     if found.commands:
         output.print_lines(
             "", "Narrower grants would have served these calls:", "", *found.commands

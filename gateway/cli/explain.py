@@ -34,10 +34,14 @@ async def explain(agent: str, target: str, args: str | None) -> None:
     lines = [f"{_VERDICTS[explanation.decision]}{outcome}: {explanation.reason}"]
     if explanation.args is not None:
         lines.append(f"  args   {output.cell(explanation.args)}")
-    lines += [f"  grant  {grant.grant}{_rule_result(grant)}" for grant in explanation.grants]
+    lines += [f"  grant  {_with_role(grant)}{_rule_result(grant)}" for grant in explanation.grants]
     lines += [f"  scope  {scope}" for scope in explanation.scopes]
     lines += [f"  limit  {limit}" for limit in explanation.limits]
     output.show(explanation, *lines, *(f"  note   {note}" for note in explanation.notes))
+
+
+def _with_role(grant: MatchingGrant) -> str:
+    return f"{grant.grant}  (role {grant.role})" if grant.role else grant.grant
 
 
 def _rule_result(grant: MatchingGrant) -> str:

@@ -24,7 +24,7 @@ def grant() -> None:
     """Control what an agent may call.
 
     A pattern is a category (analytics), some of its tools (github/list_*), or * for everything.
-    Quote a pattern that has a * in it.
+    Quote a pattern that has a * in it. AGENT may be role:NAME.
     """
 
 
@@ -87,9 +87,11 @@ async def remove(agent: str, pattern: str, when: str | None, dry_run: bool, **fl
 @grant.command("list")
 @click.argument("agent", required=False)
 async def list_(agent: str | None) -> None:
-    """List the grants of one agent, or of all."""
+    """List the grants of one agent or role, or of all."""
     async with connected() as database:
-        found = await grants.list_grants(database, agent)
+        found = await (
+            grants.every_grant(database) if agent is None else grants.list_grants(database, agent)
+        )
     output.show_table(found, GRANT_COLUMNS, empty="No grants. Run: gateway grant add AGENT PATTERN")
 
 

@@ -9,7 +9,7 @@ from gateway.cli.command import Group, actor, connected
 from gateway.config import load_settings
 from gateway.core.grant import PERIOD_SECONDS
 
-_COLUMNS = ["agent", "pattern", "calls", "period", "used", "resets_at"]
+LIMIT_COLUMNS = ["agent", "pattern", "calls", "period", "used", "resets_at"]
 
 _on_option = click.option(
     "--on", "pattern", default="*", metavar="PATTERN", help="Which calls.  [default: all]"
@@ -18,7 +18,10 @@ _on_option = click.option(
 
 @click.group(cls=Group)
 def limit() -> None:
-    """Control how often an agent may call."""
+    """Control how often an agent may call.
+
+    AGENT may be role:NAME. A role's limit counts each member separately.
+    """
 
 
 @limit.command("set")
@@ -47,7 +50,11 @@ async def remove(agent: str, pattern: str, per: str | None) -> None:
 @limit.command("list")
 @click.argument("agent", required=False)
 async def list_(agent: str | None) -> None:
-    """List the limits of one agent, or of all, and how much of each is used."""
+    """List the limits of one agent or role, or of all, and how much of each is used."""
     async with connected() as database:
         found = await limits.list_limits(database, agent)
-    output.show_table(found, _COLUMNS, empty="No limits. Run: gateway limit set AGENT 100/minute")
+        if agent is None:
+            found += await limits.list_role_limits(database)
+    output.show_table(
+        found, LIMIT_COLUMNS, empty="No limits. Run: gateway limit set AGENT 100/minute"
+    )

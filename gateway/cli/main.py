@@ -20,6 +20,7 @@ _COMMANDS = {
     "agent": "agents:agent",
     "key": "keys:key",
     "sub-key": "sub_keys:sub_key",
+    "role": "roles:role",
     "grant": "grants:grant",
     "limit": "limits:limit",
     "policy": "policy:policy",

@@ -1,7 +1,7 @@
 """A gateway that runs on the test's own event loop."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic_core import to_json
 
 from gateway import jsontext
+from gateway.admin.roles import assign_role, create_role, unassign_role
 from gateway.approvals import decisions
 from gateway.audit.search import CallFilter, all_calls
 from gateway.auth.agents import create_agent
@@ -75,10 +76,23 @@ class AsyncTestGateway:
         self._started, self._keys = None, {}
         await self._cleanup.aclose()
 
-    async def create_agent(self, name: str, *allow: str) -> None:
-        """Create an agent that is allowed these patterns."""
-        issued = await create_agent(self._runtime.database, name, allow, actor=_ACTOR)
+    async def create_agent(self, name: str, *allow: str, roles: Sequence[str] = ()) -> None:
+        """Create an agent that is allowed these patterns, and has these roles."""
+        if isinstance(roles, str):
+            raise TypeError(f"roles must be a list of names, such as [{roles!r}].")
+        issued = await create_agent(self._runtime.database, name, allow, roles=roles, actor=_ACTOR)
         self._keys[name] = issued.key
+
+    async def create_role(self, name: str, *allow: str) -> None:
+        """Create a role that is allowed these patterns. Other methods know it as `role:NAME`."""
+        grants = [Grant(parse_pattern(pattern)) for pattern in allow]
+        await create_role(self._runtime.database, name, grants, actor=_ACTOR)
+
+    async def assign_role(self, role: str, agent: str) -> None:
+        await assign_role(self._runtime.database, role, agent, actor=_ACTOR)
+
+    async def unassign_role(self, role: str, agent: str) -> None:
+        await unassign_role(self._runtime.database, role, agent, actor=_ACTOR)
 
     async def add_grant(
         self, agent: str, pattern: str, *, effect: Effect = "allow", when: str | None = None

@@ -57,6 +57,9 @@ class TestGateway:
         self._cleanup.close()
 
     create_agent = _blocking(AsyncTestGateway.create_agent)
+    create_role = _blocking(AsyncTestGateway.create_role)
+    assign_role = _blocking(AsyncTestGateway.assign_role)
+    unassign_role = _blocking(AsyncTestGateway.unassign_role)
     add_grant = _blocking(AsyncTestGateway.add_grant)
     set_limit = _blocking(AsyncTestGateway.set_limit)
     approve = _blocking(AsyncTestGateway.approve)

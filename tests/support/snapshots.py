@@ -18,13 +18,8 @@ from gateway.backends.python.loader import all_category_tables
 from gateway.config import Settings
 from gateway.config.federation import IssuerSection
 from gateway.core.context import RequestContext
-from gateway.core.grant import Grant
-from gateway.core.patterns import parse_pattern
 from gateway.core.principal import Identity
-from gateway.limits.store import SubjectLimit, upsert_limits
 from gateway.pipeline.request_state import RequestStates
-from gateway.policy.roles import insert_members, insert_roles
-from gateway.policy.store import insert_grant
 from gateway.server.aggregate.resource_links import ResourceLinks
 from gateway.signing import Signer
 from gateway.storage import tables
@@ -151,7 +146,10 @@ def _use_everything(gateway):
     gateway.cli("limit", "set", "keeper", "1000/minute")
     gateway.cli("grant", "add", "keeper", "events/close_proposal", "--approval")
     gateway.cli("grant", "add", "keeper", "office/add", "--when", "args.a < 10")
-    gateway.with_database(_create_role)
+    gateway.cli("role", "create", "staff")
+    gateway.cli("role", "assign", "staff", "keeper")
+    gateway.cli("grant", "add", "role:staff", "events")
+    gateway.cli("limit", "set", "role:staff", "5000/hour")
     gateway.start()
     meeting = {"title": TITLE, "date": DAY, "time": "10:00", "duration_minutes": 30}
     for category, tool, arguments in [
@@ -175,14 +173,6 @@ def _use_everything(gateway):
     gateway.stop()
     gateway.with_database(_write_short_lived_rows)
     return {"key": key, "admin_token": token}
-
-
-async def _create_role(database):
-    async with database.engine.begin() as connection:
-        await insert_roles(connection, ["staff"], "operator")
-        await insert_members(connection, [("staff", "keeper")], "operator")
-        await insert_grant(connection, "role:staff", Grant(parse_pattern("events")), "operator")
-        await upsert_limits(connection, [SubjectLimit("role:staff", "*", 5000, "hour")], "operator")
 
 
 async def _write_short_lived_rows(database):

@@ -34,6 +34,7 @@ class AgentParams(Params):
 
 class CreateAgentParams(AgentParams):
     allow: Annotated[tuple[ShortText, ...], Meta(max_length=100, description="Patterns.")] = ()
+    roles: Annotated[tuple[ShortText, ...], Meta(max_length=100)] = ()
 
 
 class CreateKeyParams(AgentParams):
@@ -76,7 +77,12 @@ async def list_agents(context: ApiContext, params: ListAgentsParams) -> Page[Sto
 async def create_agent(context: ApiContext, params: CreateAgentParams) -> CreatedAgent:
     """Create an agent. Its first key is shown only in this response."""
     result = await agents.create_agent(
-        context.catalog, context.database, params.agent, params.allow, actor=context.actor
+        context.catalog,
+        context.database,
+        params.agent,
+        params.allow,
+        roles=params.roles,
+        actor=context.actor,
     )
     issued = result.issued
     return CreatedAgent(issued.agent, issued.key_id, issued.key, result.warnings)

@@ -45,7 +45,7 @@ class RemovedGrants(Struct):
 
 
 async def list_grants(context: ApiContext, params: NumericPageParams) -> Page[StoredGrant]:
-    """List grants, oldest first."""
+    """List grants, oldest first. Here and in other operations, `agent` may be `role:NAME`."""
     found = await grants.list_grants(
         context.database, params.agent, after=params.last_id, limit=params.fetch_limit
     )

@@ -11,6 +11,7 @@ from gateway.console.pages import (
     overview,
     policy,
     records,
+    roles,
     upstreams,
     who_can,
 )
@@ -23,6 +24,7 @@ def routes() -> list[BaseRoute]:
         records,
         agents,
         agent,
+        roles,
         approvals,
         upstreams,
         catalog,

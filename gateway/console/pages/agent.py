@@ -6,15 +6,17 @@ from urllib.parse import quote
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.admin import grants, keys, limits, sub_keys
+from gateway.admin import grants, keys, limits, roles, sub_keys
 from gateway.admin.agents import set_enabled, show_agent
 from gateway.admin.review import review_agent
 from gateway.admin.snippets import key_snippets
 from gateway.audit.search import CallFilter, list_calls
 from gateway.clock import parse_duration, utc_now
 from gateway.console.pages.page import Handler, Page, get, post
+from gateway.console.pages.roles import role_page
 from gateway.core.grant import PERIOD_SECONDS, Grant
 from gateway.errors import OperatorError
+from gateway.storage.subjects import role_of
 from gateway.web.addresses import public_url
 
 _RECENT_CALLS = 8
@@ -23,13 +25,18 @@ _SUB_KEYS_PER_PAGE = 20
 
 async def agent(page: Page, error: Exception | None = None) -> Response:
     name = page.path["name"]
+    if (role := role_of(name)) is not None:  # it shares the grant and limit forms
+        return await role_page(page, role, error)
+    details = await show_agent(page.database, name)
+    every_role = await roles.list_roles(page.database)
     live = await sub_keys.list_sub_keys(
         page.database, name, after=page.query.get("after"), limit=_SUB_KEYS_PER_PAGE + 1
     )
     return await page.render(
         "agent.html",
         error=error,
-        agent=await show_agent(page.database, name),
+        agent=details,
+        other_roles=[one.role for one in every_role if one.role not in details.roles],
         limits=await limits.list_limits(page.database, name),
         sub_keys=live[:_SUB_KEYS_PER_PAGE],
         has_more_sub_keys=len(live) > _SUB_KEYS_PER_PAGE,
@@ -127,8 +134,21 @@ async def _remove_limit(page: Page) -> Response:
     return _redirect_back(page, f"Removed the limit: {removed[0]}")
 
 
-async def _current_grants(page: Page) -> list[Grant]:
-    return await grants.current_grants(page.database, page.path["name"])
+async def _assign_role(page: Page) -> Response:
+    role, name = page.field("role"), page.path["name"]
+    result = await roles.assign_role(page.database, role, name, actor=page.actor)
+    return _redirect_back(page, f"{name} has the role {role}.", result.warnings)
+
+
+async def _unassign_role(page: Page) -> Response:
+    role, name = page.field("assigned"), page.path["name"]
+    await roles.unassign_role(page.database, role, name, actor=page.actor)
+    return _redirect_back(page, f"{name} no longer has the role {role}.")
+
+
+async def _current_grants(page: Page) -> Sequence[Grant]:
+    details = await show_agent(page.database, page.path["name"])
+    return [stored.as_grant() for stored in details.grants + details.role_grants]
 
 
 async def _posted_key_id(page: Page) -> str:
@@ -162,6 +182,8 @@ ROUTES = [
     _form_route("revoke-sub-key", _revoke_sub_key),
     _form_route("add-grant", _add_grant),
     _form_route("remove-grant", _remove_grant),
+    _form_route("assign-role", _assign_role),
+    _form_route("unassign-role", _unassign_role),
     _form_route("set-limit", _set_limit),
     _form_route("remove-limit", _remove_limit),
 ]

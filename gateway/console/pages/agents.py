@@ -7,6 +7,7 @@ from starlette.responses import Response
 from gateway.admin.access import CategoryAccess, access_matrix
 from gateway.admin.agents import StoredAgent, create_agent, list_agents
 from gateway.admin.grants import grants_by_agent
+from gateway.admin.roles import list_roles
 from gateway.console.pages.agent import show_key
 from gateway.console.pages.page import PAGE_SIZE, Page, get, post
 from gateway.core.grant import Grants
@@ -28,18 +29,24 @@ async def matrix(page: Page) -> Response:
     return await page.render("matrix.html", categories=categories, cells=cells, **pagination)
 
 
-async def new_agent(page: Page) -> Response:
-    return await page.render("new_agent.html", backends=page.catalog.categories)
+async def new_agent(page: Page, error: Exception | None = None) -> Response:
+    backends, roles = page.catalog.categories, await list_roles(page.database)
+    return await page.render("new_agent.html", error=error, backends=backends, roles=roles)
 
 
 async def create(page: Page) -> Response:
     patterns = [*page.form.getlist("category"), *page.field("patterns").split()]
     try:
         result = await create_agent(
-            page.catalog, page.database, page.field("name"), patterns, actor=page.actor
+            page.catalog,
+            page.database,
+            page.field("name"),
+            patterns,
+            roles=page.form.getlist("role"),
+            actor=page.actor,
         )
     except OperatorError as error:
-        return await page.render("new_agent.html", error=error, backends=page.catalog.categories)
+        return await new_agent(page, error)
     return await show_key(page, result.issued, result.grants, result.warnings)
 
 
