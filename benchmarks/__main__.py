@@ -18,6 +18,7 @@ from benchmarks.contention import contention
 from benchmarks.load import BenchmarkError
 from benchmarks.policy_file import apply_policy
 from benchmarks.processes import CORES, OTHER_CORES, on_cores
+from benchmarks.roles import roles
 from benchmarks.scale import scale
 from benchmarks.sub_keys import sub_keys
 from benchmarks.tables import part_table, target_table
@@ -31,6 +32,7 @@ PARTS = {
     "scale": scale,
     "latency": worker.latency,
     "crowd": contention,
+    "roles": roles,
     "sub-keys": sub_keys,
     "apply": apply_policy,
     "start": worker.start,

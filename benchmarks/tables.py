@@ -33,6 +33,7 @@ _COLUMNS = {
         "database connections": "{database_connections}",
         "held": "{held_connections}",
     },
+    "roles": {"caller": "{caller}", **(_COST | _SPREAD | _LATENCY)},
     "sub-keys": {"caller": "{caller}", **(_COST | _SPREAD | _LATENCY)},
     "apply": {
         "database": "{database}",
@@ -124,7 +125,7 @@ def _contention(_: str, rows: list[dict]) -> Iterator[Verdict]:
         yield f"database connections held by {row['beside']}", "0", str(held), not held
 
 
-def _sub_keys(_: str, rows: list[dict]) -> Iterator[Verdict]:
+def _extra_cost(_: str, rows: list[dict]) -> Iterator[Verdict]:
     plain, *others = rows
     for row in others:
         more, whole = row["cpu_us"] / plain["cpu_us"] - 1, _all_cpu(row) / _all_cpu(plain) - 1
@@ -170,7 +171,8 @@ _EVALUATORS = {
     "scale": _scale,
     "latency": _latency,
     "crowd": _contention,
-    "sub-keys": _sub_keys,
+    "roles": _extra_cost,
+    "sub-keys": _extra_cost,
     "apply": _apply,
     "start": _start,
     "memory": _memory,

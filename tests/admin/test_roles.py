@@ -9,8 +9,8 @@ from tests.support.controls import clear_of_midnight  # noqa: F401
 
 
 @pytest.fixture(scope="module")
-def gateway(each_workshop):
-    return each_workshop
+def gateway(gateways, dialect):
+    return gateways(dialect=dialect)
 
 
 @pytest.fixture(scope="module")

@@ -187,7 +187,15 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
     call = {"id": echo(gateway, "vault", key=agent.key).headers["x-call-id"]}
     first, second = ({"id": held_call(gateway)[1]} for _ in range(2))
     digest = changed_tool(api, "shop", "New.")["digest"]
+    api.create_role(role="kept")
+    api.create_role(role="doomed")
+    api.create_agent(agent="member", roles=["kept"])
     valid = {name: {} for name in api.operations if name.startswith("list_")} | {
+        "create_role": {"role": "novel"},
+        "show_role": {"role": "kept"},
+        "delete_role": {"role": "doomed"},
+        "assign_role": {"role": "kept", "agent": spare.name},
+        "unassign_role": {"role": "kept", "agent": "member"},
         "create_agent": {"agent": "newcomer"},
         "show_agent": own,
         "review_agent": own,
