@@ -23,6 +23,7 @@ from benchmarks.scale import scale
 from benchmarks.sub_keys import sub_keys
 from benchmarks.tables import part_table, target_table
 from benchmarks.testbed import RunOptions, Testbed
+from benchmarks.tokens import tokens
 from tests.support.postgres import find_binaries
 from tests.support.system import run_checked
 
@@ -35,6 +36,7 @@ PARTS = {
     "roles": roles,
     "sub-keys": sub_keys,
     "apply": apply_policy,
+    "tokens": tokens,
     "start": worker.start,
     "memory": worker.memory,
 }

@@ -41,6 +41,7 @@ _COLUMNS = {
         "first s": "{seconds:.1f}",
         "again s": "{again:.1f}",
     },
+    "tokens": {"caller": "{caller}", **(_COST | _SPREAD | _LATENCY)},
     "start": {
         "start s": "{startup_seconds:.2f}",
         "CPU s": "{cpu_seconds:.2f}",
@@ -173,6 +174,7 @@ _EVALUATORS = {
     "crowd": _contention,
     "roles": _extra_cost,
     "sub-keys": _extra_cost,
+    "tokens": _extra_cost,
     "apply": _apply,
     "start": _start,
     "memory": _memory,

@@ -21,6 +21,7 @@ _COMMANDS = {
     "key": "keys:key",
     "sub-key": "sub_keys:sub_key",
     "role": "roles:role",
+    "client": "clients:client",
     "grant": "grants:grant",
     "limit": "limits:limit",
     "policy": "policy:policy",

@@ -1,7 +1,7 @@
 """Run the official suite's required scenarios.
 
 Those for servers run against the fixture upstream: directly, then through a gateway. In those for
-clients, the suite is the upstream of a gateway.
+clients, the suite is the upstream of a gateway. In the last two, it is an OAuth client of one.
 """
 
 import json
@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from tests.conformance.authorization import SCENARIOS, run_authorization_scenarios
 from tests.support import UNLIMITED, Gateway
 from tests.support.node import install_node_modules
 from tests.support.sdk_server import serving
@@ -103,6 +104,17 @@ def passes_as_client(suite, folder):
     return passed == len(runs) == REQUIRED_OF_CLIENTS
 
 
+def passes_as_authorization_server(suite, folder):
+    results = run_authorization_scenarios(suite, folder / "authorization")
+    problems = {scenario: problems_in(results.get(scenario, [])) for scenario in SCENARIOS}
+    for scenario, found in problems.items():
+        for problem in found:
+            print(f"FAILED as an authorization server, {scenario}: {problem}")
+    passed = list(problems.values()).count([])
+    print(f"{passed} of {len(SCENARIOS)} authorization server scenarios pass")
+    return passed == len(SCENARIOS)
+
+
 def main():
     require_node()
     suite = install_node_modules() / "@modelcontextprotocol" / "conformance"
@@ -115,7 +127,8 @@ def main():
         if not through or "Traceback" in gateway.output:
             sys.exit(gateway.output)
         as_client = passes_as_client(suite, folder)
-    sys.exit(0 if directly and as_client else 1)
+        authorizes = passes_as_authorization_server(suite, folder)
+    sys.exit(0 if directly and as_client and authorizes else 1)
 
 
 if __name__ == "__main__":

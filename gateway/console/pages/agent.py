@@ -6,7 +6,7 @@ from urllib.parse import quote
 from starlette.responses import Response
 from starlette.routing import Route
 
-from gateway.admin import grants, keys, limits, roles, sub_keys
+from gateway.admin import clients, grants, keys, limits, roles, sub_keys
 from gateway.admin.agents import set_enabled, show_agent
 from gateway.admin.review import review_agent
 from gateway.admin.snippets import key_snippets
@@ -40,6 +40,7 @@ async def agent(page: Page, error: Exception | None = None) -> Response:
         limits=await limits.list_limits(page.database, name),
         sub_keys=live[:_SUB_KEYS_PER_PAGE],
         has_more_sub_keys=len(live) > _SUB_KEYS_PER_PAGE,
+        clients=await clients.list_clients(page.database, name),
         calls=await list_calls(page.database, CallFilter(agent=name), limit=_RECENT_CALLS),
         categories=list(page.catalog.backends),
         periods=PERIOD_SECONDS,
@@ -97,6 +98,13 @@ async def _revoke_sub_key(page: Page) -> Response:
         page.database, page.field("key_id"), agent=page.path["name"], actor=page.actor
     )
     return _redirect_back(page, f"{revoked.key_id} is revoked, with all below it.")
+
+
+async def _revoke_client(page: Page) -> Response:
+    revoked = await clients.revoke_client(
+        page.database, page.field("authorization_id"), agent=page.path["name"], actor=page.actor
+    )
+    return _redirect_back(page, f"{revoked.authorization_id} is revoked.")
 
 
 async def _add_grant(page: Page) -> Response:
@@ -180,6 +188,7 @@ ROUTES = [
     _form_route("rotate-key", _rotate_key),
     _form_route("revoke-key", _revoke_key),
     _form_route("revoke-sub-key", _revoke_sub_key),
+    _form_route("revoke-client", _revoke_client),
     _form_route("add-grant", _add_grant),
     _form_route("remove-grant", _remove_grant),
     _form_route("assign-role", _assign_role),
