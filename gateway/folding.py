@@ -53,6 +53,7 @@ class KeyTree:
         self.members = {name: tree for name, tree in children.items() if name is not None}
         self.each = children.get(None)  # applies to every item or member
         self.spellings = by_folded(self.members)
+        self._names = frozenset(self.members)
         self._nested = [(name, tree) for name, tree in self.members.items() if not tree.is_empty]
 
     @classmethod
@@ -90,7 +91,7 @@ class KeyTree:
     def find_variant(self, value: Any) -> Variant | None:
         """Return the first variant at any depth."""
         if isinstance(value, dict):
-            if not value.keys() <= self.members.keys() and (variants := self.variants(value)):
+            if not self._names.issuperset(value) and (variants := self.variants(value)):
                 return variants[0]
             for name, tree in self._nested:
                 if name in value and (found := tree.find_variant(value[name])):
