@@ -25,7 +25,7 @@ from gateway.pipeline.authorization import authorize_tool, judge_call, unknown_t
 from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule, reads_arguments
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import Database
-from gateway.storage.agents import RUNNABLE_PREFIX, require_agent
+from gateway.storage.agents import RUNNABLE_PREFIX, is_federated, require_agent
 from gateway.storage.lease import Lease
 from gateway.storage.subjects import role_of
 
@@ -79,11 +79,14 @@ async def explain_call(
         agent, sub_key_digest = await agent_and_digest(database, agent) or (agent, None)
         async with database.engine.connect() as connection:
             await require_agent(connection, agent)
-    explanation = Explanation(agent, category, name, notes=await last_seen_notes(database, agent))
+    notes = [] if sub_key_digest else await last_seen_notes(database, agent)
+    explanation = Explanation(agent, category, name, notes=notes)
     context = RequestContext(RUN if category == RUN else "explain", category, acting_as=agent)
     context.sub_key_digest = sub_key_digest
     identities = IdentityCache(database, Lease(database), lambda: catalog.settings.sub_keys)
     try:
+        if sub_key_digest and is_federated(str(agent)):
+            await identities.providers.configure(catalog.settings)
         await AuthenticatorChain(identities, default_authenticators(identities)).authenticate(
             context
         )
@@ -106,6 +109,7 @@ async def explain_call(
     finally:
         await identities.lease.close()
         await identities.sub_keys.close()
+        await identities.providers.close()
     return explanation
 
 

@@ -80,7 +80,7 @@ async def replay_call(
     can_compare = not (report.result_cut or call["result_cut"] or call["result"] is None)
     diff = _diff(call, report.result) if can_compare else []
     same = report.outcome == call["outcome"] and (not diff if can_compare else None)
-    notes = await last_seen_notes(runtime.database, call["agent"])
+    notes = [] if call["parent_key_id"] else await last_seen_notes(runtime.database, call["agent"])
     return Replay(
         report.id, call["id"], report.outcome, call["outcome"], same, diff, report.result, notes
     )

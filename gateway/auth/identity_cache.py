@@ -16,7 +16,7 @@ from gateway.auth.principal_loader import BY_DIGEST, BY_NAME, PrincipalLoader, P
 from gateway.auth.sub_keys.cache import SubKeyCache
 from gateway.config.models import SubKeys
 from gateway.core.address_limiter import AddressLimiter
-from gateway.core.principal import Principal
+from gateway.core.principal import Identity, Principal
 from gateway.core.sub_key import SubKey
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
@@ -25,6 +25,7 @@ from gateway.storage.lease import TIMEOUT_SECONDS, Lease
 from gateway.storage.portable import storable
 
 _MAX_CACHED = 200_000  # about half a kilobyte each
+_MAX_CACHED_JWTS = 10_000
 _MISSES_PER_SECOND = 20
 
 
@@ -40,6 +41,7 @@ class IdentityCache:
         # Only what exists is cached, so no caller can grow this by guessing.
         self._keys: OrderedDict[str, Principal] = OrderedDict()
         self._names: OrderedDict[str, Principal] = OrderedDict()
+        self._jwt_roots: OrderedDict[str, Principal] = OrderedDict()  # those behind sub-keys
         self._key_loader = PrincipalLoader(
             database, self.lease, BY_DIGEST, partial(_add_to_cache, self._keys)
         )
@@ -89,15 +91,18 @@ class IdentityCache:
         return principal
 
     async def by_sub_key(self, digest: str, address: str | None) -> Principal | None:
-        """Return the principal of the agent key that it comes from, narrowed by the sub-key."""
+        """Return the principal of the key or JWT that it comes from, narrowed by the sub-key."""
         if address and digest not in self.sub_keys and self._sub_key_misses.is_exhausted(address):
             raise _too_many_misses()
         if (sub_key := await self.sub_keys.get(digest)) is None:
             if address:
                 self._sub_key_misses.take(address, _MISSES_PER_SECOND, 1)
             return None
-        root = await self._from_cache(self._keys, sub_key.root_digest)
-        root = root or await _load(self._key_loader, sub_key.root_digest)
+        if isinstance(sub_key.root, Identity):
+            root = await self._jwt_behind(sub_key, sub_key.root)
+        else:
+            root = await self._from_cache(self._keys, sub_key.root)
+            root = root or await _load(self._key_loader, sub_key.root)
         return root and _narrowed(root, sub_key)
 
     async def by_name(self, agent: str) -> Principal | None:
@@ -106,6 +111,20 @@ class IdentityCache:
         if is_federated(agent):
             return await self.providers.last_seen(agent)
         return await self._from_cache(self._names, agent) or await _load(self._name_loader, agent)
+
+    async def _jwt_behind(self, sub_key: SubKey, identity: Identity) -> Principal | None:
+        """Judge the JWT's own claims, by the rules and the issuer's keys as they are now."""
+        lookup_key = f"{sub_key.agent} {sub_key.ancestors[0]}"
+        if cached := await self._from_cache(self._jwt_roots, lookup_key):
+            return cached
+        version = self.lease.version
+        await self.providers.check_still_trusted(identity)
+        root = await self.providers.principal(identity, None, None)
+        if root is None or root.agent != sub_key.agent:
+            return None
+        root = replace(root, version=version)
+        _add_to_cache(self._jwt_roots, {lookup_key: root}, _MAX_CACHED_JWTS)
+        return root
 
     async def _from_cache(self, cached: Principals, lookup_key: str) -> Principal | None:
         if not self.lease.is_valid():
@@ -138,7 +157,9 @@ async def _load(loader: PrincipalLoader, lookup_key: str) -> Principal | None:
         raise database_unavailable() from None
 
 
-def _add_to_cache(cached: OrderedDict[str, Principal], found: Principals) -> None:
+def _add_to_cache(
+    cached: OrderedDict[str, Principal], found: Principals, size: int = _MAX_CACHED
+) -> None:
     cached.update(found)
-    while len(cached) > _MAX_CACHED:
+    while len(cached) > size:
         cached.popitem(last=False)

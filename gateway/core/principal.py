@@ -45,6 +45,7 @@ class Identity(Struct, frozen=True):
     issuer: str
     subject: str
     claims: JsonObject
+    signed_by: str | None = None  # for a bearer JWT, the fingerprint of its issuer's key
 
 
 class Principal(Struct, frozen=True, eq=False):

@@ -3,10 +3,14 @@
 import fnmatch
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from gateway.core.patterns import parse_pattern
+
+if TYPE_CHECKING:
+    from gateway.core.principal import Identity
 
 
 class Scope:
@@ -46,8 +50,8 @@ class SubKey(Struct, frozen=True, eq=False):
     name: str | None
     agent: str
     digest: str
-    root_digest: str  # of the agent key that its chain starts from
-    ancestors: tuple[str, ...]  # the id of that agent key, then of each sub-key above this one
+    root: "str | Identity"  # its chain starts from an agent key with this digest, or from a JWT
+    ancestors: tuple[str, ...]  # the id of that credential, then of each sub-key above this one
     scopes: tuple[Scope, ...]  # of those sub-keys, then its own
     expires_at: float  # Unix time
     is_revoked: bool

@@ -60,9 +60,10 @@ sub_keys = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("digest", Text, nullable=False, unique=True),
-    Column("agent", Text, nullable=False),
-    # The agent key that its chain starts from.
-    Column("root_id", Text, ForeignKey(keys.c.id, ondelete="CASCADE"), nullable=False, index=True),
+    Column("agent", Text, ForeignKey(agents.c.name, ondelete="CASCADE"), nullable=False),
+    # Its chain starts from either an agent key, or a JWT whose identity is kept as JSON.
+    Column("root_id", Text, ForeignKey(keys.c.id, ondelete="CASCADE"), index=True),
+    Column("root_identity", Text),
     Column("ancestors", Text, nullable=False),  # ids from that key to its parent, with spaces
     Column("name", Text),
     Column("patterns", Text, nullable=False),  # a JSON array

@@ -12,13 +12,15 @@ INSTANT = sa.DateTime(timezone=True)
 def upgrade() -> None:
     op.add_column("gateway_calls", sa.Column("key_name", sa.Text))
     op.add_column("gateway_calls", sa.Column("parent_key_id", sa.Text))
+    agent = sa.ForeignKey("gateway_agents.name", ondelete="CASCADE")
     root = sa.ForeignKey("gateway_keys.id", ondelete="CASCADE")
     op.create_table(
         "gateway_sub_keys",
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("digest", sa.Text, nullable=False, unique=True),
-        sa.Column("agent", sa.Text, nullable=False),
-        sa.Column("root_id", sa.Text, root, nullable=False, index=True),
+        sa.Column("agent", sa.Text, agent, nullable=False),
+        sa.Column("root_id", sa.Text, root, index=True),
+        sa.Column("root_identity", sa.Text),
         sa.Column("ancestors", sa.Text, nullable=False),
         sa.Column("name", sa.Text),
         sa.Column("patterns", sa.Text, nullable=False),

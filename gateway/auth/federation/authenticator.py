@@ -60,12 +60,12 @@ class JwtAuthenticator:
         token, stage = request[0], "unverified"
         try:
             name = self._provider_of(token)
-            claims = await self._registry.providers[name].verify(token)
+            claims, key = await self._registry.providers[name].verify_with_key(token)
             stage = name  # so that a flood of forged tokens cannot hide the warnings that matter
             if "cnf" in claims:
                 message = "The token is bound to a key. The gateway takes only bearer tokens."
                 raise Refusal(Reason.UNAUTHENTICATED, message)
-            identity = self._registry.identify(name, claims)
+            identity = replace(self._registry.identify(name, claims), signed_by=key.fingerprint)
             # The signature is left out, since one token can have several that are valid.
             key_id = KEY_ID_PREFIX + tokens.digest(token.rpartition(".")[0])[:16]
             expires_at = min(claims["exp"], _MAX_EXPIRY)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import jwt
 
 from gateway import background
+from gateway.auth import tokens
 from gateway.auth.federation.documents import ProviderError
 from gateway.core.address_limiter import AddressLimiter
 from gateway.jsontext import JsonObject
@@ -25,6 +26,7 @@ _ALGORITHMS_BY_KEY = {
     ("OKP", "Ed25519"): ("EdDSA",),
 }
 ALGORITHMS = tuple(name for names in _ALGORITHMS_BY_KEY.values() for name in names)
+NO_USABLE_KEY = "its JWKS has no RSA (2048 bits or more), EC or Ed25519 key for signatures"
 
 _PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y")
 _MIN_RSA_BITS = 2048
@@ -38,7 +40,7 @@ class SigningKey:
 
     id: str | None
     algorithm: str
-    material: str  # by which keys are compared
+    fingerprint: str
     jwk: jwt.PyJWK = field(compare=False)
 
 
@@ -63,14 +65,14 @@ class KeySet:
         self._reading: asyncio.Task[None] | None = None
         self._refreshing: asyncio.Task[None] | None = None
 
-    async def find(self, key_id: object, algorithm: str) -> list[SigningKey]:
-        """Return the keys that may have signed a token. Raise ProviderError if none is known."""
-        if found := self._matching(key_id, algorithm):
+    async def find(self, is_wanted: Callable[[SigningKey], bool]) -> list[SigningKey]:
+        """Return the wanted keys. Raise ProviderError if the provider has no known key at all."""
+        if found := list(filter(is_wanted, self._keys)):
             return found
         await self.read_again()
         if not self._keys:
             raise ProviderError(self._failure or "its keys have not been read yet")
-        return self._matching(key_id, algorithm)
+        return list(filter(is_wanted, self._keys))
 
     async def read_again(self) -> None:
         """Read the keys for a token that may have a new one, unless that was done too often."""
@@ -82,11 +84,6 @@ class KeySet:
 
     async def close(self) -> None:
         await background.stop(self._refreshing, self._reading)
-
-    def _matching(self, key_id: object, algorithm: str) -> list[SigningKey]:
-        return [
-            key for key in self._keys if key.algorithm == algorithm and key_id in (None, key.id)
-        ]
 
     async def _keep_refreshing(self) -> None:
         while True:
@@ -114,9 +111,6 @@ class KeySet:
             self._on_withdrawn()
 
 
-NO_USABLE_KEY = "its JWKS has no RSA (2048 bits or more), EC or Ed25519 key for signatures"
-
-
 def parse_keys(document: JsonObject) -> list[SigningKey]:
     """Return the usable keys of a JWKS. As the RFC asks, the others are ignored."""
     members = document.get("keys")
@@ -132,7 +126,7 @@ def _usable(member: JsonObject) -> list[SigningKey]:
         if member.get("use", "sig") != "sig" or "verify" not in member.get("key_ops", ["verify"]):
             return []
         keys = [
-            SigningKey(key_id, algorithm, repr(public), jwt.PyJWK(public, algorithm))
+            SigningKey(key_id, algorithm, tokens.digest(repr(public)), jwt.PyJWK(public, algorithm))
             for algorithm in _ALGORITHMS_BY_KEY[member["kty"], member.get("crv")]
             if member.get("alg", algorithm) == algorithm and isinstance(key_id, str | None)
         ]

@@ -21,6 +21,7 @@ _CLOCK_SKEW_SECONDS = 60  # for nbf and iat; exp gets none
 _METADATA_SECONDS = 3600
 _URL_REFRESH_SECONDS = 300
 _FILE_REFRESH_SECONDS = 1
+_UNKNOWN_KEY = "its issuer lists no such key. If the key is new, try again in 5 s"
 _GOOGLE = "https://accounts.google.com"
 
 
@@ -67,35 +68,51 @@ class Provider:
 
         Raises a Refusal, whose `detail` is for the operator.
         """
+        return (await self.verify_with_key(token))[0]
+
+    async def verify_with_key(self, token: str) -> tuple[JsonObject, SigningKey]:
+        """Do the same, and also return the key that signed it."""
         header, _ = read_unverified(token)
         algorithm, key_id = header.get("alg"), header.get("kid")
         if algorithm not in ALGORITHMS:
             raise self._invalid(f"it must be signed with one of {', '.join(ALGORITHMS)}")
-        try:
-            keys = await self._keys.find(key_id, algorithm)
-            claims = self._decode(token, keys)
-            if claims is None and key_id is None:  # nothing else shows that the key is new
-                await self._keys.read_again()
-                claims = self._decode(token, await self._keys.find(key_id, algorithm))
-        except ProviderError as error:
-            message = "The gateway cannot get the keys of the token's issuer. Try again shortly."
-            detail = f"{self.label}: {error}"
-            raise Refusal(Reason.UNAVAILABLE, message, retry_after=5, detail=detail) from None
-        if claims is None and keys:
-            raise self._invalid("its signature is wrong")
-        if claims is None:
-            raise self._invalid("its issuer lists no such key. If the key is new, try again in 5 s")
-        if type(claims["exp"]) not in (int, float):
+
+        def may_have_signed(key: SigningKey) -> bool:
+            return key.algorithm == algorithm and key_id in (None, key.id)
+
+        keys = await self._find_keys(may_have_signed)
+        verified = self._decode(token, keys)
+        if verified is None and key_id is None:  # nothing else shows that the key is new
+            await self._keys.read_again()
+            verified = self._decode(token, await self._find_keys(may_have_signed))
+        if verified is None:
+            raise self._invalid("its signature is wrong" if keys else _UNKNOWN_KEY)
+        expiry = verified[0]["exp"]
+        if type(expiry) not in (int, float):
             raise self._invalid("its exp claim is not a number")
-        if claims["exp"] <= time.time():
+        if expiry <= time.time():
             raise self._invalid("it has expired. Get a new one")
-        return claims
+        return verified
+
+    async def still_accepts(self, claims: JsonObject, fingerprint: str | None) -> bool:
+        """Whether a token that was verified earlier still has a listed key and the audience."""
+        audiences = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
+        keys = await self._find_keys(lambda key: key.fingerprint == fingerprint)
+        return bool(keys) and self.section.audience in audiences
 
     async def close(self) -> None:
         await self._keys.close()
 
-    def _decode(self, token: str, keys: list[SigningKey]) -> JsonObject | None:
-        """Return the claims, or None if none of the keys signed the token."""
+    async def _find_keys(self, is_wanted: Callable[[SigningKey], bool]) -> list[SigningKey]:
+        try:
+            return await self._keys.find(is_wanted)
+        except ProviderError as error:
+            message = "The gateway cannot get the keys of the token's issuer. Try again shortly."
+            detail = f"{self.label}: {error}"
+            raise Refusal(Reason.UNAVAILABLE, message, retry_after=5, detail=detail) from None
+
+    def _decode(self, token: str, keys: list[SigningKey]) -> tuple[JsonObject, SigningKey] | None:
+        """Return the claims and the key that signed them, or None if none of these did."""
         for key in keys:
             try:
                 claims = jwt.decode(
@@ -108,7 +125,7 @@ class Provider:
                     leeway=_CLOCK_SKEW_SECONDS,
                 )
                 # PyJWT also reads what cannot be stored, such as NaN and lone surrogates.
-                return jsontext.as_object(jsontext.decode(json.dumps(claims), _MAX_NESTING))
+                return jsontext.as_object(jsontext.decode(json.dumps(claims), _MAX_NESTING)), key
             except jwt.InvalidSignatureError:
                 continue
             except (jwt.PyJWTError, jsontext.NotJson, TypeError, OverflowError) as error:

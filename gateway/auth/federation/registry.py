@@ -88,6 +88,14 @@ class ProviderRegistry:
             raise Refusal(Reason.UNAUTHENTICATED, message, detail=f"{provider.label}: {message}")
         return Identity(name, provider.section.issuer, str(subject), claims)
 
+    async def check_still_trusted(self, identity: Identity) -> None:
+        """Raise a Refusal unless the JWT that an identity came from would be verified again."""
+        self._section_of(identity)
+        provider = self.providers[identity.provider]
+        if not await provider.still_accepts(identity.claims, identity.signed_by):
+            message = "The JWT that this sub-key comes from is no longer valid."
+            raise Refusal(Reason.UNAUTHENTICATED, message)
+
     def match(self, identity: Identity) -> Match:
         """Apply the rules that are in force now. Raise a Refusal if none holds."""
         match = match_claims(self._section_of(identity), identity.claims)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from msgspec.structs import asdict
 from sqlalchemy import Row, bindparam, func, insert, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -15,7 +16,7 @@ from gateway.audit.changes import record_change
 from gateway.auth import tokens
 from gateway.auth.sub_keys.request import SubKeyRequest
 from gateway.clock import MAX_SKEW_SECONDS, utc_now
-from gateway.core.principal import Principal
+from gateway.core.principal import Identity, Principal
 from gateway.core.sub_key import Scope, SubKey
 from gateway.errors import NotFound
 from gateway.jsontext import JsonObject
@@ -32,7 +33,7 @@ ID = re.compile(r"sub_[0-9a-f]{16}")
 RETENTION_SECONDS = 300  # of a sub-key's row, after it expires or is revoked
 
 _NOW = bindparam("now", type_=UtcDateTime)
-_WITH_ROOT = sub_keys.join(keys, keys.c.id == sub_keys.c.root_id)
+_WITH_ROOT = sub_keys.outerjoin(keys, keys.c.id == sub_keys.c.root_id)
 _IS_LIVE = (
     sub_keys.c.revoked_version.is_(None)
     & (sub_keys.c.expires_at > _NOW)
@@ -112,7 +113,8 @@ def _new_row(parent: Principal, request: SubKeyRequest, digest: str) -> JsonObje
         "id": f"sub_{secrets.token_hex(8)}",
         "digest": digest,
         "agent": parent.agent,
-        "root_id": ancestors[0],
+        "root_id": None if parent.identity else ancestors[0],
+        "root_identity": parent.identity and jsontext.encode_text(asdict(parent.identity)),
         "ancestors": " ".join(ancestors),
         "name": request.name,
         "patterns": jsontext.encode_text(request.allow),
@@ -137,7 +139,7 @@ async def read_sub_key(database: Database, digest: str) -> SubKey | None:
         row.name,
         row.agent,
         digest,
-        row.root_digest,
+        row.root_digest or Identity(**jsontext.decode(row.root_identity)),
         ancestors,
         tuple(Scope(one.id, jsontext.decode(one.patterns), one.condition) for one in chain),
         row.expires_at.timestamp(),

@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from urllib.parse import quote
 
 import pytest
@@ -84,6 +85,12 @@ def tools_of(gateway, token):
     return {
         tool["name"] for tool in send(gateway, token, "tools/list", {}).json()["result"]["tools"]
     }
+
+
+def sub_key_of(gateway, credential):
+    response = gateway.http.post("/keys", json={"allow": ["*"]}, headers=bearer(credential))
+    assert response.status_code == 201, response.text
+    return response.json()
 
 
 def last_call(gateway):
@@ -184,6 +191,24 @@ def test_a_stream_ends_when_its_token_expires(gateway, job):
     assert "has expired" in send(gateway, token).text
 
 
+def test_a_sub_key_keeps_the_claims_and_the_expiry_of_its_jwt(gateway, issuer, job):
+    expiry = int(time.time()) + 600
+    token = issuer.token(sub="parent", email="ana@example.com", exp=expiry)
+    child = sub_key_of(gateway, token)
+    grandchild = sub_key_of(gateway, child["key"])
+    assert datetime.fromisoformat(grandchild["expires_at"]).timestamp() == expiry
+    assert tools_of(gateway, job(sub="parent", groups=["sums"])) == {"echo", "add"}
+
+    key = grandchild["key"]
+    assert tools_of(gateway, key) == {"echo"}
+    assert gateway.call("office", "echo", {"text": "hi"}, key=key)["isError"]
+    assert not gateway.call("office", "echo", {"text": "ana@example.com"}, key=key).get("isError")
+    explained = Api(gateway).explain_call(agent=child["key_id"], target="office/add")
+    assert explained["reason"] == "no grant matches"
+    assert gateway.http.delete(f"/keys/{child['key_id']}", headers=bearer(token)).status_code == 204
+    assert send(gateway, key).status_code == 401
+
+
 def test_a_verified_token_needs_no_query(gateway, job):
     token = job(exp=10**18)
     assert tools_of(gateway, token) == {"echo"}
@@ -243,8 +268,11 @@ def test_changed_settings_and_keys_apply_to_a_token_that_is_in_use(new_gateway, 
     gateway.with_database(create_roles)
     token = issuer.token()
     assert tools_of(gateway.start(), token) == {"echo"}
+    sub_key = sub_key_of(gateway, token)["key"]
+    assert tools_of(gateway, sub_key) == {"echo"}
     gateway.config_path.write_text(settings({"true": ["sums"]}))
     eventually(lambda: tools_of(gateway, token) == {"add"})
+    assert tools_of(gateway, sub_key) == {"add"}
 
     gateway.config_path.write_text(settings({"args.a": ["deploy"]}))
     eventually(lambda: "The earlier settings stay in force" in gateway.output)
@@ -252,7 +280,7 @@ def test_changed_settings_and_keys_apply_to_a_token_that_is_in_use(new_gateway, 
     with sse_stream(gateway, "/mcp/office/sse", token) as stream:
         keys.write_text(json.dumps({"keys": [successor.jwk]}))
         assert stream.receive() is None
-    assert send(gateway, token).status_code == 401
+    assert {send(gateway, one).status_code for one in (token, sub_key)} == {401}
 
     token = successor.sign(issuer.claims())
     with sse_stream(gateway, "/mcp/office/sse", token) as stream:
