@@ -83,10 +83,11 @@ class Refusal(Exception):
 class RemoteError(Exception):
     """Another party's JSON-RPC error, which is passed on unchanged."""
 
-    def __init__(self, error: JsonObject) -> None:
+    def __init__(self, error: JsonObject, http_status: int | None = None) -> None:
         super().__init__(error.get("message"))
         self.error = error
         self.code = error.get("code")
+        self.http_status = http_status
 
 
 def database_unavailable(detail: str | None = None) -> Refusal:

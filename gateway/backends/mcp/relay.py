@@ -77,9 +77,10 @@ class Relay:
         try:
             result = await bridge.request_with_input(session, method, params, channel, headers)
         except RemoteError as remote:
-            # Elsewhere the code may be a tool's own. After a first round, a part has run.
-            is_mismatch = remote.code == HEADER_MISMATCH and session.requires_param_headers
-            if is_mismatch and call.state is None and not channel.is_past_first_round:
+            # Under any other status it may come from a tool that ran, as may a later round's.
+            is_mismatch = (remote.code, remote.http_status) == (HEADER_MISMATCH, 400)
+            is_first_round = call.state is None and not channel.is_past_first_round
+            if is_mismatch and is_first_round and session.requires_param_headers:
                 raise StaleToolError(remote.error) from None
             raise
         channel.hold_until_flushed(result)

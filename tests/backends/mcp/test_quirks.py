@@ -387,20 +387,31 @@ def test_a_tool_whose_change_is_held_is_not_retried(gateway, upstreams, intercep
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize(("name", "times"), [("modern", 2), ("json", 1), ("stdio", 1)])
-def test_a_mismatch_is_retried_once_and_only_where_headers_are_sent(
-    gateway, upstreams, name, times
+@pytest.mark.parametrize(
+    ("name", "status", "times"),
+    [("modern", 400, 2), ("modern", 200, 1), ("json", 400, 1), ("stdio", 400, 1)],
+)
+def test_a_mismatch_is_retried_once_and_only_where_headers_were_refused(
+    gateway, upstreams, name, status, times
 ):
     before = len(upstreams.received(name, "tools/call"))
-    assert act(gateway, name, failure(-32020, "Mismatch"))["error"]["code"] == -32020
+    steps = failure(-32020, "Mismatch") | {"status": status}
+    assert act(gateway, name, steps)["error"]["code"] == -32020
     assert len(upstreams.received(name, "tools/call")) == before + times
 
 
 def test_a_mismatch_after_the_first_round_is_not_retried(gateway, intercept):
-    outcomes = [failure(-32020, "No"), {"result": {"resultType": "input_required"}}]
-    intercept(
-        "modern", lambda s: is_call(s) and outcomes and (200, response_to(s, outcomes.pop()), {})
+    statuses, outcomes = (
+        [400, 200],
+        [failure(-32020, "No"), {"result": {"resultType": "input_required"}}],
     )
+
+    def answer_in_turn(seen):
+        return (
+            is_call(seen) and outcomes and (statuses.pop(), response_to(seen, outcomes.pop()), {})
+        )
+
+    intercept("modern", answer_in_turn)
     assert act(gateway, "modern")["error"]["code"] == -32020
 
 

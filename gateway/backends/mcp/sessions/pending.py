@@ -15,6 +15,7 @@ class PendingRequest(Struct, eq=False):
     id: int  # the gateway's own, since clients' ids collide; also the progress token
     channel: ClientChannel | None  # None for the gateway's own requests
     answer: asyncio.Future[JsonObject | UpstreamError] = field(default_factory=asyncio.Future)
+    http_status: int | None = None  # of a response that was not a stream
 
     def settle(self, answer: JsonObject | UpstreamError) -> None:
         if not self.answer.done():

@@ -183,7 +183,7 @@ class UpstreamSession(ABC):
             self.used_at = time.monotonic()
             if is_call:
                 self.called_at = self.used_at
-        return _result_of(answer)
+        return _result_of(answer, pending.http_status)
 
     def _send(
         self, message: JsonObject, pending: PendingRequest, headers: Mapping[str, str]
@@ -207,11 +207,11 @@ class UpstreamSession(ABC):
             background.spawn(self.notify(notification), "cancellation")
 
 
-def _result_of(answer: JsonObject | UpstreamError) -> JsonObject:
+def _result_of(answer: JsonObject | UpstreamError, http_status: int | None) -> JsonObject:
     if isinstance(answer, UpstreamError):
         raise copy.copy(answer)  # several requests may have been given this one
     if isinstance(error := answer.get("error"), dict):
-        raise RemoteError(error)
+        raise RemoteError(error, http_status)
     if not isinstance(result := answer.get("result"), dict):
         raise RejectedError("sent an answer with no readable result")
     return result

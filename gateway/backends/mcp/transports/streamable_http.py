@@ -147,6 +147,7 @@ class StreamableHttpTransport(HttpTransport):
         return None
 
     def _handle_body(self, response: "Response", body: bytes, pending: PendingRequest) -> None:
+        pending.http_status = response.status
         if response.status >= 400 and response.retry_after is not None:
             pending.settle(_failed_answer(response, next(iter(decode_messages(body)), {})))
         elif response.status not in (401, 403):
