@@ -282,6 +282,18 @@ def test_tests_are_judged_as_calls_are_and_a_misspelling_is_no_denial(offline):
         assert f"Did you mean '{meant}'?" in done.stderr
 
 
+def test_a_rule_that_another_layer_makes_pointless_gets_one_warning(offline):
+    text = """
+        [roles.narrow]
+        grants = [{ allow = "vault/echo", when = "args.text == 'a'" }]
+        [agents.both]
+        roles = ["narrow"]
+        grants = [{ allow = "vault/echo" }]
+    """
+    [warning] = succeeds(offline, "policy", "diff", saved(offline, text))["warnings"]
+    assert ":3: roles.narrow.grants[0]: For both, the rule of" in warning
+
+
 def test_an_upstreams_tools_are_taken_as_last_seen(new_gateway, tmp_path):
     with Upstreams(tmp_path) as upstreams:
         upstreams.add("shop", "json", {"tools": [tool("act")]})
