@@ -8,6 +8,7 @@ from itertools import product
 import pytest
 
 from gateway.admin.explain import explain_call
+from gateway.admin.who_can import who_can
 from gateway.auth.agents import create_agent
 from gateway.catalog import open_catalog
 from gateway.config.load import read_settings
@@ -113,6 +114,10 @@ def test_explain_who_can_the_list_and_the_call_agree_and_no_sub_key_widens(gatew
                 explained = await explain_call(catalog, database, *case)
                 assert (explained.decision, explained.listed) == (real, is_listed), case
                 assert is_listed or real == "deny", case
+                if explained.agent == name:  # who-can names agents, not their sub-keys
+                    found = await who_can(catalog, database, target, arguments)
+                    decisions = {one.agent: one.decision for one in found.agents}
+                    assert decisions.get(name, "deny") == real, case
 
     gateway.with_database(compare)
     # Agents got each decision, and sub-keys both kept and lost each that can be lost.
