@@ -189,7 +189,9 @@ class Pipeline:
         work: Callable[[], Awaitable[Answer]],
     ) -> Awaitable[Answer]:
         """Run and record an admitted request that is for the gateway itself, not for a backend."""
-        return self._run(self._begin(context, "", method, params), lambda _: work())
+        call = self._begin(context, "", method, params)
+        call.target = None  # a "name" among these params is no tool's
+        return self._run(call, lambda _: work())
 
     async def _execute_tool(self, call: Call) -> Answer:
         authorize = partial(self._authorize_tool, call, call.params)

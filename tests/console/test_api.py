@@ -14,6 +14,7 @@ from tests.support.admin_api import Api
 from tests.support.controls import asked, supervised
 from tests.support.runs import run
 from tests.support.scripted import tool
+from tests.support.sub_keys import sub_key
 from tests.support.upstreams import Upstreams
 from tests.support.workshop import WORKSHOP, echo, post_call
 
@@ -204,6 +205,7 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
         "create_key": own | {"expires": "30d"},
         "rotate_key": {"key_id": agent.key_id},
         "revoke_key": {"key_id": spare.key_id},
+        "revoke_sub_key": {"key_id": sub_key(gateway, agent, "*").key_id},
         "dry_run_add_grant": own | {"pattern": "vault/echo", "effect": "deny"},
         "dry_run_remove_grants": own | {"pattern": "vault"},
         "add_grant": own | {"pattern": "hasty"},

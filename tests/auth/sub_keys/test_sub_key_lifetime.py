@@ -55,7 +55,7 @@ def test_a_new_sub_key_works_at_once_on_any_replica_and_is_logged(gateway, repli
     logged = [call[name] for name in ("outcome", "agent", "key_id", "key_name", "parent_key_id")]
     assert logged == ["ok", agent.name, issued["key_id"], "researcher", agent.key_id]
     issue = row_of(gateway, response)
-    assert (issue["method"], issue["arguments"]) == ("keys/create", body)
+    assert (issue["method"], issue["tool"], issue["arguments"]) == ("keys/create", None, body)
     assert issue["result"]["key_id"] == issued["key_id"]
     tables = ("gateway_calls", "gateway_sub_keys", "gateway_keys")
     assert issued["key"][4:] not in str([gateway.sql(f"SELECT * FROM {one}") for one in tables])
