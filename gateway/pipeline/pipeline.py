@@ -1,8 +1,4 @@
-"""The steps of every call, in order.
-
-authenticate -> resolve the tool -> grants -> argument hooks -> validate -> rules
-  -> limits and approval -> execute on a backend -> result hooks -> record
-"""
+"""What entry points call: admit -> authorize and execute (`executor`) -> result hooks -> record."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,35 +8,29 @@ from functools import partial
 from typing import NamedTuple
 
 from gateway.audit.log import CallLog
-from gateway.audit.masking import Masker, mask_decision_reason
 from gateway.auth.authenticators import AuthenticatorChain
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend, Description
-from gateway.core.call import Answer, Call, CheckedCall
+from gateway.core.call import Answer, Call
 from gateway.core.context import RequestContext
 from gateway.core.subscription import TASK_UPDATES, TOOL_CHANGES, Subscription
-from gateway.core.tool import StaleToolError, Tool, ToolFailure
-from gateway.jsontext import JsonObject, as_object
+from gateway.core.tool import Tool, ToolFailure
+from gateway.jsontext import JsonObject
 from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import (
-    authorize_tool,
     callable_tools,
     decide_resources_and_prompts,
-    granted_views,
-    judge_call,
-    unknown_tool,
-    validate_call,
 )
-from gateway.pipeline.controls import Authorized, Controls
+from gateway.pipeline.controls import Controls
 from gateway.pipeline.cutoff import Cutoff, not_started
+from gateway.pipeline.executor import Executor
 from gateway.pipeline.failures import as_refusal, as_refusal_after_start
 from gateway.pipeline.hooks import FilteredStream, Hook
 from gateway.pipeline.recorder import Recorder
-from gateway.protocol import apps, methods
-from gateway.protocol.errors import Reason, Refusal, RemoteError
+from gateway.protocol import apps
+from gateway.protocol.errors import Refusal, RemoteError
 
 _NOT_TOOLS = ("prompts", "resources", "completions")
-_RESOURCE_LISTS = ("resources/list", "resources/templates/list")
 
 
 class Listing(NamedTuple):
@@ -69,6 +59,7 @@ class Pipeline:
         self._recorder = Recorder(log)
         self._controls = controls
         self._hook = hook  # None rather than an empty chain, so that it costs nothing
+        self._executor = Executor(self.admission, controls, hook, self._backend_for, self.call_tool)
 
     async def admit(self, context: RequestContext) -> None:
         """Make the checks that need no body. The entry point records any Refusal."""
@@ -173,13 +164,17 @@ class Pipeline:
         self, context: RequestContext, category: str, params: JsonObject
     ) -> Awaitable[Answer]:
         """Check, run and record one call. Raises Refusal, or an upstream's RemoteError."""
-        return self._run(self._begin(context, category, "tools/call", params), self._execute_tool)
+        return self._run(
+            self._begin(context, category, "tools/call", params), self._executor.execute_tool
+        )
 
     async def forward(
         self, context: RequestContext, category: str, method: str, params: JsonObject
     ) -> Answer:
         """Do the same for a category's resources, prompts and other methods."""
-        return await self._run(self._begin(context, category, method, params), self._execute_method)
+        return await self._run(
+            self._begin(context, category, method, params), self._executor.execute_method
+        )
 
     def run_own(
         self,
@@ -192,130 +187,6 @@ class Pipeline:
         call = self._begin(context, "", method, params)
         call.target = None  # a "name" among these params is no tool's
         return self._run(call, lambda _: work())
-
-    async def _execute_tool(self, call: Call) -> Answer:
-        authorize = partial(self._authorize_tool, call, call.params)
-        backend = await self._backend_for(call.context, call.category)
-        try:
-            authorized = await authorize(backend)
-            if authorized.needs_approval:
-                earlier = await authorized.backend.earlier_answer(self._checked(call, authorized))
-                authorized = await authorize()  # that lookup may have waited
-                if earlier is not None:
-                    return earlier
-            if self._controls.any_applies(call, authorized):
-                authorized = await self._controls.enforce(call, authorized, authorize)
-            assert authorized.tool is not None
-            if authorized.tool.writes and call.state is None:
-                self.admission.rate_limit_write(call.context)
-            backend, call.reached_backend = authorized.backend, True
-            try:
-                answer = await backend.execute(self._checked(call, authorized))
-            except StaleToolError:
-                authorized = await self._authorize_retry(call, authorize)
-                backend, call.reached_backend = authorized.backend, True
-                answer = await backend.execute(self._checked(call, authorized))
-            return _counted(call, answer)
-        except ToolFailure as failure:
-            return Answer(backend.failure(call.context, call.params["name"], failure), failure.code)
-
-    async def _authorize_retry(
-        self, call: Call, authorize: Callable[[], Awaitable[Authorized]]
-    ) -> Authorized:
-        """Check a call against its tool's new definition. No limit counts it a second time."""
-        call.reached_backend = False
-        call.context.checks_param_headers = False  # its client knew only the old definition
-        approved, reason = call.approved, call.reason
-        authorized = await authorize()
-        if self._controls.any_applies(call, authorized):
-            authorized = await self._controls.enforce(call, authorized, authorize)
-        if approved is not None and call.approved == approved:
-            call.reason = reason  # it names who approved
-        return authorized
-
-    async def _authorize_tool(
-        self, call: Call, received: JsonObject, backend: Backend | None = None
-    ) -> Authorized:
-        """Check everything from the credential to the rules. It is repeated after any wait."""
-        context, name = call.context, received.get("name")
-        backend = backend or await self._backend_for(context, call.category)
-        if not isinstance(name, str):
-            raise Refusal(Reason.INVALID_PARAMS, 'Invalid params: "name" must name a tool.')
-        cached = backend.cached_tool(context, name)
-        tool = cached or await backend.find_tool(
-            context, name, partial(self._check_limits, call, name)
-        )
-        if tool is None:
-            raise unknown_tool(context, backend, name, await backend.known_tools_for(context) or {})
-        call.found_tool = name
-        if cached is None:  # finding it may have waited
-            await self._backend_for(context, call.category)
-        arguments = received.get("arguments")
-        if self._hook and isinstance(arguments, dict | None):
-            authorize_tool(context, backend, tool)
-            changed = self._hook.on_arguments(call, tool, arguments or {})
-            if changed or arguments:
-                arguments = changed
-            received = received if arguments is None else received | {"arguments": arguments}
-        call.params = received
-        _, final, checked = validated = validate_call(context, backend, tool, arguments)
-        if final is not arguments and (final or arguments):
-            # The log, the approval's digest and `requestState` all take the converted value.
-            call.params = received | {"arguments": final}
-        decision = judge_call(context, backend, tool, validated)
-        call.reason, call.role = decision.reason, decision.role
-        return Authorized(backend, tool, checked, decision.effect == "approval")
-
-    async def _check_limits(self, call: Call, tool: str) -> None:
-        # A call that has been counted, in this round or an earlier one, may have spent the limit.
-        if not call.counted_under and call.params.get("requestState") is None:
-            await self._controls.require_capacity(call.context, call.category, tool)
-
-    async def _execute_method(self, call: Call) -> Answer:
-        authorize = partial(self._authorize_method, call)
-        authorized = await authorize()
-        if self._controls.any_applies(call, authorized):
-            authorized = await self._controls.enforce(call, authorized, authorize)
-        call.reached_backend = True
-        answer = await authorized.backend.forward(self._checked(call, authorized))
-        if call.method in _RESOURCE_LISTS:
-            answer = await self._without_forbidden_resources(call, authorized.backend, answer)
-        return _counted(call, answer)
-
-    async def _authorize_method(self, call: Call) -> Authorized:
-        backend = await self._backend_for(call.context, call.category)
-        decision = decide_resources_and_prompts(call.context, backend)
-        call.reason, call.role = (
-            (None, None) if decision.denied else (decision.reason, decision.role)
-        )
-        if decision.denied and not await self._is_open_to_tool_grants(call, backend):
-            message = f"Agent not permitted for {call.method}: it needs the grant {backend.name}"
-            detail = mask_decision_reason(decision.reason)
-            raise Refusal(Reason.TOOL_FORBIDDEN, message, detail=detail, role=decision.role)
-        return Authorized(backend)
-
-    async def _is_open_to_tool_grants(self, call: Call, backend: Backend) -> bool:
-        """Return whether a caller with a grant for only some tools may make this request."""
-        if call.method in _RESOURCE_LISTS:
-            return apps.is_declared(call.context.capabilities)
-        if call.method == "resources/read" and apps.is_view_uri(uri := call.params.get("uri")):
-            return uri in await self._granted_views(call, backend)
-        return call.method.startswith(methods.CALLER_SCOPED_PREFIXES)
-
-    async def _without_forbidden_resources(
-        self, call: Call, backend: Backend, answer: Answer
-    ) -> Answer:
-        if not decide_resources_and_prompts(call.context, backend).denied:
-            return answer
-        field, key = methods.LISTS[call.method]
-        views = await self._granted_views(call, backend)
-        kept = [one for one in answer.result[field] if str(as_object(one).get(key)) in views]
-        return Answer(answer.result | {field: kept})
-
-    async def _granted_views(self, call: Call, backend: Backend) -> set[str]:
-        tools = await backend.tools_after_miss(call.context, partial(self._check_limits, call, ""))
-        await self._backend_for(call.context, call.category)  # listing them may have waited
-        return granted_views(call.context, backend, tools)
 
     async def _backend_for(self, context: RequestContext, category: str) -> Backend:
         """Authenticate again if need be. No call is accepted while the log cannot be written."""
@@ -335,24 +206,6 @@ class Pipeline:
         call.found_category = category if category in self._catalog.backends else ""
         context.logged.call_ids.append(call.id)
         return call
-
-    def _checked(self, call: Call, authorized: Authorized) -> CheckedCall:
-        params, sent = call.params, call.params.get("arguments")
-        if authorized.tool is not None and sent:
-            params = params | {"arguments": {}}
-        return CheckedCall(
-            call.id,
-            call.context,
-            call.category,
-            call.method,
-            params,
-            authorized.tool,
-            authorized.arguments,
-            call.state,
-            call.trace,
-            partial(_mask, sent),
-            self.call_tool,
-        )
 
     def _run(self, call: Call, execute: Callable[[Call], Awaitable[Answer]]) -> Awaitable[Answer]:
         if self._hook is None:
@@ -398,19 +251,6 @@ class Pipeline:
         call.reason = answer.reason or call.reason
         await self._recorder.record(call, answer.outcome, answer.result)
         return answer
-
-
-def _counted(call: Call, answer: Answer) -> Answer:
-    """Count an answer against its caller's memory budget. Raises ToolFailure if it is dropped."""
-    if call.context.answer_memory is not None:
-        call.context.answer_memory.add(answer.result)
-    return answer
-
-
-def _mask(arguments: object, text: str) -> str:
-    masker = Masker()
-    masker.mask(arguments)
-    return masker.mask_text(text)
 
 
 def _deliver_changed(
