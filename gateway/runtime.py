@@ -136,6 +136,7 @@ async def open_runtime(
         stack.push_async_callback(identities.providers.close)
         await identities.providers.configure(settings)
         oauth = OAuth(lambda: catalog.settings, database, signer, identities)
+        identities.by_access_token = oauth.by_digest
         authenticators = [*default_authenticators(identities), oauth]
         authentication = AuthenticatorChain(identities, authenticators)
         chain = HookChain(hooks) if hooks else None

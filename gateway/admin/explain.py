@@ -7,6 +7,7 @@ from gateway import jsontext
 from gateway.auth.authenticators import AuthenticatorChain, default_authenticators
 from gateway.auth.federation.identities import last_seen_notes
 from gateway.auth.identity_cache import IdentityCache
+from gateway.auth.oauth import OAuth
 from gateway.auth.sub_keys.store import agent_and_digest
 from gateway.backends.mcp.tool import UpstreamTool
 from gateway.backends.runs.backend import RUN
@@ -24,6 +25,7 @@ from gateway.pipeline.admission import Admission
 from gateway.pipeline.authorization import authorize_tool, judge_call, unknown_tool, validate_call
 from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule, reads_arguments
 from gateway.protocol.errors import Reason, Refusal
+from gateway.signing import Signer
 from gateway.storage import Database
 from gateway.storage.agents import RUNNABLE_PREFIX, is_federated, require_agent
 from gateway.storage.lease import Lease
@@ -87,6 +89,10 @@ async def explain_call(
     try:
         if sub_key_digest and is_federated(str(agent)):
             await identities.providers.configure(catalog.settings)
+        if sub_key_digest:  # it may come from an access token
+            signer = Signer(await database.signing_secret())
+            oauth = OAuth(lambda: catalog.settings, database, signer, identities)
+            identities.by_access_token = oauth.by_digest
         await AuthenticatorChain(identities, default_authenticators(identities)).authenticate(
             context
         )

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -17,7 +17,7 @@ from gateway.auth.sub_keys.cache import SubKeyCache
 from gateway.config.models import SubKeys
 from gateway.core.address_limiter import AddressLimiter
 from gateway.core.principal import Identity, Principal
-from gateway.core.sub_key import SubKey
+from gateway.core.sub_key import AccessTokenRoot, SubKey
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.agents import is_federated
@@ -38,6 +38,8 @@ class IdentityCache:
         self.lease = lease
         self.sub_keys = SubKeyCache(database, get_settings)
         self.providers = ProviderRegistry(database, lease)
+        # Finds an OAuth token by its digest. It is set later, since OAuth builds on this cache.
+        self.by_access_token: Callable[[str], Awaitable[Principal | None]] | None = None
         # Only what exists is cached, so no caller can grow this by guessing.
         self._keys: OrderedDict[str, Principal] = OrderedDict()
         self._names: OrderedDict[str, Principal] = OrderedDict()
@@ -91,7 +93,7 @@ class IdentityCache:
         return principal
 
     async def by_sub_key(self, digest: str, address: str | None) -> Principal | None:
-        """Return the principal of the key or JWT that it comes from, narrowed by the sub-key."""
+        """Return the principal of the key or token that it comes from, narrowed by the sub-key."""
         if address and digest not in self.sub_keys and self._sub_key_misses.is_exhausted(address):
             raise _too_many_misses()
         if (sub_key := await self.sub_keys.get(digest)) is None:
@@ -100,6 +102,9 @@ class IdentityCache:
             return None
         if isinstance(sub_key.root, Identity):
             root = await self._jwt_behind(sub_key, sub_key.root)
+        elif isinstance(sub_key.root, AccessTokenRoot):
+            by_digest = self.by_access_token
+            root = await by_digest(sub_key.root.digest) if by_digest else None
         else:
             root = await self._from_cache(self._keys, sub_key.root)
             root = root or await _load(self._key_loader, sub_key.root)

@@ -1,22 +1,18 @@
 """Loading principals from the database in batches."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import Row, Select, bindparam, func, null, select
 
-from gateway import background
+from gateway.auth.batch_loader import BatchLoader
 from gateway.auth.policy_reader import parse_grants, read_policies
 from gateway.core.grant import Policy
 from gateway.core.principal import Principal
 from gateway.storage import Database
 from gateway.storage.lease import Lease
 from gateway.storage.tables import agents, grants, keys, limits, role_members
-
-_MAX_BATCH_SIZE = 500
-_MAX_BATCH_DELAY_SECONDS = 0.02  # how long a query may wait for the previous one
 
 Principals = dict[str, Principal]
 _Query = Select[*tuple[Any, ...]]
@@ -45,7 +41,7 @@ BY_DIGEST = _query(keys.c.digest, keys.c.id, keys.c.expires_at, keys.c.revoked_a
 BY_NAME = _query(agents.c.name, null(), null(), null())
 
 
-class PrincipalLoader:
+class PrincipalLoader(BatchLoader[Principal]):
     """Loads principals by key digest or by name. Concurrent lookups share their queries.
 
     That is one query, and a second if any of the agents has roles or limits.
@@ -58,42 +54,9 @@ class PrincipalLoader:
         query: _Query,
         on_loaded: Callable[[Principals], None],
     ) -> None:
+        super().__init__(lease, on_loaded)
         self._database = database
-        self._lease = lease
         self._query = query
-        self._on_loaded = on_loaded
-        self._loading: dict[tuple[str, int], asyncio.Task[Principals]] = {}
-        self._batch: list[tuple[str, int]] = []  # for the latest task, until its query begins
-        self._latest: asyncio.Task[Principals] | None = None
-
-    def load(self, lookup_key: str) -> asyncio.Task[Principals]:
-        # Callers share a load only within one version: an older one may predate a revocation.
-        request = lookup_key, self._lease.version
-        if request not in self._loading:
-            if self._latest is None or not 0 < len(self._batch) < _MAX_BATCH_SIZE:
-                self._batch = []
-                reading = self._read_after(self._latest, self._batch)
-                self._latest = background.share(reading, "principal load")
-            self._batch.append(request)
-            self._loading[request] = self._latest
-        return self._loading[request]
-
-    async def _read_after(
-        self, previous: asyncio.Task[Principals] | None, batch: list[tuple[str, int]]
-    ) -> Principals:
-        try:
-            try:
-                if previous is not None and not previous.done():
-                    await asyncio.wait([previous], timeout=_MAX_BATCH_DELAY_SECONDS)
-            finally:
-                if self._batch is batch:
-                    self._batch = []
-            found = await self._read([lookup_key for lookup_key, _ in batch], self._lease.version)
-            self._on_loaded(found)
-            return found
-        finally:
-            for request in batch:
-                del self._loading[request]
 
     async def _read(self, lookup_keys: list[str], version: int) -> Principals:
         rows_by_key = defaultdict(list)

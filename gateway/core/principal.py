@@ -61,6 +61,7 @@ class Principal(Struct, frozen=True, eq=False):
     roles: tuple[str, ...] = ()
     sub_key: SubKey | None = None  # its scopes narrow the grants, and `key_id` is its id
     identity: Identity | None = None  # None for an agent with a key
+    access_token_digest: str | None = None  # for an OAuth token, and the sub-keys below it
     only_category: str | None = None  # the one that its credential is bound to, if any
     default_refusals: Literal["error", "result"] = "error"  # unless the client option is set
 

@@ -43,6 +43,12 @@ class Scope:
         return tools is not None and tools.match(tool) is not None
 
 
+class AccessTokenRoot(Struct, frozen=True):
+    """The OAuth access token that a chain of sub-keys starts from."""
+
+    digest: str
+
+
 class SubKey(Struct, frozen=True, eq=False):
     """A sub-key, as the database described it at one moment."""
 
@@ -50,7 +56,8 @@ class SubKey(Struct, frozen=True, eq=False):
     name: str | None
     agent: str
     digest: str
-    root: "str | Identity"  # its chain starts from an agent key with this digest, or from a JWT
+    # Its chain starts from an agent key with this digest, a JWT or an access token.
+    root: "str | Identity | AccessTokenRoot"
     ancestors: tuple[str, ...]  # the id of that credential, then of each sub-key above this one
     scopes: tuple[Scope, ...]  # of those sub-keys, then its own
     expires_at: float  # Unix time

@@ -61,9 +61,10 @@ sub_keys = Table(
     Column("id", Text, primary_key=True),
     Column("digest", Text, nullable=False, unique=True),
     Column("agent", Text, ForeignKey(agents.c.name, ondelete="CASCADE"), nullable=False),
-    # Its chain starts from either an agent key, or a JWT whose identity is kept as JSON.
+    # Its chain starts from an agent key, a JWT whose identity is kept as JSON, or an access token.
     Column("root_id", Text, ForeignKey(keys.c.id, ondelete="CASCADE"), index=True),
     Column("root_identity", Text),
+    Column("root_token_digest", Text),
     Column("ancestors", Text, nullable=False),  # ids from that key to its parent, with spaces
     Column("name", Text),
     Column("patterns", Text, nullable=False),  # a JSON array

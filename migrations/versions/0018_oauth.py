@@ -8,6 +8,7 @@ down_revision = "0017"
 
 
 def upgrade() -> None:
+    op.add_column("gateway_sub_keys", sa.Column("root_token_digest", sa.Text))
     op.create_table(
         "gateway_oauth_authorizations",
         sa.Column("id", sa.Text, primary_key=True),

@@ -56,6 +56,11 @@ class OAuth:
         """Return what vouches for people who signed in at a provider, if one is configured."""
         return None
 
+    async def by_digest(self, digest: str) -> Principal | None:
+        """Return the principal of the access token that a sub-key comes from."""
+        is_on = self._settings().oauth_enabled
+        return await self._access_tokens.by_digest(digest) if is_on else None
+
     @cached_property
     def clients(self) -> "Clients":
         from gateway.auth.oauth.clients import Clients

@@ -1,6 +1,5 @@
 """Turning an access token into a principal, with no query once the token has been seen."""
 
-import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from msgspec.structs import replace
 
 from gateway import background
 from gateway.auth import tokens
+from gateway.auth.batch_loader import BatchLoader
 from gateway.auth.identity_cache import IdentityCache
 from gateway.auth.oauth.owners import SignIns
 from gateway.auth.oauth.store import StoredToken, find_tokens
@@ -16,7 +16,7 @@ from gateway.core.address_limiter import AddressLimiter
 from gateway.core.principal import Principal
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
-from gateway.storage.lease import TIMEOUT_SECONDS
+from gateway.storage.lease import TIMEOUT_SECONDS, Lease
 
 _MAX_CACHED = 50_000
 _MISSES_PER_SECOND = 20
@@ -30,27 +30,43 @@ class _Entry:
     principal: Principal | None = None
 
 
+class _Loader(BatchLoader[_Entry]):
+    def __init__(
+        self, database: Database, lease: Lease, on_loaded: Callable[[dict[str, _Entry]], None]
+    ) -> None:
+        super().__init__(lease, on_loaded)
+        self._database = database
+
+    async def _read(self, lookup_keys: list[str], version: int) -> dict[str, _Entry]:
+        found = await find_tokens(self._database, lookup_keys)
+        return {digest: _Entry(token, version) for digest, token in found.items()}
+
+
 class AccessTokens:
     """A worker's cache of access tokens, trusted only while the lease is valid."""
 
     def __init__(
         self, database: Database, identities: IdentityCache, sign_ins: Callable[[], SignIns | None]
     ) -> None:
-        self._database = database
         self._identities = identities
         self._lease = identities.lease
         self._sign_ins = sign_ins
         # Only what exists is cached, so no caller can grow this by guessing.
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
-        self._loading: dict[tuple[str, int], asyncio.Task[_Entry | None]] = {}
+        self._loader = _Loader(database, self._lease, self._add_to_cache)
         self._misses = AddressLimiter()
 
     async def principal(self, token: str, address: str | None) -> Principal:
+        if (digest := tokens.digest_of(token, tokens.ACCESS_TOKEN_PREFIX)) is None:
+            raise _not_valid()
+        return await self.by_digest(digest, address)
+
+    async def by_digest(self, digest: str, address: str | None = None) -> Principal:
         if not self._lease.is_valid():
             await self._lease.refresh()
-        entry = self._entries.get(tokens.digest(token))
+        entry = self._entries.get(digest)
         if entry is None or entry.version != self._lease.version:
-            entry = await self._load(token, address)
+            entry = await self._load(digest, address)
         stored = entry.token
         if stored.sign_in_id is None:
             owner = await self._identities.by_name(stored.agent)
@@ -65,38 +81,30 @@ class AccessTokens:
             return replace(entry.principal, rejection="The access token has expired.")
         return entry.principal
 
-    async def _load(self, token: str, address: str | None) -> _Entry:
-        entry = None
-        if digest := tokens.digest_of(token, tokens.ACCESS_TOKEN_PREFIX):
-            if address and digest not in self._entries and self._misses.is_exhausted(address):
-                message = "Too many unknown tokens from this address."
-                raise Refusal(Reason.RATE_LIMITED, message, retry_after=1)
-            # Callers share a load only within one version: an older one may predate a revocation.
-            request = digest, self._lease.version
-            if request not in self._loading:
-                self._loading[request] = background.share(self._read(*request), "token load")
-            try:
-                entry = await background.join(self._loading[request], TIMEOUT_SECONDS)
-            except DATABASE_ERRORS:
-                raise database_unavailable() from None
-            if entry is None and address:
-                self._misses.take(address, _MISSES_PER_SECOND, 1)
-        if entry is None:
-            raise Refusal(Reason.UNAUTHENTICATED, "The access token is not valid, or has expired.")
-        return entry
-
-    async def _read(self, digest: str, version: int) -> _Entry | None:
+    async def _load(self, digest: str, address: str | None) -> _Entry:
+        # Anyone can compute a checksum, so failed lookups, which cost a query, are rate-limited.
+        if address and digest not in self._entries and self._misses.is_exhausted(address):
+            message = "Too many unknown tokens from this address."
+            raise Refusal(Reason.RATE_LIMITED, message, retry_after=1)
         try:
-            stored = (await find_tokens(self._database, [digest])).get(digest)
-        finally:
-            del self._loading[digest, version]
-        if stored is None:
-            self._entries.pop(digest, None)
-            return None
-        entry = self._entries[digest] = _Entry(stored, version)
-        if len(self._entries) > _MAX_CACHED:
+            found = await background.join(self._loader.load(digest), TIMEOUT_SECONDS)
+        except DATABASE_ERRORS:
+            raise database_unavailable() from None
+        if digest in found:
+            return found[digest]
+        self._entries.pop(digest, None)
+        if address:
+            self._misses.take(address, _MISSES_PER_SECOND, 1)
+        raise _not_valid()
+
+    def _add_to_cache(self, found: dict[str, _Entry]) -> None:
+        self._entries.update(found)
+        while len(self._entries) > _MAX_CACHED:
             self._entries.popitem(last=False)
-        return entry
+
+
+def _not_valid() -> Refusal:
+    return Refusal(Reason.UNAUTHENTICATED, "The access token is not valid, or has expired.")
 
 
 def _narrowed(owner: Principal, entry: _Entry) -> Principal:
@@ -108,6 +116,7 @@ def _narrowed(owner: Principal, entry: _Entry) -> Principal:
         expires_at=min(ends_at, owner.expires_at or ends_at),
         rejection=token.rejection or owner.rejection,
         version=min(entry.version, owner.version),
+        access_token_digest=token.digest,
         only_category=token.category,
         default_refusals="result",
     )

@@ -12,9 +12,10 @@ MAX_LENGTH = 512
 # With no backslash, user or escaped host, a browser finds the host that the consent page shows.
 _URI = re.compile(r"[a-z][a-z0-9+.-]*:/[A-Za-z0-9._~:/?\[\]@!$&'()*+,;=%-]*")
 _AUTHORITY = re.compile(r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?")
-# A browser handles these itself, so they are no app's own scheme.
+# A browser handles these itself, or opens a site for them, so they are no app's own scheme.
 _BROWSER_SCHEMES = re.compile(
-    "about|blob|content|data|files?(ystem)?|ftps?|intent|jar|javascript|vbscript|view-source|wss?"
+    "about|blob|content|data|file|filesystem|ftps?|intent|jar|javascript|vbscript|view-source|wss?"
+    r"|.+-https?|firefox|googlechromes?|microsoft-edge|web\+.*"
 )
 
 
@@ -59,9 +60,9 @@ def is_loopback(uri: str) -> bool:
 
 
 def destination(uri: str) -> str:
-    """Return what a person should recognise in a checked URI: its host, or an app's scheme."""
+    """Return what a person should recognise in a checked URI: its host, or an app's whole URI."""
     parts = urlsplit(uri)
-    return parts.netloc.lower() if parts.scheme in ("http", "https") else f"{parts.scheme}://"
+    return parts.netloc.lower() if parts.scheme in ("http", "https") else uri.partition("?")[0]
 
 
 def with_query(uri: str, fields: Mapping[str, str]) -> str:

@@ -56,8 +56,6 @@ class SubKeyIssuer:
         if parent.sub_key and len(parent.sub_key.scopes) >= _MAX_DEPTH:
             message = f"This sub-key is {_MAX_DEPTH} deep, so it cannot issue another."
             raise Refusal(Reason.FORBIDDEN, message)
-        if parent.sub_key is None and not str(parent.key_id).startswith(("key_", "jwt_")):
-            raise Refusal(Reason.FORBIDDEN, "Only an agent key, a JWT or a sub-key can issue one.")
         agent = str(parent.agent)
         request = self._parse_within_rate(agent, body)
         batch = previous = self._latest.get(agent)

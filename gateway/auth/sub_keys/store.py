@@ -17,7 +17,7 @@ from gateway.auth import tokens
 from gateway.auth.sub_keys.request import SubKeyRequest
 from gateway.clock import MAX_SKEW_SECONDS, utc_now
 from gateway.core.principal import Identity, Principal
-from gateway.core.sub_key import Scope, SubKey
+from gateway.core.sub_key import AccessTokenRoot, Scope, SubKey
 from gateway.errors import NotFound
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import Reason, Refusal
@@ -27,16 +27,27 @@ from gateway.storage.agents import require_agent
 from gateway.storage.locks import database_time, lock_agent
 from gateway.storage.maintenance import delete_gradually
 from gateway.storage.portable import UtcDateTime, one_page, storable, upsert
-from gateway.storage.tables import keys, sub_key_version, sub_keys
+from gateway.storage.tables import (
+    keys,
+    oauth_authorizations,
+    oauth_tokens,
+    sub_key_version,
+    sub_keys,
+)
 
 ID = re.compile(r"sub_[0-9a-f]{16}")
 RETENTION_SECONDS = 300  # of a sub-key's row, after it expires or is revoked
 
 _NOW = bindparam("now", type_=UtcDateTime)
-_WITH_ROOT = sub_keys.outerjoin(keys, keys.c.id == sub_keys.c.root_id)
+_WITH_ROOT = (
+    sub_keys.outerjoin(oauth_tokens, oauth_tokens.c.digest == sub_keys.c.root_token_digest)
+    .outerjoin(oauth_authorizations, oauth_authorizations.c.id == oauth_tokens.c.authorization_id)
+    .outerjoin(keys, keys.c.id == func.coalesce(sub_keys.c.root_id, oauth_authorizations.c.key_id))
+)
 _IS_LIVE = (
     sub_keys.c.revoked_version.is_(None)
     & (sub_keys.c.expires_at > _NOW)
+    & oauth_authorizations.c.revoked_at.is_(None)
     & keys.c.revoked_at.is_(None)
     & (keys.c.expires_at.is_(None) | (keys.c.expires_at > _NOW))
 )
@@ -113,8 +124,7 @@ def _new_row(parent: Principal, request: SubKeyRequest, digest: str) -> JsonObje
         "id": f"sub_{secrets.token_hex(8)}",
         "digest": digest,
         "agent": parent.agent,
-        "root_id": None if parent.identity else ancestors[0],
-        "root_identity": parent.identity and jsontext.encode_text(asdict(parent.identity)),
+        **_root_columns(parent, ancestors[0]),
         "ancestors": " ".join(ancestors),
         "name": request.name,
         "patterns": jsontext.encode_text(request.allow),
@@ -122,6 +132,21 @@ def _new_row(parent: Principal, request: SubKeyRequest, digest: str) -> JsonObje
         "created_at": now,
         "expires_at": expires_at,
     }
+
+
+def _root_columns(parent: Principal, root_id: str) -> JsonObject:
+    unset = dict.fromkeys(("root_id", "root_identity", "root_token_digest"))
+    if parent.access_token_digest:  # first, since a person's token has an identity too
+        return unset | {"root_token_digest": parent.access_token_digest}
+    if parent.identity:
+        return unset | {"root_identity": jsontext.encode_text(asdict(parent.identity))}
+    return unset | {"root_id": root_id}
+
+
+def _root_of(row: Row[*tuple[Any, ...]]) -> str | Identity | AccessTokenRoot:
+    if row.root_token_digest:
+        return AccessTokenRoot(row.root_token_digest)
+    return row.root_digest or Identity(**jsontext.decode(row.root_identity))
 
 
 async def read_sub_key(database: Database, digest: str) -> SubKey | None:
@@ -139,7 +164,7 @@ async def read_sub_key(database: Database, digest: str) -> SubKey | None:
         row.name,
         row.agent,
         digest,
-        row.root_digest or Identity(**jsontext.decode(row.root_identity)),
+        _root_of(row),
         ancestors,
         tuple(Scope(one.id, jsontext.decode(one.patterns), one.condition) for one in chain),
         row.expires_at.timestamp(),

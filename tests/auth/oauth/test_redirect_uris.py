@@ -12,6 +12,7 @@ from gateway.auth.oauth.redirect_uris import check_redirect_uri, choose_redirect
         "JavaScript://a/",
         "data:/text/html,x",
         "file:///etc/passwd",
+        "x-safari-https://bad.example/",
         "http://example.com/callback",
         "http://localhost.example.com/",
         "http://localhost@example.com/",

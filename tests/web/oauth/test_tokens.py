@@ -9,10 +9,13 @@ from gateway.auth import tokens
 from gateway.auth.agents import set_enabled
 from gateway.auth.keys import revoke_key, rotate_key
 from gateway.auth.oauth import store
+from gateway.auth.sub_keys.store import list_sub_keys
 from gateway.clock import utc_now
-from tests.support import eventually
+from tests.support import Agent, eventually
+from tests.support.commands import succeeds
 from tests.support.oauth import OAUTH, OAuthClient, bearer, set_token_time
 from tests.support.snapshots import stored_rows
+from tests.support.sub_keys import sub_key
 from tests.support.workshop import ONLY_WORKSHOP, echo, post_call
 
 
@@ -46,6 +49,32 @@ def test_a_token_for_a_category_opens_no_other_by_any_route(gateway, client, age
     for category in ("vault", "workshop"):
         answer = post_call(gateway, "", f"{category}__echo", {"text": "hi"}, headers=bearer(token))
         assert answer.json()["result"].get("isError", False) is (category == "workshop")
+
+
+def test_a_sub_key_opens_no_more_than_its_token_and_ends_with_it(gateway, other, client, agent):
+    token = client.connect(agent.key, "/mcp/vault")["access_token"]
+    child = sub_key(gateway, Agent(agent.name, token, ""), "*", expires="1d")
+    grandchild = sub_key(other, child, "*")
+    for helper in (child, grandchild):
+        assert categories_at_mcp(other, helper.key) == {"vault"}
+        assert echo(other, "workshop", key=helper.key).status_code == 401
+    assert succeeds(gateway, "explain", grandchild.key_id, "vault/echo")["decision"] == "allow"
+    live = gateway.with_database(lambda database: list_sub_keys(database, agent.name))
+    assert max(one.expires_at for one in live) < utc_now() + store.ACCESS_TOKEN_LIFETIME
+
+    client.revoke(token)
+
+    assert echo(other, "vault", key=grandchild.key).status_code == 401
+    assert gateway.with_database(lambda database: list_sub_keys(database, agent.name)) == []
+
+
+def test_a_stream_ends_when_its_client_is_revoked(gateway, client, agent):
+    token = client.connect(agent.key, "/mcp/vault/sse")["access_token"]
+    with gateway.http.stream("GET", "/mcp/vault/sse", headers=bearer(token), timeout=10) as stream:
+        lines = stream.iter_lines()
+        assert next(lines) == "event: endpoint"
+        client.revoke(token)
+        assert [line for line in lines if line.startswith("event:")] == []
 
 
 def test_no_token_opens_the_admin_routes(gateway, client, agent):
