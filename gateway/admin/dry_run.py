@@ -4,10 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from msgspec import structs
+
 from gateway.admin.explain import placeholder_tool
 from gateway.admin.grants import current_grants, grants_by_agent, warnings_for
 from gateway.admin.history import OUTCOMES_UNAFFECTED_BY_GRANTS, Use, logged_agents, read_history
 from gateway.audit.search import CallFilter, all_calls, list_calls, why_arguments_incomplete
+from gateway.auth.federation.identities import all_identities
+from gateway.auth.federation.principals import read_last_seen
 from gateway.catalog import Catalog
 from gateway.core.backend import Backend
 from gateway.core.context import RequestContext
@@ -128,15 +132,18 @@ async def _compare(
 ) -> DryRunReport:
     """Compare an agent's calls, or those of all the members of a role."""
     changed = [held_by(subject, one) for one in change(await current_grants(database, subject))]
-    agents = [subject]
+    agents, seen = [subject], await all_identities(database)
     if (role := role_of(subject)) is not None:
         async with database.engine.connect() as connection:
             agents = (await members_by_role(connection, [role]))[role]
+        agents += [agent for agent, one in seen.items() if role in one.roles]
         agents = sorted(set(agents).intersection(await logged_agents(database, since)))
     report = DryRunReport(subject)
     for agent, before in (await grants_by_agent(database, agents)).items():
-        after = Grants([*(grant for grant in before if grant.role != role), *changed])
-        pair = Principal(agent, grants=before), Principal(agent, grants=after)
+        last_seen = await read_last_seen(database, agent, 0) if agent in seen else None
+        principal = structs.replace(last_seen or Principal(agent, grants=before), rejection=None)
+        after = Grants([*(grant for grant in principal.grants if grant.role != role), *changed])
+        pair = principal, structs.replace(principal, grants=after)
         await _compare_agent(report, catalog, database, agent, pair, since)
     return report
 

@@ -15,7 +15,7 @@ from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
 from gateway.errors import Conflict, OperatorError
 from gateway.limits.store import StoredLimit, inherited_limits
-from gateway.policy.roles import insert_members, roles_by_agent
+from gateway.policy.roles import insert_members, role_names, roles_by_agent
 from gateway.policy.store import StoredGrant, insert_grant, list_grants
 from gateway.storage import Database
 from gateway.storage.access_version import access_transaction
@@ -111,10 +111,12 @@ async def show_agent(database: Database, name: str) -> AgentDetails:
         await require_agent(connection, name)
         row = (await connection.execute(select(agents).where(agents.c.name == name))).one()
         roles = (await roles_by_agent(connection, [name]))[name]
-    role_grants = [one for role in roles for one in await list_grants(database, ROLE_PREFIX + role)]
+        existing = set(await role_names(connection))
+    identity = await identity_of(database, name)
+    held = sorted({*roles, *(identity.roles if identity else ())} & existing)
+    role_grants = [one for role in held for one in await list_grants(database, ROLE_PREFIX + role)]
     role_limits = await inherited_limits(database, name)
     keys, grants = await list_keys(database, name), await list_grants(database, name)
-    identity = await identity_of(database, name)
     return AgentDetails(
         row.name,
         row.disabled_at is None,

@@ -113,8 +113,8 @@ class IdentityCache:
     async def by_name(self, agent: str) -> Principal | None:
         """Return the principal for a call with no key: a run, a replay or the playground."""
         agent = storable(agent)  # a name that the database refuses would fail others' loads
-        if is_federated(agent):
-            return await self.providers.last_seen(agent)
+        if is_federated(agent) and (last_seen := await self.providers.last_seen(agent)):
+            return last_seen
         return await self._from_cache(self._names, agent) or await _load(self._name_loader, agent)
 
     async def _jwt_behind(self, sub_key: SubKey, identity: Identity) -> Principal | None:

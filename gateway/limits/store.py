@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, Row, Select, bindparam, delete, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from gateway import jsontext
 from gateway.audit.changes import record_changes
 from gateway.clock import utc_now
 from gateway.core.grant import PERIOD_SECONDS
@@ -21,7 +22,7 @@ from gateway.storage.access_version import access_transaction
 from gateway.storage.locks import database_time
 from gateway.storage.portable import one_page, upsert
 from gateway.storage.subjects import ROLE_PREFIX, require_subject, role_of
-from gateway.storage.tables import limits, role_limit_counts, role_limits, role_members
+from gateway.storage.tables import identities, limits, role_limit_counts, role_limits, role_members
 
 _RATE = re.compile(rf"([0-9]{{1,12}}) */ *({'|'.join(PERIOD_SECONDS)})")
 
@@ -145,11 +146,13 @@ async def list_role_limits(database: Database) -> list[StoredLimit]:
 
 
 async def inherited_limits(database: Database, agent: str) -> list[StoredLimit]:
-    """Return the limits of an agent's roles, each with this agent's usage."""
+    """Return the limits of an agent's assigned and last matched roles, with its own usage."""
     assigned = select(role_members.c.role).filter_by(agent=agent)
-    query = role_limits_counted_for(agent).where(role_limits.c.role.in_(assigned))
-    query = query.add_columns(database_time(database).label("now"))
+    query = role_limits_counted_for(agent).add_columns(database_time(database).label("now"))
     async with database.engine.connect() as connection:
+        matched = await connection.scalar(select(identities.c.roles).filter_by(agent=agent))
+        role = role_limits.c.role
+        query = query.where(role.in_(assigned) | role.in_(jsontext.decode(matched or "[]")))
         rows = await connection.execute(query.order_by(role_limits.c.role, role_limits.c.id))
     return [_stored(row, -row.id, ROLE_PREFIX + row.role) for row in rows]
 

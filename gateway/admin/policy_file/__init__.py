@@ -18,6 +18,7 @@ from gateway.admin.policy_file.stored import read_entries, read_snapshot, write_
 from gateway.admin.policy_file.warnings import change_warnings
 from gateway.admin.policy_file.writing import write_policy
 from gateway.audit.changes import record_change
+from gateway.auth.federation.identities import all_identities
 from gateway.catalog import Catalog
 from gateway.storage import Database
 from gateway.storage.access_version import access_transaction
@@ -85,11 +86,15 @@ async def diff_policy(
     file, judge = await _read(catalog, source)
     plan, tests, failures = await _evaluate(file, judge, await read_snapshot(database), prune)
     warnings = await _warnings(catalog, file, judge, plan)
+    seen = await all_identities(database)
     logged_calls = await dry_run_principals(
         catalog,
         database,
         lambda agent: (
-            (principal_under(plan.before, agent), principal_under(plan.after, agent))
+            (
+                principal_under(plan.before, agent, seen.get(agent)),
+                principal_under(plan.after, agent, seen.get(agent)),
+            )
             if agent in plan.before
             else None
         ),

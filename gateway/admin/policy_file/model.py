@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from gateway.auth.federation.identities import StoredIdentity
 from gateway.config.load import KeyPath
 from gateway.core.grant import Effect, Grant, Grants
 from gateway.core.principal import Principal
@@ -63,11 +64,15 @@ def is_ordinary_agent(subject: str) -> bool:
     return ":" not in subject
 
 
-def principal_under(entries: Entries, subject: str) -> Principal:
+def principal_under(
+    entries: Entries, subject: str, seen: StoredIdentity | None = None
+) -> Principal:
     """Return a subject as the pipeline would see it. A role stands for a member with no other."""
     entry = entries[subject]
-    roles = tuple(sorted(entry.roles))
+    matched = [role for role in seen.roles if ROLE_PREFIX + role in entries] if seen else []
+    roles = tuple(sorted(entry.roles.union(matched)))
     layers = [subject, *(ROLE_PREFIX + role for role in roles)]
     grants = Grants(held_by(layer, grant) for layer in layers for grant in entries[layer].grants)
     rejection = "The agent is disabled." if entry.disabled else None
-    return Principal(subject, grants=grants, rejection=rejection, roles=roles)
+    identity = seen.as_identity() if seen else None
+    return Principal(subject, grants=grants, rejection=rejection, roles=roles, identity=identity)

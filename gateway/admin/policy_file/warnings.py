@@ -12,6 +12,7 @@ from gateway.admin.policy_file.source import Finding
 from gateway.admin.warnings import grant_warnings, limit_warnings
 from gateway.backends.runs.backend import RUN
 from gateway.catalog import Catalog
+from gateway.config.federation import SIGN_IN
 from gateway.core.grant import Grant, Grants
 from gateway.errors import did_you_mean
 from gateway.policy.store import held_by
@@ -29,6 +30,14 @@ async def change_warnings(catalog: Catalog, file: PolicyFile, plan: Plan) -> lis
     for limit in plan.changes.new_limits:
         key = file.keys[limit.subject, LimitKey(limit.pattern, limit.period)]
         found += [Finding(key, text) for text in by_pattern[limit.pattern]]
+    matched = {
+        role
+        for one in catalog.settings.providers.values()
+        for rule in one.match
+        for role in rule.roles
+    }
+    for role in sorted(matched.intersection(plan.changes.old_roles)):
+        found.append(Finding((), f"The role {role} is deleted, but a match rule still names it."))
     runnable = await catalog.backends[RUN].known_tools() or {}
     return [*found, *_agent_warnings(plan, [RUNNABLE_PREFIX + name for name in runnable])]
 
@@ -78,7 +87,13 @@ def _agent_warnings(plan: Plan, runnable: list[str]) -> Iterator[Finding]:
         text = "It is disabled now, and this enables it. To keep it so, write disabled = true."
         yield Finding(key_of(name), text)
     for name in plan.changes.new_agents:
-        if not is_ordinary_agent(name) and name not in runnable:
+        if name.startswith(f"{SIGN_IN}:") and "~" not in name:
+            text = (
+                "Nobody has signed in as this agent, and whoever does later gets another, since "
+                "an email identifies nobody. Use a match rule, or name them after they sign in."
+            )
+            yield Finding(key_of(name), text)
+        elif not is_ordinary_agent(name) and name not in runnable:
             kind = "runnable agent" if name.startswith(RUNNABLE_PREFIX) else "identity"
             hint = did_you_mean(name, runnable)
             yield Finding(key_of(name), f"This gateway has no such {kind} yet.{hint}")

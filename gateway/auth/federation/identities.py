@@ -1,11 +1,12 @@
 """The agent of each person and workload, which is found by issuer and subject, never by name."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import Row, insert, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -22,7 +23,7 @@ from gateway.storage.portable import storable, upsert
 from gateway.storage.tables import agents, identities
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.@:/+=|-]+")
-_MAX_LABEL_LENGTH = 150
+_MAX_LABEL_LENGTH = 150  # the admin API takes names of up to 200 characters
 _NAME_CLAIMS = ("email", "preferred_username", "name")
 
 
@@ -70,20 +71,13 @@ async def find_or_create_agent(
 async def read_identities(
     connection: AsyncConnection, names: Collection[str]
 ) -> dict[str, StoredIdentity]:
-    if not names:
-        return {}
-    rows = await connection.execute(select(identities).where(identities.c.agent.in_(names)))
-    return {
-        row.agent: StoredIdentity(
-            row.provider,
-            row.issuer,
-            row.subject,
-            jsontext.decode(row.claims),
-            tuple(jsontext.decode(row.roles)),
-            row.seen_at,
-        )
-        for row in rows
-    }
+    query = select(identities).where(identities.c.agent.in_(names))
+    return _by_agent(await connection.execute(query) if names else ())
+
+
+async def all_identities(database: Database) -> dict[str, StoredIdentity]:
+    async with database.engine.connect() as connection:
+        return _by_agent(await connection.execute(select(identities)))
 
 
 async def identity_of(database: Database, agent: str | None) -> StoredIdentity | None:
@@ -103,6 +97,20 @@ async def last_seen_notes(database: Database, agent: str | None) -> list[str]:
     ]
 
 
+def _by_agent(rows: Iterable[Row[*tuple[Any, ...]]]) -> dict[str, StoredIdentity]:
+    return {
+        row.agent: StoredIdentity(
+            row.provider,
+            row.issuer,
+            row.subject,
+            jsontext.decode(row.claims),
+            tuple(jsontext.decode(row.roles)),
+            row.seen_at,
+        )
+        for row in rows
+    }
+
+
 async def _store(
     database: Database,
     section: ProviderSection,
@@ -115,20 +123,29 @@ async def _store(
     async with database.engine.begin() as connection:
         if existing := await connection.scalar(known.returning(identities.c.agent)):
             return str(existing)
-        for name in _candidate_names(section, identity, digest):
+        for name, is_exclusive in _candidate_names(section, identity, digest):
             new = upsert(connection, agents).values(name=name, created_at=now)
-            if await connection.scalar(new.on_conflict_do_nothing().returning(agents.c.name)):
+            is_new = await connection.scalar(new.on_conflict_do_nothing().returning(agents.c.name))
+            # A policy file may have made the agent ahead of its first call.
+            if is_new or (is_exclusive and not await read_identities(connection, [name])):
                 break
         who = {"issuer": storable(identity.issuer), "subject": storable(identity.subject)}
         await connection.execute(
             insert(identities).values(agent=name, digest=digest, seen_at=now, **who, **seen)
         )
-        await record_change(connection, name, "agent.create", name, **who)
+        await record_change(
+            connection, name, "agent.create" if is_new else "agent.update", name, **who
+        )
         return name
 
 
-def _candidate_names(section: ProviderSection, identity: Identity, digest: str) -> list[str]:
-    """Return names in order of preference. No label has `~`, so none can imitate a suffix."""
+def _candidate_names(
+    section: ProviderSection, identity: Identity, digest: str
+) -> list[tuple[str, bool]]:
+    """Return names in order of preference, and whether each could be no other subject's.
+
+    No label has `~`, so none can imitate a suffix.
+    """
     label, is_verified = identity.subject, True
     if isinstance(section, SignInSection):
         claims = identity.claims
@@ -137,4 +154,5 @@ def _candidate_names(section: ProviderSection, identity: Identity, digest: str) 
         is_verified = claims.get("email_verified") not in (False, "false")
     safe = _UNSAFE.sub("_", label)[:_MAX_LABEL_LENGTH]
     name = f"{identity.provider}:{safe}"
-    return [name] * (safe == label and is_verified) + [f"{name}~{digest[:n]}" for n in (8, 32)]
+    plain = [(name, not isinstance(section, SignInSection))] * (safe == label and is_verified)
+    return [*plain, *((f"{name}~{digest[:length]}", True) for length in (12, 32))]

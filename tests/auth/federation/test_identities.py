@@ -36,7 +36,7 @@ def test_a_person_is_never_found_by_name(gateway):
             for section, subject in [(PEOPLE, "2"), (elsewhere, "1"), (by_oid, "1")]
         }
         assert len(others) == 3
-        assert all(re.fullmatch(rf"{ana}~[0-9a-f]{{8}}", name) for name in others)
+        assert all(re.fullmatch(rf"{ana}~[0-9a-f]{{12}}", name) for name in others)
         imitation = await agent_of(database, PEOPLE, "3", email=min(others).removeprefix("user:"))
         assert imitation not in others
         unverified = await agent_of(database, PEOPLE, "4", email="ceo@a.com", email_verified=False)
@@ -70,3 +70,18 @@ def test_concurrent_first_calls_make_one_agent_and_raise_no_version(gateway):
     assert len(gateway.sql("SELECT 1 FROM gateway_agents WHERE name LIKE 'ci:job%'")) == 1
     assert len(gateway.sql("SELECT 1 FROM gateway_changes WHERE agent LIKE 'ci:job%'")) == 1
     assert gateway.sql("SELECT version FROM gateway_access_version") == before
+
+
+def test_only_a_workload_takes_an_agent_that_a_policy_file_made_for_it(gateway):
+    for name in ("ci:planned", "user:planned"):
+        gateway.sql(
+            "INSERT INTO gateway_agents (name, created_at) VALUES (:n, CURRENT_TIMESTAMP)", n=name
+        )
+
+    async def check(database):
+        assert await agent_of(database, CI, "planned", "ci") == "ci:planned"
+        moved = CI.model_copy(update={"issuer": "https://other.example.com"})
+        assert (await agent_of(database, moved, "planned", "ci")).startswith("ci:planned~")
+        assert (await agent_of(database, PEOPLE, "planned")).startswith("user:planned~")
+
+    gateway.with_database(check)

@@ -1,6 +1,7 @@
 """JWTs as bearer tokens, at a real gateway."""
 
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -15,13 +16,14 @@ from gateway.storage.access_version import access_transaction
 from tests.support import UNLIMITED
 from tests.support.admin_api import Api
 from tests.support.commands import fails
+from tests.support.controls import clear_of_midnight  # noqa: F401
 from tests.support.grants import agent_with, grant
 from tests.support.issuer import AUDIENCE, Issuer, SigningKey
 from tests.support.messages import build_request
 from tests.support.oidc_provider import oidc_provider
 from tests.support.snapshots import stored_rows
 from tests.support.sse_client import sse_stream
-from tests.support.system import eventually
+from tests.support.system import ROOT, eventually
 from tests.support.upstreams import Upstreams
 
 ROLES = {
@@ -255,6 +257,40 @@ def test_operators_manage_a_workload_like_any_agent(gateway, job):
         for one in (token, job(sub=BRANCH)):
             assert send(gateway, one).json()["error"]["message"] == "The agent is disabled."
         assert stream.receive() is None
+
+
+def test_limits_and_previews_follow_matched_roles(gateway, issuer, tmp_path):
+    token, name = issuer.token(sub="previewed", groups=["sums"]), "ci:previewed"
+    api = Api(gateway)
+    api.set_limit(agent="role:sums", rate="1/day")
+    results = [gateway.call("office", "add", {"a": 1, "b": 2}, key=token) for _ in range(2)]
+    assert [bool(result.get("isError")) for result in results] == [False, True]
+    assert api.explain_call(agent=name, target="office/add")["outcome"] == "rate_limited"
+
+    (file := tmp_path / "policy.toml").write_text("[roles.assigned]\n")
+    dry_run = gateway.cli("grant", "add", "role:sums", "office/add", "--deny", "--dry-run")
+    diff = gateway.cli("policy", "diff", file, "--prune")
+    assert [(one["tool"], one["after"]) for one in dry_run["differences"]] == [("add", "deny")]
+    assert name in str(diff["logged_calls"])
+    assert "ci:" not in str(diff["changes"])
+    assert "The role sums is deleted, but a match rule still names it." in str(diff["warnings"])
+
+
+def test_the_manuals_settings_accept_tokens_like_those_of_their_platforms(gateway, issuer):
+    page = (ROOT / "docs/workloads.md").read_text(encoding="utf-8")
+    github, cluster = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    github = github.replace("audience", 'jwks_file = "cluster-keys.json"\naudience')
+    (gateway.folder / "cluster-keys.json").write_text(json.dumps(issuer.jwks))
+    with gateway.config_path.open("a") as file:
+        file.write(github.replace(".ci", ".github") + cluster.replace('["support"]', '["sums"]'))
+    job = issuer.token(iss="https://token.actions.githubusercontent.com", repository_id="4711")
+    pod = {"iss": "https://kubernetes.default.svc.cluster.local", "aud": [AUDIENCE]}
+    pod |= {"sub": "system:serviceaccount:support:bot", "kubernetes.io": {"namespace": "support"}}
+    eventually(lambda: send(gateway, job).status_code == 200)
+    assert tools_of(gateway, issuer.token(**pod)) == {"add"}
+    assert gateway.sql(
+        "SELECT 1 FROM gateway_agents WHERE name = :name", name=f"cluster:{pod['sub']}"
+    )
 
 
 def test_changed_settings_and_keys_apply_to_a_token_that_is_in_use(new_gateway, issuer, tmp_path):
