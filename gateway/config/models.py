@@ -232,7 +232,7 @@ class Settings(Section):
 
     @property
     def oauth_enabled(self) -> bool:
-        return self.oauth.enabled
+        return self.oauth.enabled or self.sign_in is not None
 
     @property
     def file(self) -> Path:
