@@ -4,7 +4,13 @@ from gateway.audit.usage import figures
 from gateway.audit.usage.reports import Usage
 from gateway.authoring.agent import Act, Agent, Run, Skip
 from gateway.authoring.category import Category
-from gateway.authoring.context import BlockingTransaction, Caller, Progress, Transaction
+from gateway.authoring.context import (
+    BlockingTransaction,
+    Caller,
+    DeletedAgent,
+    Progress,
+    Transaction,
+)
 from gateway.authoring.results import Reply, ToolError
 from gateway.http_client import HttpClient, HttpError
 from gateway.storage.portable import Serial, UtcDateTime, upsert
@@ -16,6 +22,7 @@ __all__ = [
     "BlockingTransaction",
     "Caller",
     "Category",
+    "DeletedAgent",
     "HttpClient",
     "HttpError",
     "Progress",

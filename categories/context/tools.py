@@ -6,14 +6,14 @@ from datetime import datetime
 from typing import Annotated
 
 from pydantic import BaseModel, Field
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from categories.context import store
 from categories.context.ranking import rank
 from categories.context.snippets import snippet
 from categories.context.tables import documents, metadata, passages
 from categories.context.words import words_of
-from gateway import Caller, Category, Reply, ToolError, Transaction
+from gateway import Caller, Category, DeletedAgent, Reply, ToolError, Transaction
 
 # More threads would finish no sooner, and would take the GIL from every other call.
 _preparer = ThreadPoolExecutor(1, "context")
@@ -187,3 +187,8 @@ async def delete_document(db: Transaction, source: Source) -> Reply[Deleted]:
 
 def _no_such_document(source: str) -> ToolError:
     return ToolError(f"There is no document {source!r}. list_documents gives their sources.")
+
+
+@category.on_agent_deleted
+async def keep_documents(db: Transaction, agent: DeletedAgent) -> None:
+    await db.execute(update(documents).filter_by(added_by=agent.name).values(added_by=agent.alias))

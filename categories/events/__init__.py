@@ -1,6 +1,6 @@
 """Events to attend, and proposals to vote on. See docs/events.md."""
 
-from categories.events import agenda, proposals
+from categories.events import agenda, deletion, proposals
 from categories.events.settings import Settings
 from categories.events.tables import metadata
 from gateway import Category
@@ -22,3 +22,4 @@ category.tool(private=True)(agenda.create_event)
 category.tool(private=True)(agenda.rsvp_event)
 category.tool(private=True)(proposals.vote_on_proposal)
 category.tool(private=True)(proposals.close_proposal)
+category.on_agent_deleted(deletion.forget_agent)

@@ -1,6 +1,6 @@
 """A calculator, business hours and a calendar, in English and pt-BR. See docs/office.md."""
 
-from categories.office import basic_tools, calendar
+from categories.office import basic_tools, calendar, store
 from categories.office.settings import Settings
 from categories.office.tables import metadata
 from gateway import Category
@@ -22,3 +22,4 @@ writes(calendar.calendar_create_event)
 reads(calendar.calendar_list_events)
 reads(calendar.calendar_check_availability)
 writes(calendar.calendar_delete_event)
+category.on_agent_deleted(store.delete_calendar)

@@ -8,13 +8,20 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, Select, delete, exists, func, insert, select
 
 from categories.office.tables import calendars, events
-from gateway import Caller, Transaction, upsert
+from gateway import Caller, DeletedAgent, Transaction, upsert
 
 _EVENT_ID = re.compile(r"evt_([1-9][0-9]{0,17})")
 
 
 def event_id_of(number: int) -> str:
     return f"evt_{number}"
+
+
+async def delete_calendar(db: Transaction, agent: DeletedAgent) -> None:
+    """Delete an agent's calendar, which nobody else could read."""
+    # The calendar's row comes first, since a call that is adding an event has it locked.
+    for table in (calendars, events):
+        await db.execute(delete(table).where(table.c.owner == agent.name))
 
 
 class Calendar:

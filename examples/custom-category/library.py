@@ -4,9 +4,9 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Annotated
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Column, Date, MetaData, Table, Text, delete, select
+from sqlalchemy import Column, Date, MetaData, Table, Text, delete, select, update
 
-from gateway import Caller, Category, Reply, ToolError, Transaction, upsert
+from gateway import Caller, Category, DeletedAgent, Reply, ToolError, Transaction, upsert
 
 tables = MetaData()
 loans = Table(
@@ -57,3 +57,9 @@ async def give_back(title: Title, caller: Caller, db: Transaction) -> str:
     if not (await db.execute(own_loan)).rowcount:
         raise ToolError(f"You have not borrowed {title}.")
     return f"{title} is back on the shelf."
+
+
+@category.on_agent_deleted
+async def keep_loans(db: Transaction, agent: DeletedAgent) -> None:
+    """The books are still out, but not with a later agent of the same name."""
+    await db.execute(update(loans).where(loans.c.agent == agent.name).values(agent=agent.alias))

@@ -1,14 +1,22 @@
-"""Create, list, enable and disable agents."""
+"""Create, list, describe, enable, disable and delete agents."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.admin.agent_deletion import delete_agent
 from gateway.admin.grants import current_grants
 from gateway.admin.keys import IssuedKey
 from gateway.admin.layer_warnings import layer_warnings
 from gateway.admin.warnings import grant_warnings
 from gateway.auth import agents
-from gateway.auth.agents import AgentDetails, StoredAgent, list_agents, set_enabled, show_agent
+from gateway.auth.agents import (
+    AgentDetails,
+    StoredAgent,
+    list_agents,
+    set_enabled,
+    show_agent,
+    update_agent,
+)
 from gateway.catalog import Catalog
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
@@ -20,9 +28,11 @@ __all__ = [
     "AgentResult",
     "StoredAgent",
     "create_agent",
+    "delete_agent",
     "list_agents",
     "set_enabled",
     "show_agent",
+    "update_agent",
 ]
 
 
@@ -42,6 +52,8 @@ async def create_agent(
     patterns: Sequence[str],
     *,
     roles: Sequence[str] = (),
+    description: str | None = None,
+    owner: str | None = None,
     actor: str,
 ) -> AgentResult:
     """Create an agent that has these roles, and may call what the patterns match."""
@@ -51,5 +63,7 @@ async def create_agent(
     for role in dict.fromkeys(roles):
         grants += await current_grants(database, ROLE_PREFIX + role)
     warnings += layer_warnings(grants, {name: grants})
-    issued = await agents.create_agent(database, name, patterns, roles=roles, actor=actor)
+    issued = await agents.create_agent(
+        database, name, patterns, roles=roles, description=description, owner=owner, actor=actor
+    )
     return AgentResult(issued, grants, warnings)

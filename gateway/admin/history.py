@@ -6,10 +6,11 @@ from datetime import datetime
 from sqlalchemy import case, func, or_, select
 
 from gateway.audit.search import CallFilter
+from gateway.audit.time_range import within
 from gateway.core.grant import Grant
 from gateway.policy.store import read_grants
 from gateway.storage import Database
-from gateway.storage.agents import require_agent
+from gateway.storage.agents import last_deletion, require_agent
 from gateway.storage.tables import agents, calls
 
 OUTCOMES_UNAFFECTED_BY_GRANTS = (
@@ -41,12 +42,15 @@ class Use:
 async def read_history(
     database: Database, agent: str, since: datetime | None, until: datetime | None = None
 ) -> tuple[tuple[Grant, ...], list[Use]]:
-    """Return the agent's grants, and its calls grouped by tool."""
+    """Return the agent's grants, and its calls by tool, without any deleted namesake's."""
+    async with database.engine.connect() as connection:
+        deleted_at = await last_deletion(connection, agent)
     is_tool = (calls.c.method == "tools/call") & calls.c.tool.is_not(None)
     logged = (
         select(calls.c.category, calls.c.outcome, calls.c.time, calls.c.id, calls.c.count)
         .add_columns(case((is_tool, calls.c.tool)).label("tool"))
         .where(*CallFilter(agent=agent, since=since, until=until).conditions())
+        .where(*within(calls.c.time, deleted_at, None))
         .where(calls.c.category.is_not(None), calls.c.outcome.not_in(OUTCOMES_UNAFFECTED_BY_GRANTS))
         .where(or_(is_tool, *map(calls.c.method.startswith, _CATEGORY_METHOD_PREFIXES)))
         .subquery()

@@ -18,6 +18,7 @@ from gateway.errors import Conflict, OperatorError
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol.errors import Refusal, RemoteError
 from gateway.runtime import Runtime
+from gateway.storage.agents import last_deletion
 
 _INCOMPLETE_ARGUMENTS = {
     "masked": "a secret in its arguments was masked",
@@ -49,7 +50,7 @@ async def replay_call(
 ) -> Replay:
     """Raise NeedsConfirmation unless the tool is read-only or the replay is `confirmed`."""
     call = await get_call(runtime.database, call_id)
-    if reason := _why_not_replayable(call):
+    if reason := _why_not_replayable(call) or await _why_no_caller(runtime, call):
         raise Conflict(f"Call {call['id']} cannot be replayed: {reason}.")
     sub_key_digest = await _sub_key_digest(runtime, call)
     if not confirmed and not await _is_read_only(runtime, call):
@@ -104,6 +105,12 @@ def _why_not_replayable(call: JsonObject) -> str | None:
         return "it did not come through /run"
     cause = why_arguments_incomplete(call)
     return cause and _INCOMPLETE_ARGUMENTS[cause]
+
+
+async def _why_no_caller(runtime: Runtime, call: JsonObject) -> str | None:
+    async with runtime.database.engine.connect() as connection:
+        deleted_at = call["agent"] and await last_deletion(connection, call["agent"])
+    return "its agent has been deleted" if deleted_at and call["time"] < deleted_at else None
 
 
 def _warning_for(call: JsonObject) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from gateway import background
 from gateway.approvals.store import ApprovalState, ApprovalStore
+from gateway.clock import utc_now
 from gateway.storage import DATABASE_ERRORS
 
 _POLL_SECONDS = 0.2
@@ -35,10 +36,11 @@ class ApprovalPoller:
     async def _poll(self) -> None:
         while self._waiters:
             with suppress(*DATABASE_ERRORS):
-                found = await self._store.get_many(set(self._waiters.values()))
-                decided = {
-                    approval.id: approval for approval in found if approval.status != "pending"
-                }
+                ids = set(self._waiters.values())
+                # One that is missing was deleted with its agent.
+                states = {one: ApprovalState(one, "expired", utc_now()) for one in ids}
+                states |= {one.id: one for one in await self._store.get_many(ids)}
+                decided = {key: one for key, one in states.items() if one.status != "pending"}
                 for waiter, awaited in self._waiters.items():
                     if awaited in decided and not waiter.done():
                         waiter.set_result(decided[awaited])

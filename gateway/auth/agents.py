@@ -1,11 +1,12 @@
-"""Creating, listing, enabling and disabling agents."""
+"""Creating, listing, describing, enabling and disabling agents."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import Row, insert, select, update
 
 from gateway.audit.changes import record_change
 from gateway.auth.federation.identities import StoredIdentity, identity_of
@@ -15,6 +16,7 @@ from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
 from gateway.errors import Conflict, OperatorError
 from gateway.limits.store import StoredLimit, inherited_limits
+from gateway.logs import CREDENTIAL
 from gateway.policy.roles import insert_members, role_names, roles_by_agent
 from gateway.policy.store import StoredGrant, insert_grant, list_grants
 from gateway.storage import Database
@@ -25,6 +27,7 @@ from gateway.storage.subjects import ROLE_PREFIX, require_role
 from gateway.storage.tables import agents
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
+_MAX_LENGTHS = {"description": 1000, "owner": 200}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,8 @@ class StoredAgent:
     agent: str
     enabled: bool
     created_at: datetime
+    description: str | None
+    owner: str | None  # who answers for it, as free text
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,24 +61,39 @@ def check_name(name: str) -> None:
         )
 
 
+def checked_profile(description: str | None, owner: str | None) -> dict[str, str | None]:
+    """Return the columns to store. None leaves a column out, and an empty text clears it."""
+    given = {"description": description, "owner": owner}
+    profile = {field: text.strip() for field, text in given.items() if text is not None}
+    for field, text in profile.items():
+        if len(text) > _MAX_LENGTHS[field]:
+            raise OperatorError(f"An agent's {field} may have {_MAX_LENGTHS[field]} characters.")
+        if CREDENTIAL.search(text):
+            raise OperatorError(f"An agent's {field} must not contain a key or a token.")
+    return {field: storable(text) or None for field, text in profile.items()}
+
+
 async def create_agent(
     database: Database,
     name: str,
     patterns: Iterable[str] = (),
     *,
     roles: Iterable[str] = (),
+    description: str | None = None,
+    owner: str | None = None,
     actor: str,
 ) -> IssuedKey:
     """Create an agent with its first key, and an allow grant for each pattern."""
     check_name(name)
+    profile = {k: text for k, text in checked_profile(description, owner).items() if text}
     allowed = [Grant(parse_pattern(pattern)) for pattern in patterns]
     async with access_transaction(database, wait=False) as connection:
         if await connection.scalar(select(agents.c.name).where(agents.c.name == name)):
             raise Conflict(
                 f"The agent {name} already exists. For another key, run: gateway key create {name}"
             )
-        await connection.execute(insert(agents).values(name=name, created_at=utc_now()))
-        await record_change(connection, actor, "agent.create", name)
+        await connection.execute(insert(agents).values(name=name, created_at=utc_now(), **profile))
+        await record_change(connection, actor, "agent.create", name, **profile)
         for grant in allowed:
             await insert_grant(connection, name, grant, actor)
         assigned = sorted(set(roles))
@@ -81,6 +101,27 @@ async def create_agent(
             await require_role(connection, role)
         await insert_members(connection, [(role, name) for role in assigned], actor)
         return await insert_key(connection, name, None, actor)
+
+
+async def update_agent(
+    database: Database,
+    name: str,
+    *,
+    description: str | None = None,
+    owner: str | None = None,
+    actor: str,
+) -> StoredAgent:
+    """Change an agent's description or owner. An empty text clears it."""
+    if not (profile := checked_profile(description, owner)):
+        raise OperatorError("There is nothing to change. Give a description or an owner.")
+    async with database.engine.begin() as connection:
+        own = agents.c.name == storable(name)
+        for field, text in profile.items():
+            changing = update(agents).where(own, agents.c[field].is_distinct_from(text))
+            if (await connection.execute(changing.values({field: text}))).rowcount:
+                await record_change(connection, actor, "agent.update", name, **{field: text or ""})
+        await require_agent(connection, name)
+        return StoredAgent(*_fields((await connection.execute(select(agents).where(own))).one()))
 
 
 async def set_enabled(database: Database, name: str, enabled: bool, *, actor: str) -> None:
@@ -103,7 +144,7 @@ async def list_agents(
         query = query.where(agents.c.name > storable(after))
     async with database.engine.connect() as connection:
         rows = await connection.execute(query)
-    return [StoredAgent(row.name, row.disabled_at is None, row.created_at) for row in rows]
+    return [StoredAgent(*_fields(row)) for row in rows]
 
 
 async def show_agent(database: Database, name: str) -> AgentDetails:
@@ -117,14 +158,8 @@ async def show_agent(database: Database, name: str) -> AgentDetails:
     role_grants = [one for role in held for one in await list_grants(database, ROLE_PREFIX + role)]
     role_limits = await inherited_limits(database, name)
     keys, grants = await list_keys(database, name), await list_grants(database, name)
-    return AgentDetails(
-        row.name,
-        row.disabled_at is None,
-        row.created_at,
-        keys,
-        grants,
-        identity,
-        roles,
-        role_grants,
-        role_limits,
-    )
+    return AgentDetails(*_fields(row), keys, grants, identity, roles, role_grants, role_limits)
+
+
+def _fields(row: Row[Any]) -> tuple[str, bool, datetime, str | None, str | None]:
+    return row.name, row.disabled_at is None, row.created_at, row.description, row.owner

@@ -95,6 +95,8 @@ class AuthenticatorChain:
                 break
         else:
             raise Refusal(Reason.UNAUTHENTICATED, "The agent key is not valid.")
+        if context.principal.unique_name not in (None, principal.unique_name):
+            raise Refusal(Reason.UNAUTHENTICATED, "The agent was deleted.")  # and its name reused
         context.principal = principal  # even if it is refused, so that the log names it
         if principal.rejection:
             raise Refusal(Reason.UNAUTHENTICATED, principal.rejection)

@@ -12,7 +12,7 @@ from gateway.core.grant import Policy
 from gateway.core.principal import Principal
 from gateway.storage import Database
 from gateway.storage.lease import Lease
-from gateway.storage.tables import agents, grants, keys, limits, role_members
+from gateway.storage.tables import agents, deleted_agents, grants, keys, limits, role_members
 
 Principals = dict[str, Principal]
 _Query = Select[*tuple[Any, ...]]
@@ -25,11 +25,13 @@ def _query(lookup_key: Any, *key: Any) -> _Query:
         select(table.c.agent).where(table.c.agent == agents.c.name).limit(1).scalar_subquery()
         for table in (limits, role_members)
     )
+    is_namesake = deleted_agents.c.name == agents.c.name
     grant = grants.c.pattern, grants.c.effect, grants.c.condition
     return (
         select(lookup_key.label("lookup_key"), agents.c.name, agents.c.disabled_at, *key)
         .add_columns(func.coalesce(first_limit, first_role).label("has_more"), *grant)
-        .select_from(agents.outerjoin(grants))
+        .add_columns(deleted_agents.c.deletions)
+        .select_from(agents.outerjoin(grants).outerjoin(deleted_agents, is_namesake))
         .where(lookup_key.in_(bindparam("lookup_keys", expanding=True)))
         .order_by(grants.c.id)
     )
@@ -85,5 +87,13 @@ def _principal(
         policy = Policy(parse_grants(own))
     expiry = expires_at and expires_at.timestamp()
     return Principal(
-        agent, key_id, policy.grants, expiry, rejection, version, policy.limits, policy.roles
+        agent,
+        key_id,
+        policy.grants,
+        expiry,
+        rejection,
+        version,
+        policy.limits,
+        policy.roles,
+        generation=rows[0].deletions or 0,
     )

@@ -1,14 +1,18 @@
 """The `Category` class, which registers typed functions as tools."""
 
+import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar, overload
 
 from pydantic import BaseModel
 from sqlalchemy import MetaData
 
+from gateway.authoring.context import DeletedAgent, Transaction
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+DeletionHandler = Callable[[Transaction, DeletedAgent], Awaitable[None]]
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
@@ -60,6 +64,17 @@ class Category:
         self.tables = tables
         self.resource = resource
         self.tools: dict[str, DeclaredTool] = {}
+        self.deletion_handlers: list[DeletionHandler] = []
+
+    def on_agent_deleted(self, handler: DeletionHandler, /) -> DeletionHandler:
+        """Register an async function that removes or renames what is kept under an agent's name.
+
+        It runs in the transaction that deletes the agent, even if the category is disabled.
+        """
+        if not inspect.iscoroutinefunction(handler):
+            raise TypeError("on_agent_deleted takes an async function")
+        self.deletion_handlers.append(handler)
+        return handler
 
     @overload
     def tool(self, function: Function, /) -> Function: ...

@@ -20,6 +20,16 @@ class Caller:
     agent: str | None  # None for an anonymous caller
     locale: Locale
     call_id: str
+    unique_name: str | None = None  # like `agent`, but never reused for a later agent of that name
+
+
+@dataclass(frozen=True, slots=True)
+class DeletedAgent:
+    """An agent that is being deleted, after which another may take its name."""
+
+    name: str
+    unique_name: str  # what `Caller.unique_name` was
+    alias: str  # such as "ana (deleted)": unique, and a name that no agent can have
 
 
 class Progress(Protocol):

@@ -17,23 +17,30 @@ from gateway.cli.limits import LIMIT_COLUMNS
 from gateway.config import load_settings
 from gateway.config.address import gateway_url
 
+_description_option = click.option("--description", help="What it is for.")
+_owner_option = click.option("--owner", help="Who answers for it, such as a team or an address.")
+
 
 @click.group(cls=Group)
 def agent() -> None:
-    """Create, list, review and disable agents."""
+    """Create, list, review, disable and delete agents."""
 
 
 @agent.command()
 @click.argument("name")
 @click.option("--allow", "patterns", multiple=True, metavar="PATTERN", help="What it may call.")
 @click.option("--role", "roles", multiple=True, metavar="ROLE", help="A role that it has.")
-async def create(name: str, patterns: tuple[str, ...], roles: tuple[str, ...]) -> None:
+@_description_option
+@_owner_option
+async def create(
+    name: str, patterns: tuple[str, ...], roles: tuple[str, ...], **profile: str | None
+) -> None:
     """Create an agent and print its first key."""
     settings = load_settings()
     base_url = gateway_url(settings)  # it can fail, so it is read before the key is issued
     async with connected() as database, open_catalog(settings, database) as catalog:
         result = await agents.create_agent(
-            catalog, database, name, patterns, roles=roles, actor=actor()
+            catalog, database, name, patterns, roles=roles, actor=actor(), **profile
         )
     issued, warnings = result.issued, result.warnings
     lines = [f"Created {name}. Its key ({issued.key_id}) is shown only now:", "", f"  {issued.key}"]
@@ -56,7 +63,9 @@ async def list_() -> None:
     async with connected() as database:
         found = await agents.list_agents(database)
     empty = "No agents yet. Create one: gateway agent create NAME --allow PATTERN"
-    output.show_table(found, ["agent", "enabled", "created_at"], empty=empty)
+    output.show_table(
+        found, ["agent", "enabled", "created_at", "owner", "description"], empty=empty
+    )
 
 
 @agent.command()
@@ -66,7 +75,9 @@ async def show(name: str) -> None:
     async with connected() as database:
         details = await agents.show_agent(database, name)
     state = "enabled" if details.enabled else "disabled"
-    output.show(details, f"{name}: {state}, created {output.cell(details.created_at)}", "")
+    profile = {"Owner": details.owner, "Description": details.description}
+    lines = [f"{label}: {text}" for label, text in profile.items() if text]
+    output.show(details, f"{name}: {state}, created {output.cell(details.created_at)}", *lines, "")
     if not output.wants_json():
         if seen := details.identity:
             output.print_lines(
@@ -118,6 +129,26 @@ async def disable(name: str) -> None:
 async def enable(name: str) -> None:
     """Enable a disabled agent."""
     await _set_enabled(name, enabled=True)
+
+
+@agent.command()
+@click.argument("name")
+@_description_option
+@_owner_option
+async def update(name: str, **profile: str | None) -> None:
+    """Change an agent's description or owner. An empty text clears it."""
+    async with connected() as database:
+        updated = await agents.update_agent(database, name, actor=actor(), **profile)
+    output.show(updated, f"Updated {name}.")
+
+
+@agent.command()
+@click.argument("name")
+async def delete(name: str) -> None:
+    """Delete an agent for good, with its keys, grants and approvals. Its logged calls stay."""
+    async with connected() as database, open_catalog(load_settings(), database) as catalog:
+        await agents.delete_agent(catalog, database, name, actor=actor())
+    output.show({"agent": name, "deleted": True}, f"Deleted {name}. Its logged calls stay.")
 
 
 async def _set_enabled(name: str, *, enabled: bool) -> None:

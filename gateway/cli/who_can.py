@@ -25,7 +25,7 @@ async def command(target: str, args: str | None, include_refused: bool) -> None:
         return
     keyless = [found.keyless] if include_refused or found.keyless.decision != "deny" else []
     rows = [(one.agent or "(no key)", one.decision, one.reason) for one in keyless + found.agents]
-    # Aligned here, since a table of 100,000 rows would take rich about a minute.
+    # Aligned here, since rich is too slow for a table of 100,000 rows.
     width = max([len("AGENT"), *(len(agent) for agent, _, _ in rows)])
     lines = [
         f"{agent:<{width}}  {decision:<8}  {reason}"

@@ -10,6 +10,14 @@ from gateway.core.sub_key import SubKey
 from gateway.jsontext import JsonObject
 
 
+def unique_name_of(agent: str, generation: int) -> str:
+    """Return a text that no other agent ever has, even after this one is deleted.
+
+    For the first agent of a name it must stay that name, which stored digests and tokens contain.
+    """
+    return f"{agent} #{generation + 1}" if generation else agent
+
+
 class Owner(Struct, frozen=True):
     """Whom upstream sessions, tasks, cached lists and signed tokens belong to.
 
@@ -20,11 +28,13 @@ class Owner(Struct, frozen=True):
     agent: str | None = None
     session_id: str | None = None
     sub_key_id: str | None = None
+    generation: int = 0
 
     @property
     def name(self) -> str | None:
-        """What signed tokens are bound to. For an agent it must stay the agent's name."""
-        return self.agent if self.sub_key_id is None else f"{self.agent} {self.sub_key_id}"
+        """What signed tokens are bound to. For an agent it is the agent's unique name."""
+        agent = self.agent and unique_name_of(self.agent, self.generation)
+        return agent if self.sub_key_id is None else f"{agent} {self.sub_key_id}"
 
     @property
     def is_distinct(self) -> bool:
@@ -64,6 +74,7 @@ class Principal(Struct, frozen=True, eq=False):
     access_token_digest: str | None = None  # for an OAuth token, and the sub-keys below it
     only_category: str | None = None  # the one that its credential is bound to, if any
     default_refusals: Literal["error", "result"] = "error"  # unless the client option is set
+    generation: int = 0  # how many agents of its name were deleted before it
 
     @property
     def has_expired(self) -> bool:
@@ -73,11 +84,16 @@ class Principal(Struct, frozen=True, eq=False):
     def claims(self) -> JsonObject | None:
         return None if self.identity is None else self.identity.claims
 
+    @property
+    def unique_name(self) -> str | None:
+        return self.agent and unique_name_of(self.agent, self.generation)
+
     def owner(self, session_id: str | None = None) -> Owner:
         """An agent owns the same things in all of its sessions. A sub-key owns none of them."""
         if self.agent is None:
             return Owner(None, session_id)
-        return Owner(self.agent, None, None if self.sub_key is None else self.sub_key.id)
+        sub_key_id = None if self.sub_key is None else self.sub_key.id
+        return Owner(self.agent, None, sub_key_id, self.generation)
 
 
 ANONYMOUS = Principal(agent=None)

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from gateway import background
 from gateway.core.grant import Limit
+from gateway.core.principal import Principal
 from gateway.limits.reservations import Reservation, reserve
 from gateway.protocol.errors import Reason, Refusal
 from gateway.storage import DATABASE_ERRORS, Database
@@ -27,10 +28,13 @@ class RateLimiter:
         self._database = database
         self._limiters: dict[str, AgentLimiter] = {}
 
-    def for_agent(self, agent: str) -> "AgentLimiter":
-        if agent not in self._limiters:
-            self._limiters[agent] = AgentLimiter(self._database, agent)
-        return self._limiters[agent]
+    def for_agent(self, principal: Principal) -> "AgentLimiter":
+        agent = str(principal.agent)
+        limiter = self._limiters.get(agent)
+        if limiter is None or limiter.generation < principal.generation:
+            limiter = AgentLimiter(self._database, agent, principal.generation)
+            self._limiters[agent] = limiter
+        return limiter
 
     async def close(self) -> None:
         releasing = background.share(self._release_unused(), "reservation release")
@@ -46,7 +50,8 @@ class RateLimiter:
 class AgentLimiter:
     """Counts one agent's calls. It runs one query at a time, however many calls wait."""
 
-    def __init__(self, database: Database, agent: str) -> None:
+    def __init__(self, database: Database, agent: str, generation: int) -> None:
+        self.generation = generation
         self._database = database
         self._agent = agent
         self._reservations: dict[int, Reservation] = {}

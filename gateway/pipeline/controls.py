@@ -68,7 +68,7 @@ class Controls:
         """Raise if a call of this tool would be over a limit. Nothing is counted."""
         principal = context.principal
         if limits := [one for one in principal.limits if one.pattern.matches(category, tool)]:
-            await self.limiter.for_agent(str(principal.agent)).require_capacity(limits)
+            await self.limiter.for_agent(principal).require_capacity(limits)
 
     async def delete_expired(self) -> None:
         await self.approvals.delete_expired()
@@ -148,4 +148,4 @@ class _Steps:
 
     @property
     def _limiter(self) -> AgentLimiter:
-        return self._controls.limiter.for_agent(str(self._call.context.principal.agent))
+        return self._controls.limiter.for_agent(self._call.context.principal)

@@ -43,6 +43,16 @@ agents = Table(
     Column("owner", Text),
 )
 
+# How often an agent of each name was deleted, and when last. The count is the generation of the
+# agent that has the name now, or will have it next.
+deleted_agents = Table(
+    "gateway_deleted_agents",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("deletions", Integer, nullable=False),
+    Column("deleted_at", UtcDateTime, nullable=False),
+)
+
 keys = Table(
     "gateway_keys",
     metadata,

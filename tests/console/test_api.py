@@ -223,6 +223,8 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
         "export_calls": own | {"format": "json"},
         "export_changes": own | {"format": "json"},
         "who_can": {"target": "vault/echo", "args": '{"text": "\\u0000"}'},
+        "update_agent": own | {"owner": "ops"},
+        "delete_agent": {"agent": gateway.agent().name},
         "show_run": {"id": run(gateway, agent, "ceo_agent")["run_id"]},
         "explain_call": own | {"target": "vault/echo", "args": '{"text": "\\u0000"}'},
         "diff_upstream": {"upstream": "shop"},

@@ -150,6 +150,7 @@ def _use_everything(gateway):
     gateway.cli("role", "assign", "staff", "keeper")
     gateway.cli("grant", "add", "role:staff", "events")
     gateway.cli("limit", "set", "role:staff", "5000/hour")
+    gateway.cli("agent", "delete", gateway.agent(name="leaver").name)
     gateway.start()
     meeting = {"title": TITLE, "date": DAY, "time": "10:00", "duration_minutes": 30}
     for category, tool, arguments in [

@@ -9,7 +9,7 @@ from gateway.auth.federation.identities import read_identities
 from gateway.auth.policy_reader import read_policies
 from gateway.core.principal import Identity, Principal
 from gateway.storage import Database
-from gateway.storage.tables import agents, identities
+from gateway.storage.tables import agents, deleted_agents, identities
 
 
 async def read_principal(
@@ -20,7 +20,9 @@ async def read_principal(
     version: int,
 ) -> Principal | None:
     """`which` selects the identity's row. Its matched roles apply beside the assigned ones."""
-    agent = (await connection.execute(select(agents).join(identities).where(which))).first()
+    query = select(agents, deleted_agents.c.deletions).select_from(agents).join(identities)
+    query = query.outerjoin(deleted_agents, deleted_agents.c.name == agents.c.name)
+    agent = (await connection.execute(query.where(which))).first()
     if agent is None:
         return None
     policy = (await read_policies(connection, [agent.name], matched_roles))[agent.name]
@@ -33,6 +35,7 @@ async def read_principal(
         roles=policy.roles,
         identity=identity,
         default_refusals="result",
+        generation=agent.deletions or 0,
     )
 
 

@@ -61,7 +61,9 @@ class Upstream:
         open_timeout = 120 if section.command else min(timeout, 30)
         connector = self._connector = Connector(name, section, folder)
         on_eviction = partial(self.health.record_eviction, section.session_limit)
-        self.pool = Pool(section, connector, open_timeout, self._make_tool_cache, on_eviction)
+        self.pool = Pool(
+            section, connector, open_timeout, self._make_tool_cache, on_eviction, shared
+        )
 
     async def run(
         self,

@@ -153,7 +153,8 @@ class PythonBackend(Backend):
 
     def _inject(self, kind: type, call: CheckedCall, transaction: Transaction | None) -> Any:
         if kind is Caller:
-            return Caller(call.context.principal.agent, call.context.locale, call.id)
+            principal = call.context.principal
+            return Caller(principal.agent, call.context.locale, call.id, principal.unique_name)
         if kind is self._resource_type:
             if self._resource is None:
                 self._resource = kind(

@@ -39,17 +39,21 @@ def python_backends(
 
 
 def all_category_tables(settings: Settings) -> list[MetaData]:
-    """Return every category's tables, including those of disabled ones whose code still loads."""
+    return [one.tables for one in all_categories(settings) if one.tables is not None]
+
+
+def all_categories(settings: Settings) -> list[Category]:
+    """Return every Python category, including disabled ones whose code still loads."""
     found = []
     for name in sorted({*installed(ENTRY_POINT_GROUP), *settings.categories}):
         section = settings.categories.get(name) or CategorySection()
         try:
             _check_known(name, section, settings)
-            found.append(_find_category(name, section, settings).tables)
+            found.append(_find_category(name, section, settings))
         except OperatorError:
             if section.enabled:
                 raise
-    return [metadata for metadata in found if metadata is not None]
+    return found
 
 
 def _check_known(name: str, section: CategorySection, settings: Settings) -> None:

@@ -31,7 +31,7 @@ class IdempotencyKey:
     def __init__(self, key: str, context: RequestContext, body: JsonObject) -> None:
         if not 0 < len(key) <= _MAX_KEY_LENGTH:
             raise invalid_request(f"Idempotency-Key must have 1 to {_MAX_KEY_LENGTH} characters.")
-        agent = context.owner.agent
+        agent = context.principal.unique_name
         self._is_anonymous = agent is None
         scoped_key = jsontext.encode([agent, None if agent else context.address, key])
         request = hmac.digest(scoped_key, _encode_sorted(body), "sha256")

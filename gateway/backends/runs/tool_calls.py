@@ -17,7 +17,8 @@ class ToolCalls:
     """The `Run` for one step. It is closed afterwards, so a leftover task cannot call tools."""
 
     def __init__(self, call: CheckedCall, acting_as: str, *, read_only: bool) -> None:
-        self.caller = Caller(call.context.principal.agent, call.context.locale, call.id)
+        principal = call.context.principal
+        self.caller = Caller(principal.agent, call.context.locale, call.id, principal.unique_name)
         self.triggered_by: str | None = call.arguments.triggered_by
         self._run = call
         self._acting_as = acting_as

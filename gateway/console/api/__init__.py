@@ -30,6 +30,8 @@ OPERATIONS = [
     Operation("GET", "/agents", agents.list_agents),
     Operation("POST", "/agents", agents.create_agent, 201),
     Operation("GET", "/agents/{agent}", agents.show_agent),
+    Operation("DELETE", "/agents/{agent}", agents.delete_agent),
+    Operation("POST", "/agents/{agent}/update", agents.update_agent),
     Operation("POST", "/agents/{agent}/disable", agents.disable_agent),
     Operation("POST", "/agents/{agent}/enable", agents.enable_agent),
     Operation("GET", "/agents/{agent}/review", audit.review_agent),

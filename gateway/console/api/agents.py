@@ -32,7 +32,12 @@ class AgentParams(Params):
     agent: ShortText
 
 
-class CreateAgentParams(AgentParams):
+class ProfileParams(AgentParams):
+    description: Annotated[str, Meta(description="What it is for.")] | None = None
+    owner: Annotated[str, Meta(description="Who answers for it.")] | None = None
+
+
+class CreateAgentParams(ProfileParams):
     allow: Annotated[tuple[ShortText, ...], Meta(max_length=100, description="Patterns.")] = ()
     roles: Annotated[tuple[ShortText, ...], Meta(max_length=100)] = ()
 
@@ -66,6 +71,13 @@ class SwitchedAgent(Struct):
     enabled: bool
 
 
+class DeletedAgent(Struct):
+    """An agent that no longer exists."""
+
+    agent: str
+    deleted: bool
+
+
 async def list_agents(context: ApiContext, params: ListAgentsParams) -> Page[StoredAgent]:
     """List the agents by name."""
     found = await agents.list_agents(
@@ -82,6 +94,8 @@ async def create_agent(context: ApiContext, params: CreateAgentParams) -> Create
         params.agent,
         params.allow,
         roles=params.roles,
+        description=params.description,
+        owner=params.owner,
         actor=context.actor,
     )
     issued = result.issued
@@ -91,6 +105,23 @@ async def create_agent(context: ApiContext, params: CreateAgentParams) -> Create
 async def show_agent(context: ApiContext, params: AgentParams) -> AgentDetails:
     """Show an agent with its keys and grants."""
     return await agents.show_agent(context.database, params.agent)
+
+
+async def update_agent(context: ApiContext, params: ProfileParams) -> StoredAgent:
+    """Change an agent's description or owner. An empty text clears it."""
+    return await agents.update_agent(
+        context.database,
+        params.agent,
+        description=params.description,
+        owner=params.owner,
+        actor=context.actor,
+    )
+
+
+async def delete_agent(context: ApiContext, params: AgentParams) -> DeletedAgent:
+    """Delete an agent for good, with its keys, grants and approvals. Its logged calls stay."""
+    await agents.delete_agent(context.catalog, context.database, params.agent, actor=context.actor)
+    return DeletedAgent(params.agent, deleted=True)
 
 
 async def disable_agent(context: ApiContext, params: AgentParams) -> SwitchedAgent:

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from gateway.admin import clients, grants, keys, limits, roles, sub_keys
-from gateway.admin.agents import set_enabled, show_agent
+from gateway.admin.agents import delete_agent, set_enabled, show_agent, update_agent
 from gateway.admin.review import review_agent
 from gateway.admin.snippets import key_snippets
 from gateway.audit.search import CallFilter, list_calls
@@ -16,6 +16,7 @@ from gateway.console.pages.page import Handler, Page, get, post
 from gateway.console.pages.roles import role_page
 from gateway.core.grant import PERIOD_SECONDS, Grant
 from gateway.errors import OperatorError
+from gateway.storage.agents import last_deletion
 from gateway.storage.subjects import role_of
 from gateway.web.addresses import public_url
 
@@ -32,6 +33,8 @@ async def agent(page: Page, error: Exception | None = None) -> Response:
     live = await sub_keys.list_sub_keys(
         page.database, name, after=page.query.get("after"), limit=_SUB_KEYS_PER_PAGE + 1
     )
+    async with page.database.engine.connect() as connection:
+        own_calls = CallFilter(agent=name, since=await last_deletion(connection, name))
     return await page.render(
         "agent.html",
         error=error,
@@ -41,7 +44,7 @@ async def agent(page: Page, error: Exception | None = None) -> Response:
         sub_keys=live[:_SUB_KEYS_PER_PAGE],
         has_more_sub_keys=len(live) > _SUB_KEYS_PER_PAGE,
         clients=await clients.list_clients(page.database, name),
-        calls=await list_calls(page.database, CallFilter(agent=name), limit=_RECENT_CALLS),
+        calls=await list_calls(page.database, own_calls, limit=_RECENT_CALLS),
         categories=list(page.catalog.backends),
         periods=PERIOD_SECONDS,
     )
@@ -71,6 +74,20 @@ async def _set_enabled(page: Page) -> Response:
     name, enabled = page.path["name"], page.field("enabled") == "yes"
     await set_enabled(page.database, name, enabled, actor=page.actor)
     return _redirect_back(page, f"{name} is {'enabled' if enabled else 'disabled'}.")
+
+
+async def _update(page: Page) -> Response:
+    profile = {field: page.field(field) for field in ("description", "owner")}
+    await update_agent(page.database, page.path["name"], actor=page.actor, **profile)
+    return _redirect_back(page, "Saved.")
+
+
+async def _delete(page: Page) -> Response:
+    name = page.path["name"]
+    if page.field("confirmed") != "yes":
+        raise OperatorError("The deletion was not confirmed.")
+    await delete_agent(page.catalog, page.database, name, actor=page.actor)
+    return page.redirect("/agents", f"Deleted {name}. Its logged calls stay.")
 
 
 async def _create_key(page: Page) -> Response:
@@ -184,6 +201,8 @@ ROUTES = [
     get("/agents/{name}", agent),
     get("/agents/{name}/review", review),
     _form_route("switch", _set_enabled),
+    _form_route("update", _update),
+    _form_route("delete", _delete),
     _form_route("create-key", _create_key),
     _form_route("rotate-key", _rotate_key),
     _form_route("revoke-key", _revoke_key),

@@ -43,6 +43,8 @@ async def create(page: Page) -> Response:
             page.field("name"),
             patterns,
             roles=page.form.getlist("role"),
+            description=page.field("description"),
+            owner=page.field("owner"),
             actor=page.actor,
         )
     except OperatorError as error:

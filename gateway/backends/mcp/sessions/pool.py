@@ -15,6 +15,7 @@ from gateway.backends.mcp.compat.negotiation import ConnectionMode, candidate_mo
 from gateway.backends.mcp.errors import UnreachableError, UpstreamError
 from gateway.backends.mcp.sessions.backoff import Backoff
 from gateway.backends.mcp.sessions.connector import Connector
+from gateway.backends.mcp.sessions.deleted_owners import end_deleted_owners
 from gateway.backends.mcp.sessions.eviction import (
     Holder,
     PoolFullError,
@@ -24,6 +25,7 @@ from gateway.backends.mcp.sessions.eviction import (
 from gateway.backends.mcp.sessions.session import UpstreamSession
 from gateway.backends.mcp.sessions.subscriptions import Subscriptions
 from gateway.backends.mcp.tool_cache import ToolCache
+from gateway.backends.spec import SharedState
 from gateway.config.upstream import UpstreamSection
 from gateway.core.context import RequestContext
 from gateway.core.principal import Owner
@@ -82,6 +84,7 @@ class Pool:
         open_timeout: float,
         make_tool_cache: Callable[[UpstreamSession, str | None], ToolCache],
         on_eviction: Callable[[], None],
+        shared: SharedState,
     ) -> None:
         self.idle_seconds = section.idle_seconds
         self.entries: dict[Key, PoolEntry] = {}
@@ -91,11 +94,13 @@ class Pool:
         self._open_timeout = open_timeout
         self._make_tool_cache = make_tool_cache
         self._on_eviction = on_eviction
+        self._shared = shared
         self._modes: dict[ClientEra, ConnectionMode] = {}  # the last that worked
         # One for each set of capabilities: a set that the upstream fails on must not block others.
         self._handshake_backoff: Callable[[bytes], Backoff] = lru_cache(256)(lambda _: Backoff())
         self._closing: set[asyncio.Task[None]] = set()
         self._reaper: asyncio.Task[None] | None = None
+        self._deletion_watch: asyncio.Task[None] | None = None
 
     @property
     def transport(self) -> str | None:
@@ -147,11 +152,10 @@ class Pool:
 
     def end_session(self, session_id: str) -> None:
         """Close the entries that belong to a client's session."""
-        for key in [key for key in self.entries if key[0] == Owner(session_id=session_id)]:
-            self._remove(key)
+        self._end(Owner(session_id=session_id))
 
     async def close(self) -> None:
-        await background.stop(self._reaper)
+        await background.stop(self._reaper, self._deletion_watch)
         for key in list(self.entries):
             self._remove(key)
         if self._closing:
@@ -197,6 +201,10 @@ class Pool:
         opening.add_done_callback(lambda _: setattr(entry, "is_open", True))
         if self._reaper is None or self._reaper.done():
             self._reaper = background.spawn(self._reap(), "idle upstream sessions")
+        if agent is not None and (self._deletion_watch is None or self._deletion_watch.done()):
+            database, lease = self._shared.database, self._shared.lease
+            watching = end_deleted_owners(database, lease, self._agents, self._end)
+            self._deletion_watch = background.spawn(watching, "deleted agents' sessions")
         return entry
 
     async def _open(self, session: UpstreamSession) -> None:
@@ -242,6 +250,13 @@ class Pool:
         if evicted := choose_eviction(uses, holder, max_sessions):
             self._remove(evicted)
             self._on_eviction()
+
+    def _agents(self) -> set[Owner]:
+        return {owner for owner, *_ in self.entries if owner.agent and owner != _ALL_AGENTS}
+
+    def _end(self, owner: Owner) -> None:
+        for key in [key for key in self.entries if key[0] == owner]:
+            self._remove(key)
 
     def _remove(self, key: Key) -> None:
         entry = self.entries.pop(key)
