@@ -25,8 +25,10 @@ class CreatedAdmin(IssuedToken):
 
 
 async def create_admin(
-    database: Database, name: str, base_url: str, *, read_only: bool, actor: str
+    database: Database, name: str, base_url: str, *, read_only: bool, approver: bool, actor: str
 ) -> CreatedAdmin:
-    issued = await admins.create_admin(database, name, read_only=read_only, actor=actor)
+    issued = await admins.create_admin(
+        database, name, read_only=read_only, approver=approver, actor=actor
+    )
     link = await create_link(database, name, base_url, actor=actor)
     return CreatedAdmin(**asdict(issued), link=link)

@@ -45,6 +45,7 @@ async def list_approvals(
     database: Database,
     *,
     agent: str | None = None,
+    check_agent: bool = True,
     pending_only: bool = True,
     before: str | None = None,
     limit: int = 100,
@@ -53,8 +54,9 @@ async def list_approvals(
     where = _is_pending(database) if pending_only else []
     async with database.engine.connect() as connection:
         if agent is not None:
-            await require_agent(connection, agent)
-            where.append(approvals.c.agent == agent)
+            if check_agent:
+                await require_agent(connection, agent)
+            where.append(approvals.c.agent == storable(agent))
         if before is not None:
             last = select(approvals.c.seq).filter_by(id=storable(before)).scalar_subquery()
             where.append(approvals.c.seq < last)

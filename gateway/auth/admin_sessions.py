@@ -7,7 +7,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.audit.changes import record_change
 from gateway.auth import tokens
-from gateway.auth.admins import ACTIVE_ADMINS, Admin, find_admin
+from gateway.auth.admins import (
+    ACTIVE_ADMINS,
+    APPROVER_MARK,
+    Admin,
+    find_admin,
+    has_digest,
+    stored_digest,
+)
 from gateway.clock import utc_now
 from gateway.errors import OperatorError
 from gateway.storage import Database
@@ -23,10 +30,11 @@ async def create_link(database: Database, name: str, base_url: str, *, actor: st
     The secret is in the URL's fragment, which a browser sends to no server and in no Referer.
     """
     async with database.engine.begin() as connection:
-        if (await find_admin(connection, name)).revoked_at:
+        admin = await find_admin(connection, name)
+        if admin.revoked_at:
             raise OperatorError(f"The admin {name} is revoked. Run: gateway admin create {name}")
         lifetime = timedelta(minutes=LINK_MINUTES)
-        secret = await _issue(connection, name, tokens.SIGN_IN_LINK_PREFIX, lifetime)
+        secret = await _issue(connection, admin, tokens.SIGN_IN_LINK_PREFIX, lifetime)
         await record_change(connection, actor, "admin.link", None, admin=name)
     return f"{base_url}/admin/sign-in#{secret}"
 
@@ -40,12 +48,12 @@ async def redeem_link(database: Database, digest: str) -> Admin | None:
 async def open_session(database: Database, admin: Admin, address: str) -> str:
     async with database.engine.begin() as connection:
         await record_change(connection, admin.actor, "admin.sign_in", None, address=address)
-        return await _issue(connection, admin.admin, tokens.SESSION_PREFIX, SESSION_LIFETIME)
+        return await _issue(connection, admin, tokens.SESSION_PREFIX, SESSION_LIFETIME)
 
 
 async def admin_of_session(database: Database, digest: str) -> Admin | None:
     query = ACTIVE_ADMINS.join(admin_sessions).where(
-        admin_sessions.c.digest == digest, admin_sessions.c.expires_at > utc_now()
+        has_digest(admin_sessions.c.digest, digest), admin_sessions.c.expires_at > utc_now()
     )
     async with database.engine.connect() as connection:
         row = (await connection.execute(query)).first()
@@ -56,7 +64,7 @@ async def end_session(database: Database, digest: str) -> bool:
     """Delete a session or a link. Of several concurrent callers, only one gets True."""
     async with database.engine.begin() as connection:
         ended = await connection.execute(
-            delete(admin_sessions).where(admin_sessions.c.digest == digest)
+            delete(admin_sessions).where(has_digest(admin_sessions.c.digest, digest))
         )
     return ended.rowcount == 1
 
@@ -65,15 +73,20 @@ async def known_digests(database: Database) -> set[str]:
     """Return the digest of every admin token, link and session that may still be valid."""
     query = select(admins.c.digest).where(admins.c.revoked_at.is_(None))
     async with database.engine.connect() as connection:
-        return set(await connection.scalars(query.union_all(select(admin_sessions.c.digest))))
+        stored = await connection.scalars(query.union_all(select(admin_sessions.c.digest)))
+    return {digest.removeprefix(APPROVER_MARK) for digest in stored}
 
 
-async def _issue(connection: AsyncConnection, name: str, prefix: str, lifetime: timedelta) -> str:
+async def _issue(
+    connection: AsyncConnection, admin: Admin, prefix: str, lifetime: timedelta
+) -> str:
     now, secret = utc_now(), tokens.new_token(prefix)
     await connection.execute(delete(admin_sessions).where(admin_sessions.c.expires_at <= now))
     await connection.execute(
         insert(admin_sessions).values(
-            digest=tokens.digest_of(secret, prefix), admin=name, expires_at=now + lifetime
+            digest=stored_digest(secret, approver=admin.approver),
+            admin=admin.admin,
+            expires_at=now + lifetime,
         )
     )
     return secret

@@ -1,12 +1,15 @@
 """Admins: the people and scripts that operate the gateway. Unlike agents, they have no grants.
 
 An admin is looked up on each request, so a revocation takes effect without waiting for a lease.
+
+An approver's token, links and sessions are stored with a mark before the digest. Release 0.1.0,
+which would let an approver see everything, therefore finds none of them.
 """
 
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import ColumnElement, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.audit.changes import record_change
@@ -18,15 +21,31 @@ from gateway.storage import Database
 from gateway.storage.portable import storable, upsert
 from gateway.storage.tables import admin_sessions, admins
 
+APPROVER_MARK = "approver:"
+
 
 @dataclass(frozen=True, slots=True)
 class Admin:
-    """A stored admin, without its token."""
+    """An admin, without its token. It has full access unless it is read-only or an approver."""
 
     admin: str
     read_only: bool
     created_at: datetime
     revoked_at: datetime | None
+    approver: bool
+
+    @property
+    def may_read(self) -> bool:
+        """Whether it sees more than approvals."""
+        return self.read_only or not self.approver
+
+    @property
+    def may_decide(self) -> bool:
+        return self.approver or not self.read_only
+
+    @property
+    def may_change(self) -> bool:
+        return not self.read_only and not self.approver
 
     @property
     def actor(self) -> str:
@@ -41,21 +60,39 @@ class IssuedToken:
     admin: str
     read_only: bool
     token: str = field(repr=False)
+    approver: bool
 
 
-ALL_ADMINS = select(admins.c.name, admins.c.read_only, admins.c.created_at, admins.c.revoked_at)
+_IS_APPROVER = admins.c.digest.startswith(APPROVER_MARK)
+ALL_ADMINS = select(
+    admins.c.name,
+    (admins.c.read_only & ~_IS_APPROVER).label("read_only"),
+    admins.c.created_at,
+    admins.c.revoked_at,
+    _IS_APPROVER.label("approver"),
+)
 ACTIVE_ADMINS = ALL_ADMINS.where(admins.c.revoked_at.is_(None))
 
 
+def stored_digest(secret: str, *, approver: bool) -> str:
+    return APPROVER_MARK * approver + tokens.digest(secret)
+
+
+def has_digest(column: ColumnElement[str], digest: str) -> ColumnElement[bool]:
+    return column.in_([digest, APPROVER_MARK + digest])
+
+
 async def create_admin(
-    database: Database, name: str, *, read_only: bool = False, actor: str
+    database: Database, name: str, *, read_only: bool = False, approver: bool = False, actor: str
 ) -> IssuedToken:
     """Create an admin. A revoked admin's name may be reused, which is how a token is replaced."""
     check_name(name)
+    if read_only and approver:
+        raise OperatorError("Give only one of --read-only and --approver.")
     token = tokens.new_token(tokens.ADMIN_TOKEN_PREFIX)
     values = {
-        "digest": tokens.digest_of(token, tokens.ADMIN_TOKEN_PREFIX),
-        "read_only": read_only,
+        "digest": stored_digest(token, approver=approver),
+        "read_only": read_only or approver,  # the least that release 0.1.0 knows
         "created_at": utc_now(),
         "revoked_at": None,
     }
@@ -72,10 +109,9 @@ async def create_admin(
                 f"The admin {name} already exists. To sign in, run: gateway admin link {name}"
             )
         await connection.execute(delete(admin_sessions).where(admin_sessions.c.admin == name))
-        await record_change(
-            connection, actor, "admin.create", None, admin=name, read_only=read_only
-        )
-    return IssuedToken(name, read_only, token)
+        level = {"read_only": read_only} | ({"approver": True} if approver else {})
+        await record_change(connection, actor, "admin.create", None, admin=name, **level)
+    return IssuedToken(name, read_only, token, approver)
 
 
 async def revoke_admin(database: Database, name: str, *, actor: str) -> Admin:
@@ -107,6 +143,7 @@ async def has_admins(database: Database) -> bool:
 
 
 async def admin_of_token(database: Database, digest: str) -> Admin | None:
+    query = ACTIVE_ADMINS.where(has_digest(admins.c.digest, digest))
     async with database.engine.connect() as connection:
-        row = (await connection.execute(ACTIVE_ADMINS.where(admins.c.digest == digest))).first()
+        row = (await connection.execute(query)).first()
     return None if row is None else Admin(*row)

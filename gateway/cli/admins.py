@@ -24,13 +24,14 @@ def admin() -> None:
 @admin.command()
 @click.argument("name")
 @click.option("--read-only", is_flag=True, help="May see everything, and change nothing.")
+@click.option("--approver", is_flag=True, help="May decide approvals, and see nothing else.")
 @_url_option
-async def create(name: str, read_only: bool, url: str | None) -> None:
+async def create(name: str, read_only: bool, approver: bool, url: str | None) -> None:
     """Create an admin, and print its token and a sign-in link."""
     base_url = _base_url(url)
     async with connected() as database:
         created = await admins.create_admin(
-            database, name, base_url, read_only=read_only, actor=actor()
+            database, name, base_url, read_only=read_only, approver=approver, actor=actor()
         )
     heading = f"Created the admin {name}. Its token is shown only now:"
     lines = heading, "", f"  {created.token}", "", _LINK_HEADING, "", f"  {created.link}"
@@ -53,7 +54,7 @@ async def list_() -> None:
     """List the admins. Their tokens are not stored."""
     async with connected() as database:
         found = await admins.list_admins(database)
-    columns = ["admin", "read_only", "created_at", "revoked_at"]
+    columns = ["admin", "read_only", "approver", "created_at", "revoked_at"]
     output.show_table(found, columns, empty="No admins yet. Run: gateway admin create NAME")
 
 

@@ -5,20 +5,21 @@ import hmac
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.auth import tokens
 from gateway.console.credentials import AdminAuthenticator
 from gateway.console.forms import parse_form, read_body
+from gateway.console.permissions import check_permission
+from gateway.console.urls import console_path
 from gateway.web.headers import bearer_token
 
 SESSION_COOKIE = "gateway_session"
-# These change nothing. They are POSTs only because a file does not fit in a URL.
-_PREVIEWS = (("POST", "/admin/api/policy/diff"), ("POST", "/admin/policy/diff"))
 
 
 class AdminGuard:
-    """ASGI middleware that requires an admin, and for a change write access and a CSRF token."""
+    """ASGI middleware that requires an admin with permission, and for a change a CSRF token."""
 
     def __init__(self, app: ASGIApp, authenticator: AdminAuthenticator) -> None:
         self._app = app
@@ -42,9 +43,12 @@ class AdminGuard:
             raise _unauthorized(token)
         request.state.admin = admin
         request.state.csrf = csrf_token(session) if session else ""
-        if request.method not in ("GET", "HEAD"):
-            if admin.read_only and (request.method, scope["path"]) not in _PREVIEWS:
-                raise HTTPException(403, f"The admin {admin.admin} is read-only.")
+        is_read = request.method in ("GET", "HEAD")
+        if is_read and scope["path"] == "/admin" and not admin.may_read:
+            await RedirectResponse(f"{console_path(request)}/approvals", 303)(scope, receive, send)
+            return
+        check_permission(admin, request.method, scope["path"])
+        if not is_read:
             body = await read_body(request, request.state.runtime.settings.limits.body_bytes)
             if session:
                 check_csrf(request, body, session)

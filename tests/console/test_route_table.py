@@ -67,6 +67,20 @@ def test_every_change_refuses_a_read_only_admin(gateway):
         assert statuses(browser, CHANGES, headers) == expected
 
 
+def test_every_route_but_those_of_approvals_refuses_an_approver(gateway):
+    token = new_admin(gateway, approver=True).token
+    expected = dict.fromkeys(ALL, 403) | {("GET", "/admin"): 303, ("HEAD", "/admin"): 303}
+    for base in ("/admin/approvals", "/admin/api/approvals"):
+        for method in ("GET", "HEAD"):
+            expected |= {(method, base): 200, (method, f"{base}/1"): 404}
+        expected |= {("POST", f"{base}/1/approve"): 404, ("POST", f"{base}/1/reject"): 404}
+    assert statuses(gateway.http, ALL, bearer(token)) == expected
+    with signed_in(gateway, token) as browser:
+        # A browser would not send the cookie to /metrics.
+        cookie = f"gateway_session={browser.cookies['gateway_session']}"
+        assert statuses(browser, ALL, {"x-csrf-token": browser.csrf, "cookie": cookie}) == expected
+
+
 def test_every_change_by_cookie_needs_that_sessions_csrf_token(gateway):
     token = new_admin(gateway).token
     with signed_in(gateway, token) as browser, signed_in(gateway, token) as other:

@@ -9,6 +9,7 @@ import pytest
 
 from gateway.storage.migrate import VERSION_TABLE, known_revisions
 from tests.support import snapshots
+from tests.support.admins import bearer, signed_in
 from tests.support.messages import MODERN, final_message
 from tests.support.releases import RELEASES, InstalledRelease, is_in_history
 from tests.support.system import eventually
@@ -85,6 +86,8 @@ def test_a_released_replica_keeps_serving(upstreams, new_gateway, dialect, versi
         assert_session_is_shared(first, second, upstreams, key)
         assert_request_state_is_shared(first, second, upstreams, key)
     assert_revocation_reaches(old, new)
+    if isinstance(release, InstalledRelease) and version == "0.1.0":
+        assert_an_approver_is_unknown(old, new)
     assert "Traceback" not in old.output + new.output
 
 
@@ -125,6 +128,18 @@ def steady_calls(gateway, key):
         finally:
             stop.set()
         calls.result()
+
+
+def assert_an_approver_is_unknown(old, new):
+    created = new.cli("admin", "create", "decider", "--approver")
+    for secret in (created["token"], created["link"]):
+        assert old.http.post("/admin/sign-in", data={"token": secret}).status_code == 401
+    with signed_in(new, created["link"]) as browser:
+        cookie = {"cookie": f"gateway_session={browser.cookies['gateway_session']}"}
+    for headers in (bearer(created["token"]), cookie):
+        assert new.http.get("/admin/api/approvals", headers=headers).status_code == 200
+        for path in ("/admin/api/approvals", "/admin/api/calls", "/metrics"):
+            assert old.http.get(path, headers=headers).status_code == 401
 
 
 def assert_session_is_shared(first, second, upstreams, key):

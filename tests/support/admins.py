@@ -12,11 +12,11 @@ PAGE = {"accept": "text/html"}
 MARKUP = "\"'></textarea></pre><img id=injected src=x onerror=alert(1)>"
 
 
-def new_admin(gateway, *, read_only=False):
+def new_admin(gateway, **level):
     """Create an admin. The result has `.admin`, the name, and `.token`."""
     name = f"admin-{secrets.token_hex(4)}"
     return gateway.with_database(
-        lambda database: create_admin(database, name, read_only=read_only, actor="test")
+        lambda database: create_admin(database, name, actor="test", **level)
     )
 
 
@@ -30,5 +30,9 @@ def signed_in(gateway, secret):
     with httpx2.Client(base_url=gateway.url, headers=PAGE, trust_env=False, timeout=60) as client:
         response = client.post("/admin/sign-in", data={"token": secret})
         assert response.status_code == 303, response.text
-        client.csrf = re.search(r'name="csrf" value="(\w+)"', client.get("/admin").text)[1]
+        client.csrf = csrf_of(client)
         yield client
+
+
+def csrf_of(client):
+    return re.search(r'name="csrf" value="(\w+)"', client.get("/admin/approvals").text)[1]

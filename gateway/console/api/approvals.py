@@ -24,6 +24,7 @@ async def list_approvals(context: ApiContext, params: ListApprovalsParams) -> Pa
     found = await approvals.list_approvals(
         context.database,
         agent=params.agent,
+        check_agent=context.may_read,  # its error suggests the names of other agents
         pending_only=not params.all,
         before=params.cursor,
         limit=params.fetch_limit,

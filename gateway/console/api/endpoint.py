@@ -26,7 +26,8 @@ class Endpoint:
         self._operation = operation
 
     async def handle(self, request: Request) -> Response:
-        context = ApiContext(request.state.runtime, request.state.admin.actor)
+        admin = request.state.admin
+        context = ApiContext(request.state.runtime, admin.actor, admin.may_read)
         try:
             params, reason = await self._read_params(request)
             with change_reason(context.actor, reason):

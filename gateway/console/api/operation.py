@@ -32,6 +32,7 @@ class ApiContext:
 
     runtime: Runtime
     actor: str
+    may_read: bool  # False for an approver
 
     @property
     def database(self) -> Database:

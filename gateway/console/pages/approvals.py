@@ -18,10 +18,11 @@ async def approval_list(page: Page) -> Response:
         before=page.query.get("before"),
         limit=PAGE_SIZE + 1,
     )
+    shows_tools = pending_only and page.request.state.admin.may_read
     return await page.render(
         "approvals.html",
         pending_only=pending_only,
-        changed=await changed_tools(page.settings, page.database) if pending_only else {},
+        changed=await changed_tools(page.settings, page.database) if shows_tools else {},
         **page.paginate(found, "before", attrgetter("id")),
     )
 

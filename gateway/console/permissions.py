@@ -1,0 +1,30 @@
+"""Which requests each level of admin may make. What is not listed here needs full access."""
+
+import re
+
+from starlette.exceptions import HTTPException
+
+from gateway.auth.admins import Admin
+
+_APPROVALS = re.compile(r"/admin(?:/api)?/approvals(?:/[^/]+)?")
+_DECISIONS = re.compile(r"/admin(?:/api)?/approvals/[^/]+/(?:approve|reject)")
+# These change nothing. They are POSTs only because a file does not fit in a URL.
+_PREVIEWS = ("/admin/api/policy/diff", "/admin/policy/diff")
+
+
+def check_permission(admin: Admin, method: str, path: str) -> None:
+    if _is_permitted(admin, method, path):
+        return
+    if admin.read_only:
+        raise HTTPException(403, f"The admin {admin.admin} is read-only.")
+    raise HTTPException(403, f"{admin.admin} is an approver, and may only decide approvals.")
+
+
+def _is_permitted(admin: Admin, method: str, path: str) -> bool:
+    if method in ("GET", "HEAD"):
+        return admin.may_read or bool(_APPROVALS.fullmatch(path))
+    if method == "POST" and path in _PREVIEWS:
+        return admin.may_read
+    if method == "POST" and _DECISIONS.fullmatch(path):
+        return admin.may_decide
+    return admin.may_change
