@@ -60,7 +60,7 @@ def _parse_time(text: str, time_of_bare_date: timedelta) -> datetime:
     if match is None:
         hint = " In a URL, write + as %2B." if _OFFSET_WITHOUT_SIGN.fullmatch(text[:80]) else ""
         raise OperatorError(
-            f"{text[:80]!r} is not a duration or an ISO 8601 date. Write it like 15m, 7d, "
+            f"{text[:80]!r} is not a duration or an ISO 8601 date. Write it like 90s, 7d, "
             f"2027-03-04, 2027-03-04T14:30 (in UTC) or 2027-03-04T14:30-03:00.{hint}"
         )
     zone = (match["zone"] or "Z").replace("UTC", "Z")
