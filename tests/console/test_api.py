@@ -12,6 +12,7 @@ from openapi_spec_validator import validate
 from tests.support import ROOT, UNLIMITED, eventually
 from tests.support.admin_api import Api
 from tests.support.controls import asked, supervised
+from tests.support.oauth import OAUTH, OAuthClient
 from tests.support.runs import run
 from tests.support.scripted import tool
 from tests.support.sub_keys import sub_key
@@ -29,7 +30,7 @@ def gateway(gateways, dialect, tmp_path_factory):
         for name in ("notes", "shop"):
             upstreams.add(name, "json", public=True, on_change="hold")
         upstreams.add("asleep", "stdio", env={"WORD": "confidential"})
-        config = f"{UNLIMITED}{WORKSHOP}{upstreams.config}[approvals]\nwait_seconds = 0\n"
+        config = f"{UNLIMITED}{OAUTH}{WORKSHOP}{upstreams.config}[approvals]\nwait_seconds = 0\n"
         gateway = gateways(config, dialect=dialect)
         gateway.upstreams = upstreams
         yield gateway
@@ -191,6 +192,8 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
     api.create_role(role="kept")
     api.create_role(role="doomed")
     api.create_agent(agent="member", roles=["kept"])
+    OAuthClient(gateway).connect(agent.key)
+    [connected] = api.list_clients(**own)["items"]
     valid = {name: {} for name in api.operations if name.startswith("list_")} | {
         "create_role": {"role": "novel"},
         "show_role": {"role": "kept"},
@@ -206,6 +209,7 @@ def test_the_document_is_valid_and_no_field_of_any_operation_can_cause_a_failure
         "rotate_key": {"key_id": agent.key_id},
         "revoke_key": {"key_id": spare.key_id},
         "revoke_sub_key": {"key_id": sub_key(gateway, agent, "*").key_id},
+        "revoke_client": {"authorization_id": connected["authorization_id"]},
         "dry_run_add_grant": own | {"pattern": "vault/echo", "effect": "deny"},
         "dry_run_remove_grants": own | {"pattern": "vault"},
         "add_grant": own | {"pattern": "hasty"},

@@ -12,6 +12,7 @@ from gateway.auth.oauth import store
 from gateway.auth.sub_keys.store import list_sub_keys
 from gateway.clock import utc_now
 from tests.support import Agent, eventually
+from tests.support.admin_api import Api
 from tests.support.commands import succeeds
 from tests.support.oauth import OAUTH, OAuthClient, bearer, set_token_time
 from tests.support.snapshots import stored_rows
@@ -75,6 +76,16 @@ def test_a_stream_ends_when_its_client_is_revoked(gateway, client, agent):
         assert next(lines) == "event: endpoint"
         client.revoke(token)
         assert [line for line in lines if line.startswith("event:")] == []
+
+
+def test_a_later_agent_of_the_same_name_inherits_no_client(gateway, client):
+    agent = gateway.agent("vault")
+    issued = client.connect(agent.key)
+    assert status(gateway, issued) == 200
+    Api(gateway).delete_agent(agent=agent.name)
+    gateway.agent("vault", name=agent.name)
+    assert status(gateway, issued) == 401
+    assert client.refresh(issued["refresh_token"]).json()["error"] == "invalid_grant"
 
 
 def test_no_token_opens_the_admin_routes(gateway, client, agent):
@@ -210,6 +221,13 @@ def test_on_sqlite_with_no_public_url_until_oauth_is_switched_off(new_gateway):
     for _ in range(store.MAX_LIVE_ACCESS_TOKENS - 1):
         assert client.refresh(issued["refresh_token"]).status_code == 200
     assert client.refresh(issued["refresh_token"]).status_code == 429
+
+    # Unknown tokens cost a query, so they are limited. One that the worker has seen is not.
+    unknown = {"access_token": tokens.new_token(tokens.ACCESS_TOKEN_PREFIX)}
+    eventually(lambda: status(gateway, unknown) == 429, interval=0)
+    assert status(gateway, issued) == 200
+    unknown_refresh = tokens.new_token(tokens.REFRESH_TOKEN_PREFIX)
+    eventually(lambda: client.refresh(unknown_refresh).status_code == 429, interval=0)
 
     gateway.config_path.write_text(ONLY_WORKSHOP)
 
