@@ -4,11 +4,12 @@ from dataclasses import asdict, dataclass
 
 from gateway.auth import admins
 from gateway.auth.admin_sessions import LINK_MINUTES, create_link
-from gateway.auth.admins import IssuedToken, list_admins, revoke_admin
+from gateway.auth.admins import Admin, IssuedToken, list_admins, revoke_admin
 from gateway.storage import Database
 
 __all__ = [
     "LINK_MINUTES",
+    "Admin",
     "CreatedAdmin",
     "create_admin",
     "create_link",

@@ -4,7 +4,7 @@ import re
 
 from starlette.exceptions import HTTPException
 
-from gateway.auth.admins import Admin
+from gateway.admin.admins import Admin
 
 _APPROVALS = re.compile(r"/admin(?:/api)?/approvals(?:/[^/]+)?")
 _DECISIONS = re.compile(r"/admin(?:/api)?/approvals/[^/]+/(?:approve|reject)")
