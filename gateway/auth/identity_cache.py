@@ -16,8 +16,8 @@ from gateway.auth.principal_loader import BY_DIGEST, BY_NAME, PrincipalLoader, P
 from gateway.auth.sub_keys.cache import SubKeyCache
 from gateway.config.models import SubKeys
 from gateway.core.address_limiter import AddressLimiter
-from gateway.core.principal import Identity, Principal
-from gateway.core.sub_key import AccessTokenRoot, SubKey
+from gateway.core.principal import Principal
+from gateway.core.sub_key import AccessTokenRoot, JwtRoot, SubKey
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.agents import is_federated
@@ -100,7 +100,7 @@ class IdentityCache:
             if address:
                 self._sub_key_misses.take(address, _MISSES_PER_SECOND, 1)
             return None
-        if isinstance(sub_key.root, Identity):
+        if isinstance(sub_key.root, JwtRoot):
             root = await self._jwt_behind(sub_key, sub_key.root)
         elif isinstance(sub_key.root, AccessTokenRoot):
             by_digest = self.by_access_token
@@ -117,15 +117,15 @@ class IdentityCache:
             return last_seen
         return await self._from_cache(self._names, agent) or await _load(self._name_loader, agent)
 
-    async def _jwt_behind(self, sub_key: SubKey, identity: Identity) -> Principal | None:
+    async def _jwt_behind(self, sub_key: SubKey, jwt: JwtRoot) -> Principal | None:
         """Judge the JWT's own claims, by the rules and the issuer's keys as they are now."""
-        lookup_key = f"{sub_key.agent} {sub_key.ancestors[0]}"
+        lookup_key = f"{sub_key.agent} {jwt.generation} {sub_key.ancestors[0]}"
         if cached := await self._from_cache(self._jwt_roots, lookup_key):
             return cached
         version = self.lease.version
-        await self.providers.check_still_trusted(identity)
-        root = await self.providers.principal(identity, None, None)
-        if root is None or root.agent != sub_key.agent:
+        await self.providers.check_still_trusted(jwt.identity)
+        root = await self.providers.principal(jwt.identity, None, None)
+        if root is None or (root.agent, root.generation) != (sub_key.agent, jwt.generation):
             return None
         root = replace(root, version=version)
         _add_to_cache(self._jwt_roots, {lookup_key: root}, _MAX_CACHED_JWTS)

@@ -49,6 +49,13 @@ class AccessTokenRoot(Struct, frozen=True):
     digest: str
 
 
+class JwtRoot(Struct, frozen=True):
+    """The JWT that a chain of sub-keys starts from."""
+
+    identity: "Identity"
+    generation: int  # of its agent, which the same JWT makes anew after a deletion
+
+
 class SubKey(Struct, frozen=True, eq=False):
     """A sub-key, as the database described it at one moment."""
 
@@ -57,7 +64,7 @@ class SubKey(Struct, frozen=True, eq=False):
     agent: str
     digest: str
     # Its chain starts from an agent key with this digest, a JWT or an access token.
-    root: "str | Identity | AccessTokenRoot"
+    root: str | JwtRoot | AccessTokenRoot
     ancestors: tuple[str, ...]  # the id of that credential, then of each sub-key above this one
     scopes: tuple[Scope, ...]  # of those sub-keys, then its own
     expires_at: float  # Unix time

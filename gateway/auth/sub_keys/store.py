@@ -17,7 +17,7 @@ from gateway.auth import tokens
 from gateway.auth.sub_keys.request import SubKeyRequest
 from gateway.clock import MAX_SKEW_SECONDS, utc_now
 from gateway.core.principal import Identity, Principal
-from gateway.core.sub_key import AccessTokenRoot, Scope, SubKey
+from gateway.core.sub_key import AccessTokenRoot, JwtRoot, Scope, SubKey
 from gateway.errors import NotFound
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import Reason, Refusal
@@ -139,14 +139,18 @@ def _root_columns(parent: Principal, root_id: str) -> JsonObject:
     if parent.access_token_digest:  # first, since a person's token has an identity too
         return unset | {"root_token_digest": parent.access_token_digest}
     if parent.identity:
-        return unset | {"root_identity": jsontext.encode_text(asdict(parent.identity))}
+        root = asdict(parent.identity) | {"generation": parent.generation}
+        return unset | {"root_identity": jsontext.encode_text(root)}
     return unset | {"root_id": root_id}
 
 
-def _root_of(row: Row[*tuple[Any, ...]]) -> str | Identity | AccessTokenRoot:
+def _root_of(row: Row[*tuple[Any, ...]]) -> str | JwtRoot | AccessTokenRoot:
     if row.root_token_digest:
         return AccessTokenRoot(row.root_token_digest)
-    return row.root_digest or Identity(**jsontext.decode(row.root_identity))
+    if row.root_digest:
+        return str(row.root_digest)
+    stored = jsontext.decode(row.root_identity)
+    return JwtRoot(generation=stored.pop("generation"), identity=Identity(**stored))
 
 
 async def read_sub_key(database: Database, digest: str) -> SubKey | None:

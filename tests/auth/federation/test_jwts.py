@@ -259,6 +259,20 @@ def test_operators_manage_a_workload_like_any_agent(gateway, job):
         assert stream.receive() is None
 
 
+def test_a_deleted_workload_comes_back_with_nothing_that_it_had(gateway, job):
+    token, api = job(sub="deleted"), Api(gateway)
+    sub_key = sub_key_of(gateway, token)["key"]
+    api.add_grant(agent="ci:deleted", pattern="office/add")
+    assert tools_of(gateway, sub_key) == {"echo", "add"}
+    with sse_stream(gateway, "/mcp/office/sse", token) as stream:
+        api.delete_agent(agent="ci:deleted")
+        assert stream.receive() is None
+    assert gateway.sql("SELECT 1 FROM gateway_identities WHERE agent = 'ci:deleted'") == []
+    assert tools_of(gateway, token) == {"echo"}
+    assert tools_of(gateway, sub_key_of(gateway, token)["key"]) == {"echo"}
+    assert send(gateway, sub_key).status_code == 401
+
+
 def test_limits_and_previews_follow_matched_roles(gateway, issuer, tmp_path):
     token, name = issuer.token(sub="previewed", groups=["sums"]), "ci:previewed"
     api = Api(gateway)

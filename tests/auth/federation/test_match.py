@@ -1,5 +1,6 @@
 """The `[sign_in]` and `[issuers]` settings, and their match rules."""
 
+import sys
 import tomllib
 
 import pytest
@@ -10,6 +11,7 @@ from gateway.config.federation import is_secure_url
 from gateway.config.load import settings_from
 from gateway.config.summary import summarize
 from gateway.errors import OperatorError
+from tests.support.system import run_checked
 
 SIGN_IN = """
 public_url = "https://gateway.example.com"
@@ -123,3 +125,10 @@ def test_the_record_of_settings_shows_rules_and_hides_the_secret():
     assert "hunter2" not in shown
     assert RULE in shown
     assert "engineer" in shown
+
+
+def test_pyjwt_is_not_imported_until_a_provider_is_configured():
+    program = "import sys, gateway.asgi, gateway.runtime, gateway.web.app; print(*sys.modules)"
+    loaded = run_checked(sys.executable, "-c", program).split()
+    assert "gateway.auth.federation.registry" in loaded
+    assert "jwt" not in loaded
