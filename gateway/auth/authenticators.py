@@ -36,7 +36,7 @@ class ActingAsAuthenticator:
 
 
 class AgentKeyAuthenticator:
-    """For agent keys."""
+    """For agent keys, and for the sub-keys that are cached."""
 
     def __init__(self, identities: IdentityCache) -> None:
         self._identities = identities

@@ -74,9 +74,12 @@ class IdentityCache:
                     await background.first(changed, self.sub_keys.until_stale(principal.sub_key))
 
     def cached(self, key: str) -> Principal | None:
-        """Return what `by_key` would, or None if that cannot be known without waiting."""
-        principal = self._if_current(self._keys, tokens.digest(key))
-        return principal if principal and self.lease.is_valid() else None
+        """Return what `by_key` or `by_sub_key` would, or None if that might need a wait."""
+        digest = tokens.digest(key)
+        if principal := self._if_current(self._keys, digest):
+            return principal if self.lease.is_valid() else None
+        principal = self.sub_keys.last_principal(digest)
+        return principal if principal and self.is_current(principal) else None
 
     async def by_key(self, key: str, address: str | None) -> Principal | None:
         digest = tokens.digest_of(key, tokens.AGENT_KEY_PREFIX)
@@ -108,7 +111,10 @@ class IdentityCache:
         else:
             root = await self._from_cache(self._keys, sub_key.root)
             root = root or await _load(self._key_loader, sub_key.root)
-        return root and _narrowed(root, sub_key)
+        # A deleted agent's sub-key may still be cached, and a JWT can bring that name back.
+        if root is None or root.generation != sub_key.generation:
+            return None
+        return self.sub_keys.narrowed(root, sub_key)
 
     async def by_name(self, agent: str) -> Principal | None:
         """Return the principal for a call with no key: a run, a replay or the playground."""
@@ -139,16 +145,6 @@ class IdentityCache:
     def _if_current(self, cached: Principals, lookup_key: str) -> Principal | None:
         principal = cached.get(lookup_key)
         return principal if principal and principal.version == self.lease.version else None
-
-
-def _narrowed(root: Principal, sub_key: SubKey) -> Principal:
-    return replace(
-        root,
-        key_id=sub_key.id,
-        expires_at=min(sub_key.expires_at, root.expires_at or sub_key.expires_at),
-        rejection=root.rejection or ("The sub-key was revoked." if sub_key.is_revoked else None),
-        sub_key=sub_key,
-    )
 
 
 def _too_many_misses() -> Refusal:

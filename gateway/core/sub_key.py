@@ -69,6 +69,7 @@ class SubKey(Struct, frozen=True, eq=False):
     scopes: tuple[Scope, ...]  # of those sub-keys, then its own
     expires_at: float  # Unix time
     is_revoked: bool
+    generation: int  # its agent's, as in `Principal`
 
     @property
     def parent_id(self) -> str:

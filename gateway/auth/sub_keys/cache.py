@@ -8,9 +8,12 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from gateway import background
 from gateway.auth.sub_keys import store
 from gateway.config.models import SubKeys
+from gateway.core.principal import Principal
 from gateway.core.sub_key import SubKey
 from gateway.protocol.errors import database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
@@ -27,6 +30,7 @@ class SubKeyCache(Lease):
         super().__init__(database)
         self._get_settings = get_settings
         self._cached: dict[str, SubKey] = {}
+        self._principals: dict[str, tuple[Principal, Principal]] = {}  # its root's, and its own
         # Each agent's digests, oldest first, so that it can evict only its own.
         self._by_agent: dict[str, dict[str, None]] = {}
         self._loading: dict[str, asyncio.Task[SubKey | None]] = {}
@@ -55,6 +59,29 @@ class SubKeyCache(Lease):
             return await background.join(self._loading[digest], TIMEOUT_SECONDS)
         except DATABASE_ERRORS:
             raise database_unavailable() from None
+
+    def narrowed(self, root: Principal, sub_key: SubKey) -> Principal:
+        """Return the sub-key's principal. It is built once for each principal of its root."""
+        known = self._principals.get(sub_key.digest)
+        if known and known[0] is root and known[1].sub_key is sub_key:
+            return known[1]
+        revoked = "The sub-key was revoked." if sub_key.is_revoked else None
+        principal = replace(
+            root,
+            key_id=sub_key.id,
+            expires_at=min(sub_key.expires_at, root.expires_at or sub_key.expires_at),
+            rejection=root.rejection or revoked,
+            sub_key=sub_key,
+        )
+        if self._cached.get(sub_key.digest) is sub_key:
+            self._principals[sub_key.digest] = root, principal
+        return principal
+
+    def last_principal(self, digest: str) -> Principal | None:
+        """Return what `narrowed` last did, if the leases alone can tell whether it still holds."""
+        known = self._principals.get(digest)
+        # A reload can switch OAuth off, and that changes no version.
+        return known[1] if known and known[1].access_token_digest is None else None
 
     async def until_stale(self, sub_key: SubKey) -> None:
         """Return when the sub-key must be looked up again, or the database does not respond."""
@@ -95,6 +122,7 @@ class SubKeyCache(Lease):
 
     def _drop(self, digest: str) -> None:
         self._loading.pop(digest, None)
+        self._principals.pop(digest, None)
         if sub_key := self._cached.pop(digest, None):
             own = self._by_agent[sub_key.agent]
             del own[digest]

@@ -28,6 +28,7 @@ from gateway.storage.locks import database_time, lock_agent
 from gateway.storage.maintenance import delete_gradually
 from gateway.storage.portable import UtcDateTime, one_page, storable, upsert
 from gateway.storage.tables import (
+    deleted_agents,
     keys,
     oauth_authorizations,
     oauth_tokens,
@@ -58,7 +59,11 @@ _LIVE_COUNT = (
 )
 _INSERT = insert(sub_keys)
 _ROWS = select(sub_keys, keys.c.digest.label("root_digest")).select_from(_WITH_ROOT)
-_BY_DIGEST = _ROWS.where(sub_keys.c.digest == bindparam("digest"))
+_BY_DIGEST = (
+    _ROWS.add_columns(deleted_agents.c.deletions)
+    .outerjoin(deleted_agents, deleted_agents.c.name == sub_keys.c.agent)
+    .where(sub_keys.c.digest == bindparam("digest"))
+)
 _BY_IDS = select(sub_keys).where(sub_keys.c.id.in_(bindparam("ids", expanding=True)))
 
 
@@ -173,6 +178,7 @@ async def read_sub_key(database: Database, digest: str) -> SubKey | None:
         tuple(Scope(one.id, jsontext.decode(one.patterns), one.condition) for one in chain),
         row.expires_at.timestamp(),
         is_revoked=any(one.revoked_version is not None for one in chain),
+        generation=row.deletions or 0,
     )
 
 

@@ -211,6 +211,15 @@ def test_a_sub_key_keeps_the_claims_and_the_expiry_of_its_jwt(gateway, issuer, j
     assert send(gateway, key).status_code == 401
 
 
+def test_a_deleted_workloads_sub_key_does_not_return_with_its_name(gateway, job):
+    key = sub_key_of(gateway, job(sub="reborn"))["key"]
+    assert tools_of(gateway, key) == {"echo"}
+    Api(gateway).delete_agent(agent="ci:reborn")
+    assert send(gateway, key).status_code == 401
+    assert tools_of(gateway, sub_key_of(gateway, job(sub="reborn"))["key"]) == {"echo"}
+    assert send(gateway, key).status_code == 401
+
+
 def test_a_verified_token_needs_no_query(gateway, job):
     token = job(exp=10**18)
     assert tools_of(gateway, token) == {"echo"}

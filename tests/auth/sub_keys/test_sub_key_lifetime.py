@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gateway.auth import keys
-from gateway.auth.agents import set_enabled
+from gateway.auth.agents import create_agent, set_enabled
 from gateway.auth.identity_cache import IdentityCache
 from gateway.auth.sub_keys import store
 from gateway.auth.tokens import digest
@@ -13,6 +13,7 @@ from gateway.storage.lease import Lease
 from tests.support import MODERN, eventually
 from tests.support.admin_api import Api
 from tests.support.controls import at_once
+from tests.support.gateway import Agent
 from tests.support.messages import build_request
 from tests.support.sub_keys import delete_key, post_keys, sub_key
 from tests.support.workshop import ONLY_WORKSHOP, echo, row_of, rows
@@ -104,11 +105,13 @@ def test_a_revocation_drops_no_other_entry_of_a_cache(gateway):
     async def still_current(database):
         identities = IdentityCache(database, Lease(database))
         cached = [await identities.by_sub_key(digest(one.key), None) for one in (kept, ended)]
+        assert await identities.by_sub_key(digest(kept.key), None) is cached[0]
         cached.append(await identities.by_key(agent.key, None))
         await store.revoke_sub_key(database, ended.key, actor="test")
         for lease in (identities.lease, identities.sub_keys):
             await lease.refresh()
         current = list(map(identities.is_current, cached))
+        assert [identities.cached(one.key) for one in (kept, ended)] == [cached[0], None]
         for lease in (identities.lease, identities.sub_keys):
             await lease.close()
         return current
@@ -117,12 +120,23 @@ def test_a_revocation_drops_no_other_entry_of_a_cache(gateway):
 
 
 def test_it_dies_with_its_parent(gateway, replica):
+    api = Api(gateway)
+
+    async def delete_and_create_again(database, agent):
+        api.delete_agent(agent=agent.name)
+        await create_agent(database, agent.name, ["vault"], actor="test")
+
     endings = [
         lambda db, agent: keys.revoke_key(db, agent.key_id, actor="test"),
         lambda db, agent: keys.rotate_key(db, agent.key_id, grace=timedelta(), actor="test"),
         lambda db, agent: set_enabled(db, agent.name, False, actor="test"),
+        delete_and_create_again,
     ]
-    agents = [gateway.agent("vault") for _ in endings]
+    agents = [gateway.agent("vault") for _ in endings[:-1]]
+    api.create_role(role="helpers")
+    api.add_grant(agent="role:helpers", pattern="vault")
+    member = api.create_agent(agent="member", roles=["helpers"])
+    agents.append(Agent("member", member["key"], member["key_id"]))
 
     def end(number):
         helper = sub_key(gateway, sub_key(gateway, agents[number], "*"), "*")
@@ -134,6 +148,8 @@ def test_it_dies_with_its_parent(gateway, replica):
         return status
 
     assert at_once(len(endings), end) == [[401]] * len(endings)
+    assert api.show_agent(agent="member")["roles"] == []
+    assert api.list_sub_keys(agent="member")["items"] == []
 
 
 def test_it_expires_and_is_then_removed(gateway):
