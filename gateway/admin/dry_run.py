@@ -8,7 +8,7 @@ from msgspec import structs
 
 from gateway.admin.explain import placeholder_tool
 from gateway.admin.grants import current_grants, grants_by_agent, warnings_for
-from gateway.admin.history import OUTCOMES_UNAFFECTED_BY_GRANTS, Use, logged_agents, read_history
+from gateway.admin.history import Use, depends_on_grants, logged_agents, read_history
 from gateway.audit.search import CallFilter, all_calls, list_calls, why_arguments_incomplete
 from gateway.auth.federation.identities import all_identities
 from gateway.auth.federation.principals import read_last_seen
@@ -19,7 +19,6 @@ from gateway.core.grant import Effect, Grant, Grants
 from gateway.core.patterns import parse_pattern
 from gateway.core.principal import Principal
 from gateway.core.tool import Tool
-from gateway.jsontext import JsonObject
 from gateway.pipeline.authorization import (
     decide_resources_and_prompts,
     decide_tool,
@@ -203,11 +202,7 @@ async def _find_tool(backend: Backend, name: str) -> Tool | None:
 async def _latest_ids(database: Database, agent: str, use: Use) -> list[str]:
     where = CallFilter(agent, use.category, use.tool, since=use.first_time)
     latest = await list_calls(database, where, limit=_MAX_IDS)
-    return [call["id"] for call in latest if _depends_on_grants(call)]
-
-
-def _depends_on_grants(call: JsonObject) -> bool:
-    return call["method"] == "tools/call" and call["outcome"] not in OUTCOMES_UNAFFECTED_BY_GRANTS
+    return [call["id"] for call in latest if depends_on_grants(call)]
 
 
 async def _compare_call_by_call(
@@ -222,7 +217,7 @@ async def _compare_call_by_call(
     where = CallFilter(agent, use.category, use.tool, since=use.first_time)
     by_grants = [_decide(context, backend, tool) for context in contexts]
     async for call in all_calls(database, where):
-        if not _depends_on_grants(call):
+        if not depends_on_grants(call):
             continue
         if not (cause := why_arguments_incomplete(call)):
             arguments, time = call["arguments"], call["time"]

@@ -8,12 +8,14 @@ from sqlalchemy import case, func, or_, select
 from gateway.audit.search import CallFilter
 from gateway.audit.time_range import within
 from gateway.core.grant import Grant
+from gateway.jsontext import JsonObject
+from gateway.policy.scopes import SCOPE_OF
 from gateway.policy.store import read_grants
 from gateway.storage import Database
 from gateway.storage.agents import last_deletion, require_agent
 from gateway.storage.tables import agents, calls
 
-OUTCOMES_UNAFFECTED_BY_GRANTS = (
+_OUTCOMES_UNAFFECTED_BY_GRANTS = (
     "unauthenticated",
     "too_large",
     "bad_request",
@@ -24,6 +26,11 @@ OUTCOMES_UNAFFECTED_BY_GRANTS = (
 )
 # Only a grant on a whole category allows these methods.
 _CATEGORY_METHOD_PREFIXES = ("resources/", "prompts/", "completion/")
+_REFUSED_BY_SCOPE = (
+    calls.c.parent_key_id.is_not(None)
+    & (calls.c.outcome == "not_permitted")
+    & func.coalesce(calls.c.reason, "").contains(SCOPE_OF)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +58,10 @@ async def read_history(
         .add_columns(case((is_tool, calls.c.tool)).label("tool"))
         .where(*CallFilter(agent=agent, since=since, until=until).conditions())
         .where(*within(calls.c.time, deleted_at, None))
-        .where(calls.c.category.is_not(None), calls.c.outcome.not_in(OUTCOMES_UNAFFECTED_BY_GRANTS))
+        .where(
+            calls.c.category.is_not(None), calls.c.outcome.not_in(_OUTCOMES_UNAFFECTED_BY_GRANTS)
+        )
+        .where(~_REFUSED_BY_SCOPE)
         .where(or_(is_tool, *map(calls.c.method.startswith, _CATEGORY_METHOD_PREFIXES)))
         .subquery()
     )
@@ -64,6 +74,13 @@ async def read_history(
         grants = await read_grants(connection, agent)
         rows = await connection.execute(select(*group, total, refused, *span).group_by(*group))
     return grants, sorted((Use(*row) for row in rows), key=lambda u: (u.category, u.tool or ""))
+
+
+def depends_on_grants(call: JsonObject) -> bool:
+    """Whether a logged call is one of the tool calls that `read_history` counts."""
+    if call["parent_key_id"] and call["outcome"] == "not_permitted":
+        return call["method"] == "tools/call" and SCOPE_OF not in (call["reason"] or "")
+    return call["method"] == "tools/call" and call["outcome"] not in _OUTCOMES_UNAFFECTED_BY_GRANTS
 
 
 async def logged_agents(database: Database, since: datetime | None) -> list[str]:

@@ -12,6 +12,8 @@ from gateway.policy.argument_faults import Fault, rule_faults
 from gateway.policy.decision import Decision
 from gateway.policy.rules import RuleEvaluationError, RuleInput, evaluate_rule
 
+SCOPE_OF = "the scope of "  # in the reason for each refusal by a scope, before its sub-key's id
+
 _EVERYTHING = Pattern("*", None)
 
 
@@ -48,15 +50,15 @@ def scope_fault(
         return None
     for grant, fault in rule_faults(tool, arguments, checked, seen.args, list(rules)).items():
         reason = fault.reason.removesuffix(f": {grant}")
-        return Fault(f"{reason}, in the scope of {rules[grant]}", fault.advice)
+        return Fault(f"{reason}, in {SCOPE_OF}{rules[grant]}", fault.advice)
     for scope in rules.values():
         try:
             if not evaluate_rule(str(scope.condition), seen, untrusted=True):
-                return Fault(f"the rule does not hold, in the scope of {scope}")
+                return Fault(f"the rule does not hold, in {SCOPE_OF}{scope}")
         except RuleEvaluationError as error:
-            return Fault(f"a rule could not be evaluated, as {error}, in the scope of {scope}")
+            return Fault(f"a rule could not be evaluated, as {error}, in {SCOPE_OF}{scope}")
     return None
 
 
 def _outside(scope: Scope) -> Decision:
-    return Decision("deny", f"outside the scope of {scope.key_id}")
+    return Decision("deny", f"outside {SCOPE_OF}{scope.key_id}")

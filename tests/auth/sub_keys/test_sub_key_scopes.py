@@ -178,6 +178,22 @@ def test_a_replay_runs_under_the_sub_key_or_not_at_all(gateway, agent):
     assert api.refusal("replay_call", id=ids[0])[0] == 409
 
 
+def test_previews_leave_out_the_calls_that_a_scope_refused(gateway):
+    api, agent = Api(gateway), gateway.agent("vault")
+    helper = sub_key(gateway, agent, "vault/echo", when="args.text == 'yes'")
+    allowed = post_call(gateway, "vault", "echo", {"text": "yes"}, key=helper.key)
+    assert outcome(gateway, helper, "vault", "echo", {"text": "no"}) == "not_permitted"
+    assert outcome(gateway, helper, "vault", "mirror", {"value": 1}) == "not_permitted"
+    deny = {"agent": agent.name, "pattern": "vault", "effect": "deny"}
+    for preview in (
+        api.dry_run_add_grant(**deny),
+        api.dry_run_add_grant(**deny, condition="true"),
+        *api.diff_policy(text=f'[agents."{agent.name}"]')["logged_calls"],
+    ):
+        found = [(one["tool"], one["calls"], one["ids"]) for one in preview["differences"]]
+        assert found == [("echo", 1, [allowed.headers["x-call-id"]])]
+
+
 def test_operators_list_explain_and_revoke(gateway):
     agent = gateway.agent("vault")
     helper = sub_key(gateway, agent, "vault/move", name=MARKUP)
