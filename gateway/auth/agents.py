@@ -61,16 +61,22 @@ def check_name(name: str) -> None:
         )
 
 
+def check_profile_field(field: str, text: str) -> str:
+    """Return a description or an owner, or raise if it cannot be stored."""
+    if len(text) > _MAX_LENGTHS[field]:
+        raise OperatorError(f"An agent's {field} may have {_MAX_LENGTHS[field]} characters.")
+    if CREDENTIAL.search(text):
+        raise OperatorError(f"An agent's {field} must not contain a key or a token.")
+    return text
+
+
 def checked_profile(description: str | None, owner: str | None) -> dict[str, str | None]:
     """Return the columns to store. None leaves a column out, and an empty text clears it."""
-    given = {"description": description, "owner": owner}
-    profile = {field: text.strip() for field, text in given.items() if text is not None}
-    for field, text in profile.items():
-        if len(text) > _MAX_LENGTHS[field]:
-            raise OperatorError(f"An agent's {field} may have {_MAX_LENGTHS[field]} characters.")
-        if CREDENTIAL.search(text):
-            raise OperatorError(f"An agent's {field} must not contain a key or a token.")
-    return {field: storable(text) or None for field, text in profile.items()}
+    return {
+        field: storable(check_profile_field(field, text.strip())) or None
+        for field, text in {"description": description, "owner": owner}.items()
+        if text is not None
+    }
 
 
 async def create_agent(

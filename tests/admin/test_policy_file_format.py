@@ -12,6 +12,7 @@ from gateway.admin.policy_file.model import Entry, LimitKey, grant_order
 from gateway.admin.policy_file.plan import make_plan
 from gateway.admin.policy_file.reading import read_policy_file
 from gateway.admin.policy_file.writing import write_policy
+from gateway.auth.tokens import new_token
 from gateway.core.grant import Grant
 from gateway.core.patterns import parse_pattern
 
@@ -162,6 +163,14 @@ def test_a_mistake_names_its_line_and_a_fix(text, line, expected):
 def test_an_enormous_value_is_a_mistake(value):
     [message] = mistakes(f"a = {value}")
     assert "Not valid TOML" in message
+
+
+def test_a_description_and_an_owner_have_the_bounds_that_commands_apply():
+    text = f'[agents.a]\ndescription = "Uses {new_token("gwk_")}"\nowner = "{"x" * 201}"'
+    assert mistakes(text) == [
+        "p.toml:2: agents.a.description: An agent's description must not contain a key or a token.",
+        "p.toml:3: agents.a.owner: An agent's owner may have 200 characters.",
+    ]
 
 
 def test_a_stored_rule_that_is_now_refused_does_not_block_its_own_export():

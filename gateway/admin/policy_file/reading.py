@@ -12,7 +12,7 @@ from gateway.admin.explain import parse_arguments
 from gateway.admin.policy_file.model import Entries, Entry, LimitKey, PolicyTest, key_of
 from gateway.admin.policy_file.quoting import dotted
 from gateway.admin.policy_file.source import Finding, Source
-from gateway.auth.agents import check_name
+from gateway.auth.agents import check_name, check_profile_field
 from gateway.config.load import KeyPath
 from gateway.core.grant import Effect, Grant
 from gateway.core.patterns import parse_pattern
@@ -139,8 +139,10 @@ def _read_entry(file: PolicyFile, subject: str, table: _Table) -> Entry:
         for key, role in table.items("roles", str, 'Write roles = ["support"]'):
             entry.roles.add(role)
             file.keys.setdefault((subject, role), key)
-        entry.description = table.text("description", str) or None
-        entry.owner = table.text("owner", str) or None
+        entry.description = (
+            table.text("description", partial(check_profile_field, "description")) or None
+        )
+        entry.owner = table.text("owner", partial(check_profile_field, "owner")) or None
         is_boolean = partial(_of_type, bool, "It must be true or false, with no quotes.")
         entry.disabled = bool(table.get("disabled", is_boolean))
     return entry
