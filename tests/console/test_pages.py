@@ -65,10 +65,17 @@ def test_every_linked_page_is_escaped_and_shows_a_read_only_admin_no_form(gatewa
             response = reader.get(url)
             assert response.status_code == 200, url
             assert "script-src 'self';" in response.headers["content-security-policy"]
-            if "/static/" not in url:
+            if url == "/admin/policy/export":
+                assert response.headers["cache-control"] == "no-store"
+                assert response.headers["content-disposition"].startswith("attachment")
+            elif "/static/" not in url:
                 assert response.headers["cache-control"] == "no-store"
                 assert "<img id" not in response.text, url
-                assert response.text.count('method="post"') == 1, url  # to sign out
+                # The only forms sign out, and preview a policy file, which changes nothing.
+                forms = re.findall(r'<form[^>]*method="post"[^>]*>', response.text)
+                actions = [re.search(r'action="([^"]*)"', form)[1] for form in forms]
+                previews = ["/admin/policy/diff"] if url == "/admin/policy" else []
+                assert actions == ["/admin/sign-out", *previews], url
                 links = re.findall(r'(?:href|src)="([^"#]+)"', response.text)
                 to_visit |= {urljoin(url, html.unescape(link)) for link in links} - seen
     for kind in ("/calls/", "/runs/", "/review", "/matrix", "/playground", "/upstreams/"):

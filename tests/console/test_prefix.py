@@ -50,6 +50,8 @@ def test_every_link_and_form_of_every_page_has_the_prefix(gateway):
     echo(gateway, key=agent.key)
     gateway.http.post("/run", json=body_for("ceo_agent"), headers={"x-agent-key": agent.key})
     gateway.call("vault", "note", {"text": "x"}, key=supervised(gateway, "vault/note").key)
+    succeeds(gateway, "role", "create", "support")
+    succeeds(gateway, "role", "assign", "support", agent.name)
     console = f"{gateway.url}/admin"
     to_visit, seen = {console, f"{console}/sign-in", f"{console}/missing"}, set()
     with signed_in(gateway, new_admin(gateway).token) as browser:
@@ -65,6 +67,7 @@ def test_every_link_and_form_of_every_page_has_the_prefix(gateway):
                 if name != "action" and target not in seen and not is_repeat:
                     to_visit.add(target)
     kinds = "calls/ runs/ approvals/apr review matrix playground upstreams/ new-agent static/"
+    kinds += " roles/support policy"
     assert [kind for kind in kinds.split() if not any(f"/{kind}" in url for url in seen)] == []
 
 

@@ -95,6 +95,21 @@ def test_a_refusal_is_raised_and_logged(gateway, agent, tool, arguments, outcome
     assert [row["outcome"] for row in gateway.logged_calls() if row["agent"] == agent] == [outcome]
 
 
+def test_a_role_gives_its_members_its_grants(gateway):
+    gateway.create_role("buyers", "shop")
+    gateway.add_grant("role:buyers", "shop/order", effect="deny", when="args.count > 1")
+    gateway.create_agent("member", roles=["buyers"])
+    assert gateway.call("shop/order", ORDER, agent="member").text == "Ordered 1."
+    refused = error_of(gateway.call, "shop/order", ORDER | {"count": 2}, agent="member")
+    assert (refused.outcome, gateway.logged_calls()[-1]["role"]) == ("not_permitted", "buyers")
+    gateway.unassign_role("buyers", "member")
+    assert error_of(gateway.call, "shop/order", ORDER, agent="member").outcome == "not_permitted"
+    gateway.assign_role("buyers", "member")
+    assert gateway.call("shop/order", ORDER, agent="member").text == "Ordered 1."
+    with pytest.raises(TypeError, match="list of names"):
+        gateway.create_agent("other", roles="buyers")
+
+
 def test_a_crash_leaves_its_masked_traceback_in_the_captured_log(gateway, agent, caplog):
     error = error_of(gateway.call, "shop/crash", {"password": "hunter2hunter2"}, agent=agent)
     assert error.outcome == "internal_error"
