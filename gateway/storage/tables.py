@@ -272,6 +272,23 @@ oauth_tokens = Table(
     ),
     Column("expires_at", UtcDateTime, nullable=False, index=True),
     Column("used_at", UtcDateTime),
+    Column("sealed_key", Text),  # its sign-in's key, encrypted under this code or refresh token
+)
+
+# One for each authorization that a person gave by signing in at the identity provider.
+sign_ins = Table(
+    "gateway_sign_ins",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column(
+        "agent", Text, ForeignKey(agents.c.name, ondelete="CASCADE"), nullable=False, index=True
+    ),
+    Column("issuer", Text, nullable=False),
+    Column("claims", Text, nullable=False),  # a JSON object
+    Column("sealed_tokens", Text),  # the provider's, encrypted; null once the sign-in has ended
+    Column("checked_at", UtcDateTime, nullable=False),
+    Column("valid_until", UtcDateTime, nullable=False),  # no access token outlasts it
+    Column("locked_until", UtcDateTime),  # while a worker asks the provider
 )
 
 changes = Table(

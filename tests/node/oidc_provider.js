@@ -58,9 +58,20 @@ async function setAccount(request, response) {
   response.end();
 }
 
+// Tests read what was issued, and make the token endpoint fail.
+const issued = [];
+let isDown = false;
+provider.on("grant.success", ({ body }) => issued.push(body));
+async function control(request, response) {
+  ({ isDown = isDown } = await json(request));
+  response.end(JSON.stringify(issued));
+}
+
 const serve = provider.callback();
 server.on("request", (request, response) => {
-  const handle = { interaction: interact, accounts: setAccount }[request.url.split("/")[1]] ?? serve;
+  if (isDown && request.url === "/token") return response.writeHead(503).end();
+  const routes = { interaction: interact, accounts: setAccount, control };
+  const handle = routes[request.url.split("/")[1]] ?? serve;
   handle(request, response).catch((error) => response.writeHead(400).end(String(error)));
 });
 process.stdin.resume().on("end", () => process.exit());

@@ -34,6 +34,19 @@ class OidcProvider:
         form = {"grant_type": "client_credentials", "resource": audience}
         return self._post("/token", data=form, auth=("builder", SECRET)).json()["access_token"]
 
+    def issued(self):
+        """Return every successful answer of the token endpoint."""
+        return self._post("/control", json={}).json()
+
+    @contextmanager
+    def outage(self):
+        """Have the token endpoint answer 503."""
+        self._post("/control", json={"isDown": True})
+        try:
+            yield
+        finally:
+            self._post("/control", json={"isDown": False})
+
     def _post(self, path, **request):
         response = httpx2.post(self.issuer + path, trust_env=False, timeout=60, **request)
         assert response.status_code == 200, response.text

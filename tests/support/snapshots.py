@@ -13,6 +13,8 @@ from sqlalchemy import select
 
 from gateway.audit.usage.rollup import roll_up
 from gateway.auth.federation.identities import find_or_create_agent
+from gateway.auth.federation.relying_party import ProviderTokens
+from gateway.auth.oauth.sign_ins import SignIns
 from gateway.backends.mcp.tasks import TaskOwners
 from gateway.backends.python.loader import all_category_tables
 from gateway.config import Settings
@@ -182,7 +184,8 @@ async def _write_short_lived_rows(database):
     await roll_up(database)
     ci = IssuerSection(issuer="https://ci.example.com", audience="a", match=[{"when": "true"}])
     job = Identity("ci", ci.issuer, "job", {"sub": "job", "name": TITLE})
-    await find_or_create_agent(database, ci, job, ["deploy"])
+    agent = await find_or_create_agent(database, ci, job, ["deploy"])
+    await SignIns(database, None).create(agent, job, ProviderTokens("access", 0, "refresh", None))
     await Mailbox(database).post("nobody", {"text": "hello"})
     await ResourceLinks(database).record(context, "remote", ["file:///notes"])
     await TaskOwners("remote", database).record(context, {"task": {"taskId": "first"}})

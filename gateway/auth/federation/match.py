@@ -35,14 +35,14 @@ def match_claims(section: ProviderSection, claims: JsonObject) -> Match:
         except RuleEvaluationError as error:
             problems.append(f"rule {number} could not be evaluated, as {error}")
     if not holding:
-        return Match(failure="; ".join(["no match rule holds", *_overage(claims), *problems]))
+        return Match(failure="; ".join(["no match rule holds", *overage(claims), *problems]))
     return Match(
         tuple(sorted({role for rule in holding for role in rule.roles})),
         frozenset(rule.admin for rule in holding if isinstance(rule, SignInRule) and rule.admin),
     )
 
 
-def _overage(claims: JsonObject) -> list[str]:
+def overage(claims: JsonObject) -> list[str]:
     """Entra ID replaces a long list of groups with a reference to it."""
     if "groups" in as_object(claims.get("_claim_names")):
         return ["the provider left the groups out, as there are too many, so match on app roles"]

@@ -19,7 +19,7 @@ from gateway.storage import Database
 if TYPE_CHECKING:
     from gateway.auth.oauth.access_tokens import AccessTokens
     from gateway.auth.oauth.clients import Clients
-    from gateway.auth.oauth.owners import SignIns
+    from gateway.auth.oauth.sign_ins import SignIns
     from gateway.auth.oauth.token_grants import TokenGrants
 
 
@@ -54,7 +54,11 @@ class OAuth:
 
     def sign_ins(self) -> "SignIns | None":
         """Return what vouches for people who signed in at a provider, if one is configured."""
-        return None
+        if self._settings().sign_in is None:
+            return None
+        from gateway.auth.oauth.sign_ins import SignIns
+
+        return SignIns(self._database, self.identities.providers)
 
     async def by_digest(self, digest: str) -> Principal | None:
         """Return the principal of the access token that a sub-key comes from."""

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -10,13 +11,15 @@ from gateway import background
 from gateway.auth import tokens
 from gateway.auth.batch_loader import BatchLoader
 from gateway.auth.identity_cache import IdentityCache
-from gateway.auth.oauth.owners import SignIns
 from gateway.auth.oauth.store import StoredToken, find_tokens
 from gateway.core.address_limiter import AddressLimiter
 from gateway.core.principal import Principal
 from gateway.protocol.errors import Reason, Refusal, database_unavailable
 from gateway.storage import DATABASE_ERRORS, Database
 from gateway.storage.lease import TIMEOUT_SECONDS, Lease
+
+if TYPE_CHECKING:
+    from gateway.auth.oauth.sign_ins import SignIns
 
 _MAX_CACHED = 50_000
 _MISSES_PER_SECOND = 20
@@ -46,7 +49,10 @@ class AccessTokens:
     """A worker's cache of access tokens, trusted only while the lease is valid."""
 
     def __init__(
-        self, database: Database, identities: IdentityCache, sign_ins: Callable[[], SignIns | None]
+        self,
+        database: Database,
+        identities: IdentityCache,
+        sign_ins: "Callable[[], SignIns | None]",
     ) -> None:
         self._identities = identities
         self._lease = identities.lease
@@ -71,8 +77,8 @@ class AccessTokens:
         if stored.sign_in_id is None:
             owner = await self._identities.by_name(stored.agent)
         else:
-            sign_ins = self._sign_ins()
-            owner = await sign_ins.principal(stored.agent, stored.sign_in_id) if sign_ins else None
+            # Kept for each token, so that the next one has the claims of the latest check.
+            owner = entry.owner or await self._load_person(entry, stored.sign_in_id)
         if owner is None:
             return Principal(stored.agent, stored.authorization_id, rejection="Sign in again.")
         if entry.principal is None or entry.owner is not owner:
@@ -80,6 +86,15 @@ class AccessTokens:
         if entry.principal.has_expired and not entry.principal.rejection:
             return replace(entry.principal, rejection="The access token has expired.")
         return entry.principal
+
+    async def _load_person(self, entry: _Entry, sign_in_id: str) -> Principal | None:
+        if (sign_ins := self._sign_ins()) is None:
+            return None
+        loading = sign_ins.principal(entry.token.agent, sign_in_id, entry.version)
+        try:
+            return await background.run_shielded(loading, "sign-in load", TIMEOUT_SECONDS)
+        except DATABASE_ERRORS:
+            raise database_unavailable() from None
 
     async def _load(self, digest: str, address: str | None) -> _Entry:
         # Anyone can compute a checksum, so failed lookups, which cost a query, are rate-limited.

@@ -1,7 +1,6 @@
 """The resource owner: who gave consent, and what must stay true for that consent to hold."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
 
 from gateway.auth import tokens
 from gateway.auth.identity_cache import IdentityCache
@@ -16,23 +15,7 @@ class ResourceOwner:
     agent: str
     key_id: str | None = None
     sign_in_id: str | None = None
-
-
-class SignIns(Protocol):
-    """Vouches for owners who signed in at an identity provider."""
-
-    async def principal(self, agent: str, sign_in_id: str) -> Principal | None:
-        """Return the person with their claims and roles, or None if the sign-in has ended.
-
-        It is asked on every call, so it must cache, and return one object until that changes.
-        """
-
-    async def recheck(self, sign_in_id: str) -> bool:
-        """Return whether the sign-in still holds. If not, the client's authorization is revoked.
-
-        It is asked before each refresh. If it cannot tell, it raises OAuthError with
-        `temporarily_unavailable`, and the refresh token stays valid.
-        """
+    sign_in_key: str | None = field(default=None, repr=False)  # see `sign_ins`
 
 
 async def principal_of_key(identities: IdentityCache, key: str, address: str) -> Principal:

@@ -17,11 +17,12 @@ from gateway.auth.oauth.errors import OAuthError, too_many
 from gateway.auth.oauth.owners import ResourceOwner
 from gateway.auth.oauth.redirect_uris import destination
 from gateway.auth.oauth.requests import AuthorizationRequest
+from gateway.auth.oauth.sealing import seal
 from gateway.clock import utc_now
 from gateway.storage import Database
 from gateway.storage.access_version import access_transaction
 from gateway.storage.maintenance import delete_gradually
-from gateway.storage.tables import agents, keys, oauth_authorizations, oauth_tokens
+from gateway.storage.tables import agents, keys, oauth_authorizations, oauth_tokens, sign_ins
 
 CODE_LIFETIME = timedelta(minutes=5)
 ACCESS_TOKEN_LIFETIME = timedelta(hours=1)
@@ -52,6 +53,7 @@ class StoredToken:
     key_expires_at: datetime | None
     key_revoked_at: datetime | None
     disabled_at: datetime | None
+    sealed_key: str | None
 
     @property
     def ends_at(self) -> datetime:
@@ -73,13 +75,14 @@ class IssuedTokens:
 
     access_token: str = field(repr=False)
     refresh_token: str = field(repr=False)
+    lifetime: timedelta  # of the access token
 
 
 _FIND = (
     select(_tokens.digest, _tokens.expires_at, _tokens.used_at, _tokens.authorization_id)
     .add_columns(*_authorizations["agent", "sign_in_id", "client_id", "client_secret_digest"])
     .add_columns(*_authorizations["redirect_uri", "code_challenge", "category", "revoked_at"])
-    .add_columns(keys.c.expires_at, keys.c.revoked_at, agents.c.disabled_at)
+    .add_columns(keys.c.expires_at, keys.c.revoked_at, agents.c.disabled_at, _tokens.sealed_key)
     .join_from(oauth_tokens, oauth_authorizations)
     .join(agents, agents.c.name == _authorizations.agent)
     .outerjoin(keys, keys.c.id == _authorizations.key_id)
@@ -127,7 +130,9 @@ async def authorize(database: Database, request: AuthorizationRequest, owner: Re
             key_id=owner.key_id,
         )
         code_ends = now + CODE_LIFETIME
-        return await _insert_token(connection, authorization_id, tokens.CODE_PREFIX, code_ends)
+        return await _insert_token(
+            connection, authorization_id, tokens.CODE_PREFIX, code_ends, owner.sign_in_key
+        )
 
 
 async def _make_room(connection: AsyncConnection, agent: str, now: datetime) -> None:
@@ -144,13 +149,21 @@ async def _make_room(connection: AsyncConnection, agent: str, now: datetime) -> 
         raise OAuthError("access_denied", message, 403)
 
 
-async def exchange(database: Database, spent: StoredToken, *, once: bool) -> IssuedTokens | None:
+async def exchange(
+    database: Database,
+    spent: StoredToken,
+    *,
+    once: bool,
+    sign_in_key: str | None = None,
+    not_after: datetime | None = None,
+) -> IssuedTokens | None:
     """Mark a code or a refresh token as used, and issue tokens.
 
     Return None if the authorization was revoked meanwhile, or if `once` and it was used before.
     """
     now, authorization_id = utc_now(), spent.authorization_id
     access_ends, refresh_ends = now + ACCESS_TOKEN_LIFETIME, now + REFRESH_TOKEN_LIFETIME
+    access_ends = min(access_ends, not_after or access_ends)
     async with database.engine.begin() as connection:
         # First, so that the row's lock serializes one authorization's exchanges.
         renewed = await connection.execute(
@@ -161,7 +174,9 @@ async def exchange(database: Database, spent: StoredToken, *, once: bool) -> Iss
         unused = update(oauth_tokens).filter_by(digest=spent.digest, used_at=None)
         # A used code is kept for longer, so that a late second use still revokes.
         marked = await connection.execute(
-            unused.values(used_at=now, expires_at=max(spent.expires_at, access_ends))
+            unused.values(
+                used_at=now, expires_at=max(spent.expires_at, now + ACCESS_TOKEN_LIFETIME)
+            )
         )
         if not renewed.rowcount or (once and not marked.rowcount):
             return None
@@ -175,12 +190,17 @@ async def exchange(database: Database, spent: StoredToken, *, once: bool) -> Iss
         add = partial(_insert_token, connection, authorization_id)
         return IssuedTokens(
             await add(tokens.ACCESS_TOKEN_PREFIX, access_ends),
-            await add(tokens.REFRESH_TOKEN_PREFIX, refresh_ends),
+            await add(tokens.REFRESH_TOKEN_PREFIX, refresh_ends, sign_in_key),
+            access_ends - now,
         )
 
 
 async def _insert_token(
-    connection: AsyncConnection, authorization_id: str, prefix: str, expires_at: datetime
+    connection: AsyncConnection,
+    authorization_id: str,
+    prefix: str,
+    expires_at: datetime,
+    sign_in_key: str | None = None,
 ) -> str:
     token = tokens.new_token(prefix)
     await connection.execute(
@@ -189,6 +209,7 @@ async def _insert_token(
             prefix=prefix,
             authorization_id=authorization_id,
             expires_at=expires_at,
+            sealed_key=sign_in_key and seal(token, sign_in_key.encode()),
         )
     )
     return token
@@ -213,3 +234,5 @@ async def delete_expired(database: Database) -> None:
     now = utc_now()
     await delete_gradually(database, _tokens.digest, _tokens.expires_at < now)
     await delete_gradually(database, _authorizations.id, _authorizations.expires_at < now)
+    is_used = select(_authorizations.id).where(_authorizations.sign_in_id == sign_ins.c.id).exists()
+    await delete_gradually(database, sign_ins.c.id, sign_ins.c.valid_until < now, ~is_used)

@@ -6,16 +6,20 @@ import hmac
 import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from gateway.auth import tokens
 from gateway.auth.oauth import store
 from gateway.auth.oauth.errors import OAuthError, too_many
-from gateway.auth.oauth.owners import SignIns
 from gateway.auth.oauth.resources import category_of
+from gateway.auth.oauth.sealing import unseal
 from gateway.auth.oauth.store import IssuedTokens, StoredToken
 from gateway.clock import utc_now
 from gateway.core.address_limiter import AddressLimiter
 from gateway.storage import Database
+
+if TYPE_CHECKING:
+    from gateway.auth.oauth.sign_ins import SignIns
 
 # A client's windows may each refresh with the same token, over a minute or more.
 REUSE_PERIOD = timedelta(minutes=2)
@@ -29,7 +33,7 @@ Params = Mapping[str, str]
 class TokenGrants:
     """Exchanges codes and refresh tokens for new tokens, and revokes tokens."""
 
-    def __init__(self, database: Database, sign_ins: Callable[[], SignIns | None]) -> None:
+    def __init__(self, database: Database, sign_ins: "Callable[[], SignIns | None]") -> None:
         self._database = database
         self._sign_ins = sign_ins
         self._misses = AddressLimiter()
@@ -63,7 +67,7 @@ class TokenGrants:
             raise OAuthError("invalid_grant", "The code_verifier does not match the challenge.")
         if params.get("redirect_uri", stored.redirect_uri) != stored.redirect_uri:
             raise OAuthError("invalid_grant", "The code was issued for another redirect_uri.")
-        if issued := await store.exchange(self._database, stored, once=True):
+        if issued := await self._issue(stored, params["code"], once=True):
             return issued
         raise await self._end(stored, "its code was used twice")
 
@@ -72,14 +76,22 @@ class TokenGrants:
         stored = await self._valid(params, "refresh_token", prefix, issuer, address)
         if stored.used_at is not None and utc_now() - stored.used_at > REUSE_PERIOD:
             raise await self._end(stored, "an old refresh token was used again")
-        if stored.sign_in_id is not None:
-            if (sign_ins := self._sign_ins()) is None:
-                raise OAuthError("invalid_grant", "The gateway no longer takes this sign-in.")
-            if not await sign_ins.recheck(stored.sign_in_id):
-                raise await self._end(stored, "its sign-in has ended")
-        if issued := await store.exchange(self._database, stored, once=False):
+        if issued := await self._issue(stored, params["refresh_token"], once=False):
             return issued
         raise OAuthError("invalid_grant", "This client's authorization was revoked.")
+
+    async def _issue(self, stored: StoredToken, token: str, *, once: bool) -> IssuedTokens | None:
+        """A person's access token lasts only while the provider's latest word is trusted."""
+        if stored.sign_in_id is None:
+            return await store.exchange(self._database, stored, once=once)
+        if (sign_ins := self._sign_ins()) is None or stored.sealed_key is None:
+            raise OAuthError("invalid_grant", "The gateway no longer takes this sign-in.")
+        key = unseal(token, stored.sealed_key).decode()
+        if (until := await sign_ins.recheck(stored.sign_in_id, key)) is None:
+            raise await self._end(stored, "its sign-in has ended")
+        return await store.exchange(
+            self._database, stored, once=once, sign_in_key=key, not_after=until
+        )
 
     async def _valid(
         self, params: Params, name: str, prefix: str, issuer: str, address: str

@@ -12,7 +12,9 @@ from gateway.web.oauth.paths import RESOURCE_METADATA
 
 def page_routes() -> list[Route]:
     """A person's browser opens these. They use a cookie, so no other origin may call them."""
-    purposes: dict[str, sign_in.Finish] = {}
+    purposes: dict[str, sign_in.Finish] = {
+        consent.PURPOSE: consent.finish_sign_in,
+    }
     return [
         _route("GET", "/oauth/authorize", Endpoint(consent.authorize, error_page)),
         _route("POST", "/oauth/consent", Endpoint(consent.decide, error_page, is_write=True)),

@@ -2,7 +2,6 @@
 
 from starlette.responses import JSONResponse, Response
 
-from gateway.auth.oauth.store import ACCESS_TOKEN_LIFETIME
 from gateway.web.oauth.endpoint import OAuthRequest
 
 
@@ -18,7 +17,7 @@ async def token(request: OAuthRequest) -> Response:
         {
             "access_token": issued.access_token,
             "token_type": "Bearer",
-            "expires_in": int(ACCESS_TOKEN_LIFETIME.total_seconds()),
+            "expires_in": int(issued.lifetime.total_seconds()),
             "refresh_token": issued.refresh_token,
         }
     )

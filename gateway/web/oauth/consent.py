@@ -12,12 +12,14 @@ from gateway.auth.oauth import redirect_uris, store
 from gateway.auth.oauth.errors import OAuthError
 from gateway.auth.oauth.owners import ResourceOwner, principal_of_key
 from gateway.auth.oauth.requests import AuthorizationRequest, begin_request, complete_request
+from gateway.core.principal import Principal
 from gateway.policy.decision import decide_admission
+from gateway.web.oauth import sign_in
 from gateway.web.oauth.browser_binding import BrowserBinding
 from gateway.web.oauth.endpoint import OAuthRequest
 from gateway.web.oauth.pages import error_page, render
 
-_PURPOSE = "OAuth consent"
+PURPOSE = "OAuth consent"
 
 
 async def authorize(request: OAuthRequest) -> Response:
@@ -35,7 +37,7 @@ async def authorize(request: OAuthRequest) -> Response:
 async def decide(request: OAuthRequest) -> Response:
     """Serve POST /oauth/consent."""
     form = await request.form_fields()
-    signed = BrowserBinding(request).verify(_PURPOSE, form.get("request", ""))
+    signed = BrowserBinding(request).verify(PURPOSE, form.get("request", ""))
     asked = msgspec.convert(signed, AuthorizationRequest)
     if form.get("decision") == "deny":
         denial = OAuthError("access_denied", "The request was denied.")
@@ -50,14 +52,40 @@ async def _authenticate_owner(
     request: OAuthRequest, asked: AuthorizationRequest, form: dict[str, str]
 ) -> Response:
     """Find out who has just consented. Every way of doing so ends in `approve`."""
-    runtime, key = request.runtime, form.get("key", "").strip()
-    principal = await principal_of_key(runtime.oauth.identities, key, request.address)
+    if request.runtime.settings.sign_in:
+        return await sign_in.begin(request, PURPOSE, asked, offline=True)
+    key = form.get("key", "").strip()
+    principal = await principal_of_key(request.runtime.oauth.identities, key, request.address)
     assert principal.agent is not None
-    backend = runtime.catalog.categories.get(asked.category or "")
-    if backend and decide_admission(principal.grants, backend.name, backend.public).denied:
-        message = f"The agent {principal.agent} has no grant in {backend.name}. "
-        raise OAuthError("access_denied", message + "Ask the gateway's operator.", 403)
+    if problem := _missing_grant(request, asked, principal):
+        raise OAuthError("access_denied", f"{problem} Ask the gateway's operator.", 403)
     return await approve(request, asked, ResourceOwner(principal.agent, key_id=principal.key_id))
+
+
+async def finish_sign_in(
+    request: OAuthRequest, person: sign_in.SignedIn, value: object
+) -> Response:
+    """Go on with a consent, now that the provider has said who gave it."""
+    asked, oauth = msgspec.convert(value, AuthorizationRequest), request.runtime.oauth
+    registry, sign_ins = oauth.identities.providers, oauth.sign_ins()
+    agent = await registry.admit(person.identity)
+    principal = await registry.principal(person.identity, None, None)
+    if principal is None or sign_ins is None:
+        raise OAuthError("access_denied", "Access changed meanwhile. Start again in your app.", 403)
+    if problem := principal.rejection or _missing_grant(request, asked, principal):
+        raise sign_in.failure(f"{problem} Ask the gateway's operator.", f"{agent}: {problem}")
+    return await approve(
+        request, asked, await sign_ins.create(agent, person.identity, person.tokens)
+    )
+
+
+def _missing_grant(
+    request: OAuthRequest, asked: AuthorizationRequest, owner: Principal
+) -> str | None:
+    backend = request.runtime.catalog.categories.get(asked.category or "")
+    if backend and decide_admission(owner.grants, backend.name, backend.public).denied:
+        return f"The agent {owner.agent} has no grant in {backend.name}."
+    return None
 
 
 async def approve(
@@ -80,6 +108,7 @@ def _consent_page(
     request: OAuthRequest, asked: AuthorizationRequest, error: OAuthError | None = None
 ) -> Response:
     browser, uri = BrowserBinding(request), asked.redirect_uri
+    provider = request.runtime.settings.sign_in
     is_document = asked.client_id.startswith("https://")
     page = render(
         request,
@@ -87,7 +116,8 @@ def _consent_page(
         error.status if error else 200,
         asked=asked,
         error=error,
-        signed=browser.sign(_PURPOSE, msgspec.to_builtins(asked)),
+        provider=provider and urlsplit(provider.issuer).netloc,
+        signed=browser.sign(PURPOSE, msgspec.to_builtins(asked)),
         action=f"{urlsplit(asked.issuer).path}/oauth/consent",
         publisher=urlsplit(asked.client_id).netloc if is_document else None,
         destination=redirect_uris.destination(uri),

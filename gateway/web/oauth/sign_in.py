@@ -14,7 +14,7 @@ import msgspec
 from starlette.responses import RedirectResponse, Response
 
 from gateway.auth.federation.documents import ProviderError, error_code
-from gateway.auth.federation.match import Match
+from gateway.auth.federation.match import Match, overage
 from gateway.auth.federation.relying_party import Attempt, ProviderTokens, RelyingParty
 from gateway.auth.oauth.errors import OAuthError
 from gateway.config.federation import SIGN_IN
@@ -118,7 +118,7 @@ async def _identify(request: OAuthRequest, attempt: Attempt, answer: Mapping[str
     registry = request.runtime.oauth.identities.providers
     try:
         identity = registry.identify(SIGN_IN, claims)
-        return SignedIn(identity, registry.match(identity), tokens)
+        match = registry.match(identity)
     except Refusal as refusal:
         account = quoted(claims.get("email") or claims.get("preferred_username") or claims["sub"])
         message = (
@@ -128,6 +128,9 @@ async def _identify(request: OAuthRequest, attempt: Attempt, answer: Mapping[str
         names = [quoted(name) for name in sorted(claims)]
         cause = (refusal.detail or refusal.message).rstrip(".")
         raise failure(message, f"{cause}. The account {account!r} has the claims {names}") from None
+    for problem in overage(claims):
+        logger.warning("The subject %r may lack roles: %s.", quoted(identity.subject), problem)
+    return SignedIn(identity, match, tokens)
 
 
 def _relying_party(request: OAuthRequest) -> RelyingParty:
