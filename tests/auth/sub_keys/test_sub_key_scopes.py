@@ -7,10 +7,11 @@ from tests.support.admin_api import Api
 from tests.support.admins import MARKUP, new_admin, signed_in
 from tests.support.controls import approve, asked, clear_of_midnight, limit, supervised  # noqa: F401
 from tests.support.listening import session_of
-from tests.support.messages import final_message
+from tests.support.messages import build_request, final_message
 from tests.support.runs import handyman, run
 from tests.support.scripted import tool
-from tests.support.sub_keys import post_keys, sub_key
+from tests.support.sse_client import sse_stream
+from tests.support.sub_keys import delete_key, post_keys, sub_key
 from tests.support.upstreams import Upstreams, report
 from tests.support.workshop import WORKSHOP, echo, post_call, row_of
 
@@ -107,6 +108,36 @@ def test_a_scopes_rule_sees_what_the_server_will(gateway, agent):
         assert outcome(gateway, helper, "remote", name, arguments) == "not_permitted"
     seen = gateway.call("remote", "write", {"force": "false"}, key=helper.key)["structuredContent"]
     assert seen["request"]["params"]["arguments"] == {"force": False}
+
+
+@pytest.mark.parametrize(
+    ("effect", "expected"), [("deny", "not_permitted"), ("approval", "approval_required")]
+)
+def test_one_roles_allow_hides_no_spelling_from_anothers_rule(gateway, effect, expected):
+    api, agent, rule = Api(gateway), gateway.agent(), "has(args.force) && args.force == true"
+    api.apply_policy(
+        text=f"""
+        roles.wide.grants = [{{ allow = "remote" }}]
+        roles.{effect}.grants = [{{ {effect} = "remote/*", when = "{rule}" }}]
+        agents."{agent.name}".roles = ["wide", "{effect}"]
+        """
+    )
+    for caller in (agent, sub_key(gateway, agent, "*"), sub_key(gateway, agent, "*", when="true")):
+        assert outcome(gateway, caller, "remote", "write", {"force": "false"}) == "ok"
+        assert outcome(gateway, caller, "remote", "write", {"force": "true"}) == expected
+        assert outcome(gateway, caller, "remote", "write", {"Force": True}) == "not_permitted"
+        assert outcome(gateway, caller, "remote", "act", {"FORCE": True}) == "not_permitted"
+
+
+def test_an_sse_stream_is_its_own_and_ends_with_it(gateway, agent):
+    helper = sub_key(gateway, agent, "vault/echo")
+    listing = build_request("tools/list", {})[0]
+    with sse_stream(gateway, "/mcp/vault/sse", agent.key) as stream:
+        assert stream.post(listing, headers={"x-agent-key": helper.key}).status_code == 404
+    with sse_stream(gateway, "/mcp/vault/sse", helper.key) as stream:
+        assert [one["name"] for one in stream.ask(listing)["result"]["tools"]] == ["echo"]
+        assert delete_key(gateway, agent, helper).status_code == 204
+        assert stream.post(listing).status_code == 401
 
 
 def test_a_scopes_rule_has_a_small_budget(gateway, agent):
