@@ -80,7 +80,10 @@ class Runtime:
         return self.aggregate if category is None else self.endpoint(category)
 
     async def reload(self, settings: Settings) -> None:
+        had_oauth = self.settings.oauth_enabled
         await self.catalog.reload(settings)
+        if had_oauth and not settings.oauth_enabled:
+            self.providers.invalidate()  # or the streams and sub-keys of tokens would live on
         await self.providers.configure(settings)
         self.log.settings = settings.log
         self.longest_timeout = max(self.longest_timeout, settings.longest_timeout)

@@ -64,10 +64,10 @@ class ProviderRegistry:
                 kept.section = section  # it keeps its keys, in case the provider is down
             else:
                 label = "[sign_in]" if name == SIGN_IN else f"[issuers.{name}]"
-                kept = Provider(label, section, settings.file.parent, self._invalidate)
+                kept = Provider(label, section, settings.file.parent, self.invalidate)
             self.providers[name] = kept
         if earlier:
-            self._invalidate()
+            self.invalidate()
         for name, provider in earlier.items():
             if self.providers.get(name) is not provider:
                 await provider.close()
@@ -175,7 +175,7 @@ class ProviderRegistry:
                 role,
             )
 
-    def _invalidate(self) -> None:
+    def invalidate(self) -> None:
         """Have every cached principal and open stream checked again."""
         self._must_invalidate = True
         if self._invalidation is None or self._invalidation.done():

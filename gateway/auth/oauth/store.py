@@ -225,7 +225,9 @@ async def revoke(database: Database, authorization_id: str, *, actor: str, cause
             .values(revoked_at=now, expires_at=now + ACCESS_TOKEN_LIFETIME)
             .returning(_authorizations.agent)
         )
-        if agent is not None:
+        if agent is None:
+            await connection.rollback()  # so that concurrent repeats raise the version only once
+        else:
             detail = {"authorization_id": authorization_id} | ({"cause": cause} if cause else {})
             await record_change(connection, actor, "client.revoke", agent, **detail)
 

@@ -1,6 +1,7 @@
 """What an access token opens, and how tokens are renewed and end."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -157,6 +158,17 @@ def test_a_client_revokes_its_own_tokens_on_every_replica(gateway, client, agent
     assert (status(gateway, issued), status(gateway, kept)) == (401, 200)
 
 
+def test_concurrent_revocations_of_one_token_empty_caches_once(gateway, client, agent):
+    token, query = (
+        client.connect(agent.key)["refresh_token"],
+        "SELECT * FROM gateway_access_version",
+    )
+    before = gateway.sql(query)[0]["version"]
+    with ThreadPoolExecutor(10) as pool:
+        assert {answer.status_code for answer in pool.map(client.revoke, [token] * 10)} == {200}
+    assert gateway.sql(query)[0]["version"] == before + 1
+
+
 @pytest.mark.parametrize(
     "end",
     [
@@ -218,6 +230,8 @@ def test_on_sqlite_with_no_public_url_until_oauth_is_switched_off(new_gateway):
     client, key = OAuthClient(gateway), gateway.agent("vault").key
     issued = client.connect(key, "/mcp/vault")
     assert status(gateway, issued) == 200
+    child = sub_key(gateway, Agent("", issued["access_token"], ""), "*")
+    assert echo(gateway, "vault", key=child.key).status_code == 200
     for _ in range(store.MAX_LIVE_ACCESS_TOKENS - 1):
         assert client.refresh(issued["refresh_token"]).status_code == 200
     assert client.refresh(issued["refresh_token"]).status_code == 429
@@ -229,6 +243,13 @@ def test_on_sqlite_with_no_public_url_until_oauth_is_switched_off(new_gateway):
     unknown_refresh = tokens.new_token(tokens.REFRESH_TOKEN_PREFIX)
     eventually(lambda: client.refresh(unknown_refresh).status_code == 429, interval=0)
 
-    gateway.config_path.write_text(ONLY_WORKSHOP)
+    headers = bearer(issued["access_token"])
+    with gateway.http.stream("GET", "/mcp/vault/sse", headers=headers, timeout=10) as stream:
+        lines = stream.iter_lines()
+        assert next(lines) == "event: endpoint"
 
-    eventually(lambda: status(gateway, issued) == 401)
+        gateway.config_path.write_text(ONLY_WORKSHOP)
+
+        assert [line for line in lines if line.startswith("event:")] == []
+    assert status(gateway, issued) == 401
+    assert echo(gateway, "vault", key=child.key).status_code == 401
