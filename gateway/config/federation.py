@@ -12,7 +12,7 @@ from gateway.config.section import Section
 AdminLevel = Literal["full", "read_only", "approver"]
 
 SIGN_IN = "user"  # the name of the `[sign_in]` provider, which begins each person's agent name
-_RESERVED_NAMES = ("run", "role", "admin", SIGN_IN)
+_RESERVED_NAMES = ("run", "role", "admin", "cli", SIGN_IN)
 
 
 def is_secure_url(url: str) -> bool:

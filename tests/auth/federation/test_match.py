@@ -76,7 +76,10 @@ def test_the_operator_learns_why_no_rule_holds(load, claims, why):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        *[("issuers.ci", f"issuers.{n}", "reserved") for n in ("run", "role", "User", "admin")],
+        *[
+            ("issuers.ci", f"issuers.{n}", "reserved")
+            for n in ("run", "role", "User", "admin", "cli")
+        ],
         ("issuers.ci", 'issuers."a:b"', "an issuer's name is"),
         ("audience", "# audience", "issuers.ci.audience"),
         ("audience", "audiance", "Did you mean 'audience'"),
