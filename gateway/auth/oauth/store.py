@@ -172,6 +172,8 @@ async def exchange(
             .values(refreshed_at=now, expires_at=refresh_ends)
         )
         unused = update(oauth_tokens).filter_by(digest=spent.digest, used_at=None)
+        if once:  # a code stays in the browser's history, so it must open nothing more
+            unused = unused.values(sealed_key=None)
         # A used code is kept for longer, so that a late second use still revokes.
         marked = await connection.execute(
             unused.values(

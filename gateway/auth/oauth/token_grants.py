@@ -67,7 +67,7 @@ class TokenGrants:
             raise OAuthError("invalid_grant", "The code_verifier does not match the challenge.")
         if params.get("redirect_uri", stored.redirect_uri) != stored.redirect_uri:
             raise OAuthError("invalid_grant", "The code was issued for another redirect_uri.")
-        if issued := await self._issue(stored, params["code"], once=True):
+        if not stored.used_at and (issued := await self._issue(stored, params["code"], once=True)):
             return issued
         raise await self._end(stored, "its code was used twice")
 

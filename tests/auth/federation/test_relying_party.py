@@ -1,5 +1,7 @@
 """What differs between providers, and answers that the real `oidc-provider` would never give."""
 
+import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -7,10 +9,11 @@ import pytest
 from gateway.auth.federation.documents import ProviderError
 from gateway.auth.federation.provider import Provider
 from gateway.auth.federation.relying_party import ProviderTokens, RelyingParty, scope_parameters
-from gateway.auth.federation.validation import rule_warnings
+from gateway.auth.federation.validation import check_providers, rule_warnings
 from gateway.config import Settings
 from gateway.config.federation import SignInSection
 from tests.support.issuer import AUDIENCE, Issuer
+from tests.support.system import ROOT
 
 GOOGLE = "https://accounts.google.com"
 ENTRA = "https://login.microsoftonline.com/tenant/v2.0"
@@ -40,6 +43,16 @@ def test_each_provider_is_asked_for_a_refresh_token_in_its_own_way(
     assert scope_parameters(settings, supported, offline=True) == expected
     online = {"scope": expected["scope"].removesuffix(" offline_access")}
     assert scope_parameters(settings, supported, offline=False) == online
+
+
+def test_the_settings_in_the_guide_are_valid():
+    guide = (ROOT / "docs" / "sign-in.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"^```toml\n(.*?)^```", guide, re.DOTALL | re.MULTILINE)
+    assert len(blocks) == 5
+    for block in blocks:
+        settings = Settings(**tomllib.loads(block))
+        check_providers(settings)
+        assert (settings.oauth_enabled, rule_warnings(settings)) == (True, [])
 
 
 def test_a_rule_for_google_should_name_hd():

@@ -17,11 +17,13 @@ from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
 
 from gateway.auth.agents import set_enabled
 from gateway.auth.oauth.sealing import seal, unseal
+from gateway.auth.oauth.store import delete_expired
 from gateway.auth.tokens import digest
 from gateway.policy.roles import insert_roles
 from gateway.policy.store import insert_grant
 from gateway.storage.access_version import access_transaction
 from tests.conftest import HAS_POSTGRES
+from tests.support import Agent
 from tests.support.browser import CHROMIUM, chromium
 from tests.support.grants import grant
 from tests.support.node import FOLDER
@@ -36,6 +38,7 @@ from tests.support.sign_in import (
     sign_in_table,
 )
 from tests.support.snapshots import stored_rows
+from tests.support.sub_keys import sub_key
 from tests.support.system import eventually, free_port
 from tests.support.workshop import ONLY_WORKSHOP
 from tests.web.oauth.test_official_clients import InTurn, Storage
@@ -233,6 +236,29 @@ def test_a_lost_group_and_then_all_access_end_at_a_refresh(gateway, client, prov
     age_sign_ins(gateway, person.agent, HOUR)
     assert client.refresh(issued["refresh_token"]).json()["error"] == "invalid_grant"
     assert echo_status(gateway, issued) == 401
+
+
+def test_a_second_use_of_a_code_ends_the_tokens_and_their_sub_keys(gateway, other, client, person):
+    code = redirected(person.sign_in(url_of(client), other))["code"]
+    issued = ok(client.redeem(code))
+    child = sub_key(gateway, Agent(person.agent, issued["access_token"], None), "vault/echo")
+    assert echo_status(other, {"access_token": child.key}) == 200
+    query = "SELECT sealed_key FROM gateway_oauth_tokens WHERE digest = :digest"
+    assert gateway.sql(query, digest=digest(code)) == [{"sealed_key": None}]
+    assert "used twice" in client.redeem(code).text
+    assert echo_status(other, issued) == echo_status(other, {"access_token": child.key}) == 401
+
+
+def test_a_sign_in_is_deleted_only_after_its_authorization(gateway, client, person):
+    def count_after_cleanup():
+        gateway.with_database(delete_expired)
+        return len(gateway.sql("SELECT 1 FROM gateway_sign_ins WHERE agent = :a", a=person.agent))
+
+    connect(client, person)
+    age_sign_ins(gateway, person.agent, HOUR * 48)
+    assert count_after_cleanup() == 1
+    gateway.sql("DELETE FROM gateway_oauth_authorizations WHERE agent = :a", a=person.agent)
+    assert count_after_cleanup() == 0
 
 
 def test_replicas_share_one_check(gateway, other, client, provider, person):
