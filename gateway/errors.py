@@ -12,6 +12,10 @@ class NotFound(OperatorError):
     """The agent, key or other thing that was named does not exist."""
 
 
+class Forbidden(OperatorError):
+    """The request is valid, but this operator may not make it."""
+
+
 class Conflict(OperatorError):
     """The request is valid, but the current state of its target does not allow it."""
 

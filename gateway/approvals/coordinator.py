@@ -65,7 +65,9 @@ class ApprovalCoordinator:
             )
         # Nothing else is masked: an agent could hide what it likes under a name like "password".
         shown = _GATEWAY_CREDENTIAL.sub("[a gateway key]", values.decode())
-        request = ApprovalRequest(agent, call.category, storable(tool.name), shown, digest, call.id)
+        request = ApprovalRequest(
+            agent, call.category, storable(tool.name), shown, digest, call.id, call.context.actor
+        )
 
         async def ask_and_announce() -> ApprovalState:
             approval, is_new = await self._store.ask(request, settings)

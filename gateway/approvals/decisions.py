@@ -9,10 +9,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway import jsontext
 from gateway.audit.changes import record_change
-from gateway.errors import Conflict, NotFound, OperatorError
+from gateway.errors import Conflict, Forbidden, NotFound, OperatorError
 from gateway.logs import CREDENTIAL
 from gateway.storage import Database
-from gateway.storage.agents import require_agent
+from gateway.storage.agents import is_federated, require_agent
 from gateway.storage.locks import database_time, lock_agent
 from gateway.storage.portable import storable
 from gateway.storage.tables import approvals
@@ -39,6 +39,12 @@ class Approval:
     reason: str | None
     asked_by_call: str
     used_by_call: str | None
+    asked_by_actor: str | None  # the operator who made the call in the agent's name
+
+    def is_own_call(self, actor: str) -> bool:
+        """Whether this signed-in person made the call. A sub-key's calls are its agent's."""
+        is_person = is_federated(actor) and not actor.startswith(("admin:", "cli:"))
+        return is_person and actor in (self.agent, self.asked_by_actor)
 
 
 async def list_approvals(
@@ -73,7 +79,13 @@ async def get_approval(database: Database, approval_id: str) -> Approval:
         return await _find(database, connection, approval_id)
 
 
-async def approve(database: Database, approval_id: str, *, actor: str) -> Approval:
+async def approve(
+    database: Database, approval_id: str, *, actor: str, allow_self_approval: bool = False
+) -> Approval:
+    if not allow_self_approval and (await get_approval(database, approval_id)).is_own_call(actor):
+        raise Forbidden(
+            "You made this call, so someone else must approve it (approvals.allow_self_approval)."
+        )
     return await _decide(database, approval_id, "approved", None, actor)
 
 

@@ -31,6 +31,7 @@ class ApprovalRequest:
     arguments: str
     digest: str
     asked_by_call: str
+    asked_by_actor: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

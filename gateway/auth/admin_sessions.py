@@ -18,7 +18,7 @@ from gateway.auth.admins import (
 from gateway.clock import utc_now
 from gateway.errors import OperatorError
 from gateway.storage import Database
-from gateway.storage.tables import admin_sessions, admins
+from gateway.storage.tables import admin_sessions, admins, person_sessions
 
 LINK_MINUTES = 15
 SESSION_LIFETIME = timedelta(hours=12)
@@ -73,7 +73,8 @@ async def known_digests(database: Database) -> set[str]:
     """Return the digest of every admin token, link and session that may still be valid."""
     query = select(admins.c.digest).where(admins.c.revoked_at.is_(None))
     async with database.engine.connect() as connection:
-        stored = await connection.scalars(query.union_all(select(admin_sessions.c.digest)))
+        sessions = select(admin_sessions.c.digest), select(person_sessions.c.digest)
+        stored = await connection.scalars(query.union_all(*sessions))
     return {digest.removeprefix(APPROVER_MARK) for digest in stored}
 
 

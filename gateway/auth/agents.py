@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, insert, select, update
+from sqlalchemy import Row, delete, insert, select, update
 
 from gateway.audit.changes import record_change
 from gateway.auth.federation.identities import StoredIdentity, identity_of
@@ -24,7 +24,7 @@ from gateway.storage.access_version import access_transaction
 from gateway.storage.agents import require_agent
 from gateway.storage.portable import storable
 from gateway.storage.subjects import ROLE_PREFIX, require_role
-from gateway.storage.tables import agents
+from gateway.storage.tables import agents, person_sessions
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 _MAX_LENGTHS = {"description": 1000, "owner": 200}
@@ -137,6 +137,8 @@ async def set_enabled(database: Database, name: str, enabled: bool, *, actor: st
         await connection.execute(
             update(agents).where(agents.c.name == name).values(disabled_at=disabled_at)
         )
+        if not enabled:
+            await connection.execute(delete(person_sessions).filter_by(agent=name))
         await record_change(connection, actor, "agent.enable" if enabled else "agent.disable", name)
 
 

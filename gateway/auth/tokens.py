@@ -14,6 +14,7 @@ AGENT_PREFIXES = (AGENT_KEY_PREFIX, SUB_KEY_PREFIX)
 ADMIN_TOKEN_PREFIX = "gwa_"
 SIGN_IN_LINK_PREFIX = "gwl_"
 SESSION_PREFIX = "gws_"
+PERSON_SESSION_PREFIX = "gwp_"
 ACCESS_TOKEN_PREFIX = "gwo_"  # this one and the next three are OAuth's
 REFRESH_TOKEN_PREFIX = "gwr_"
 CODE_PREFIX = "gwc_"

@@ -136,6 +136,7 @@ class Approvals(Section):
     lifetime_seconds: Annotated[float, Field(gt=0, le=30 * 86400), NUMBER] = 3600
     max_pending: Count = 20
     max_argument_bytes: Count = 1024 * 1024
+    allow_self_approval: bool = False
     webhook_url: HttpUrl | None = Field(default=None, repr=False)
     webhook_secret: Annotated[str, AfterValidator(_check_webhook_secret)] | None = Field(
         default=None, repr=False

@@ -6,15 +6,15 @@ shared query of all digests. A flood then costs few queries, and a valid token s
 
 import asyncio
 import math
-from functools import partial
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from gateway import background
-from gateway.auth import admin_sessions, admins, tokens
+from gateway.auth import admin_sessions, admins, person_sessions, tokens
 from gateway.auth.admins import Admin
 from gateway.core.address_limiter import AddressLimiter
+from gateway.runtime import Runtime
 from gateway.storage import Database
 from gateway.storage.errors import join_query
 from gateway.web.addresses import client_address
@@ -49,11 +49,11 @@ class AdminAuthenticator:
                 or await self._is_known(database, digest)
             ):
                 find = (
-                    scraper_tokens.admin_of_token
+                    scraper_tokens.admin_of_token(digest)
                     if is_scrape
-                    else partial(_LOOKUPS[prefix], database)
+                    else _find(request.state.runtime, prefix, digest)
                 )
-                lookup = background.share(find(digest), "admin lookup")
+                lookup = background.share(find, "admin lookup")
                 if admin := await join_query(lookup, _TIMEOUT_SECONDS):
                     return admin
         if wait := self._failures.take(address, _MAX_FAILURES_PER_MINUTE, 60):
@@ -72,6 +72,12 @@ class AdminAuthenticator:
         await asyncio.sleep(_DELAY_SECONDS)
         self._next_query = None  # a later request may carry a secret that this query misses
         return await admin_sessions.known_digests(database)
+
+
+async def _find(runtime: Runtime, prefix: str, digest: str) -> Admin | None:
+    if prefix == tokens.PERSON_SESSION_PREFIX:
+        return await person_sessions.person_of_session(runtime.providers, runtime.database, digest)
+    return await _LOOKUPS[prefix](runtime.database, digest)
 
 
 def request_address(request: Request) -> str:

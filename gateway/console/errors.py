@@ -9,8 +9,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from gateway.console.rendering import render
-from gateway.console.sign_in import sign_in_page
-from gateway.errors import Conflict, NotFound, OperatorError
+from gateway.console.sign_in import ask_to_sign_in
+from gateway.errors import Conflict, Forbidden, NotFound, OperatorError
 from gateway.logs import CREDENTIAL
 from gateway.protocol.errors import Refusal
 from gateway.storage.errors import OUTAGE_ERRORS
@@ -27,11 +27,8 @@ async def _handle(request: Request, exception: Exception) -> Response:
         return JSONResponse({"error": error}, status, headers)
     response = None
     if status == 401:
-        current_url = f"{request.url.path}?{request.url.query}".rstrip("?")
         try:
-            response = await sign_in_page(
-                request, 401, current_url if request.method == "GET" else ""
-            )
+            response = await ask_to_sign_in(request)
         except OUTAGE_ERRORS as database_error:
             return await _handle(request, database_error)
     response = response or render(request, "error.html", status, title=title, message=message)
@@ -45,6 +42,8 @@ def _describe(exception: Exception) -> tuple[int, str, Mapping[str, str]]:
             return exception.status_code, exception.detail, exception.headers or {}
         case Conflict():
             return 409, str(exception), {}
+        case Forbidden():
+            return 403, str(exception), {}
         case OperatorError():
             return 404 if isinstance(exception, NotFound) else 400, str(exception), {}
         case Refusal():

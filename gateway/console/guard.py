@@ -13,9 +13,8 @@ from gateway.console.credentials import AdminAuthenticator
 from gateway.console.forms import parse_form, read_body
 from gateway.console.permissions import check_permission
 from gateway.console.urls import console_path
+from gateway.web.console_session import SESSION_COOKIE
 from gateway.web.headers import bearer_token
-
-SESSION_COOKIE = "gateway_session"
 
 
 class AdminGuard:
@@ -34,7 +33,9 @@ class AdminGuard:
             session = None
         admin = None
         if session:
-            admin = await self._authenticator.authenticate(request, session, tokens.SESSION_PREFIX)
+            admin = await self._authenticator.authenticate(
+                request, session, session_prefix(session)
+            )
         elif token:
             admin = await self._authenticator.authenticate(
                 request, token, tokens.ADMIN_TOKEN_PREFIX
@@ -54,6 +55,11 @@ class AdminGuard:
                 check_csrf(request, body, session)
             receive = _receive_with_body(body, receive)
         await self._app(scope, receive, send)
+
+
+def session_prefix(session: str) -> str:
+    is_persons = session.startswith(tokens.PERSON_SESSION_PREFIX)
+    return tokens.PERSON_SESSION_PREFIX if is_persons else tokens.SESSION_PREFIX
 
 
 def csrf_token(session: str) -> str:

@@ -1,21 +1,22 @@
 """Exchange a token or a sign-in link for a session cookie, and end that session."""
 
-import re
+from urllib.parse import urlencode
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from gateway.auth import admin_sessions, tokens
+from gateway.auth import admin_sessions, person_sessions, tokens
 from gateway.auth.admins import has_admins
 from gateway.console.credentials import AdminAuthenticator, request_address
 from gateway.console.forms import parse_form, read_body
-from gateway.console.guard import SESSION_COOKIE, check_csrf
+from gateway.console.guard import check_csrf, session_prefix
 from gateway.console.rendering import render
 from gateway.console.urls import console_path
-from gateway.web.addresses import public_url
+from gateway.web.addresses import path_prefix
+from gateway.web.console_session import SESSION_COOKIE, enter_console, set_session_cookie
+from gateway.web.oauth.paths import CONSOLE_SIGN_IN
 
 _MAX_FORM_BYTES = 16 * 1024
-_CONSOLE_PATH = re.compile(r"/admin(?:[/?][!-~]*)?")
 
 
 class SignIn:
@@ -37,43 +38,57 @@ class SignIn:
             return await sign_in_page(request, 401, destination, _failure_message(secret))
         database = request.state.runtime.database
         session = await admin_sessions.open_session(database, admin, request_address(request))
-        page = destination.removeprefix("/admin") if _CONSOLE_PATH.fullmatch(destination) else ""
-        response = RedirectResponse(console_path(request) + page, 303)
-        _set_cookie(request, response, session, admin_sessions.SESSION_LIFETIME.total_seconds())
-        return response
+        return enter_console(request, session, destination)
 
 
 async def sign_out(request: Request) -> Response:
     response = RedirectResponse(f"{console_path(request)}/sign-in", 303)
     session = request.cookies.get(SESSION_COOKIE, "")
-    if digest := tokens.digest_of(session, tokens.SESSION_PREFIX):
+    prefix = session_prefix(session)
+    if digest := tokens.digest_of(session, prefix):
         check_csrf(request, await read_body(request, _MAX_FORM_BYTES), session)
         database = request.state.runtime.database
-        if await admin_sessions.admin_of_session(database, digest):
+        if prefix == tokens.PERSON_SESSION_PREFIX:
+            await person_sessions.end_session(database, digest)
+        elif await admin_sessions.admin_of_session(database, digest):
             await admin_sessions.end_session(database, digest)
-        _set_cookie(request, response, "", 0)
+        set_session_cookie(request, response, "")
     return response
+
+
+async def ask_to_sign_in(request: Request) -> Response:
+    """Answer a browser that has no valid session. A person's is renewed through the provider."""
+    if request.method != "GET":
+        return await sign_in_page(request, 401)
+    destination = f"{request.url.path}?{request.url.query}".rstrip("?")
+    was_person = request.cookies.get(SESSION_COOKIE, "").startswith(tokens.PERSON_SESSION_PREFIX)
+    if was_person and (url := _provider_url(request, destination)):
+        response = RedirectResponse(url, 303)
+        set_session_cookie(request, response, "")  # if the renewal fails, the form is shown next
+        return response
+    return await sign_in_page(request, 401, destination)
 
 
 async def sign_in_page(
     request: Request, status: int = 200, destination: str = "", error: str = ""
 ) -> Response:
-    admins_exist = await has_admins(request.state.runtime.database)
     return render(
-        request, "sign_in.html", status, has_admins=admins_exist, next=destination, error=error
+        request,
+        "sign_in.html",
+        status,
+        has_admins=await has_admins(request.state.runtime.database),
+        provider_url=_provider_url(request, destination),
+        next=destination,
+        error=error,
     )
 
 
-def _set_cookie(request: Request, response: Response, session: str, seconds: float) -> None:
-    response.set_cookie(
-        SESSION_COOKIE,
-        session,
-        max_age=int(seconds),
-        path=console_path(request),
-        secure=(request.headers.get("origin") or public_url(request)).startswith("https"),
-        httponly=True,
-        samesite="lax",  # a link to an approval must open from a chat; no GET changes anything
-    )
+def _provider_url(request: Request, destination: str) -> str | None:
+    settings = request.state.runtime.settings
+    if settings.sign_in is None:
+        return None
+    base = settings.public_url or path_prefix(request)  # the host that the provider returns to
+    return f"{base}{CONSOLE_SIGN_IN}?{urlencode({'next': destination})}"
 
 
 def _failure_message(secret: str) -> str:

@@ -205,6 +205,7 @@ approvals = Table(
     Column("reason", Text),
     Column("asked_by_call", Text, nullable=False),
     Column("used_by_call", Text),
+    Column("asked_by_actor", Text),  # the operator who made the call in the agent's name
     Index("ix_gateway_approvals_status", "status", "agent"),
 )
 
@@ -232,6 +233,16 @@ admin_sessions = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     Column("admin", Text, ForeignKey(admins.c.name), nullable=False),
+    Column("expires_at", UtcDateTime, nullable=False),
+)
+
+# The console sessions of people who came through `[sign_in]`.
+person_sessions = Table(
+    "gateway_person_sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("agent", Text, ForeignKey(agents.c.name, ondelete="CASCADE"), nullable=False),
+    Column("claims", Text, nullable=False),  # a JSON object, as verified at the sign-in
     Column("expires_at", UtcDateTime, nullable=False),
 )
 

@@ -12,6 +12,7 @@ import asyncpg
 from sqlalchemy import select
 
 from gateway.audit.usage.rollup import roll_up
+from gateway.auth import person_sessions
 from gateway.auth.federation.identities import find_or_create_agent
 from gateway.auth.federation.relying_party import ProviderTokens
 from gateway.auth.oauth.sign_ins import SignIns
@@ -186,6 +187,7 @@ async def _write_short_lived_rows(database):
     job = Identity("ci", ci.issuer, "job", {"sub": "job", "name": TITLE})
     agent = await find_or_create_agent(database, ci, job, ["deploy"])
     await SignIns(database, None).create(agent, job, ProviderTokens("access", 0, "refresh", None))
+    await person_sessions.open_session(database, agent, job.claims, "127.0.0.1")
     await Mailbox(database).post("nobody", {"text": "hello"})
     await ResourceLinks(database).record(context, "remote", ["file:///notes"])
     await TaskOwners("remote", database).record(context, {"task": {"taskId": "first"}})

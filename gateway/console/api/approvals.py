@@ -39,7 +39,10 @@ async def show_approval(context: ApiContext, params: IdParams) -> Approval:
 
 async def approve_call(context: ApiContext, params: IdParams) -> Approval:
     """Let the call run, once."""
-    return await approvals.approve(context.database, params.id, actor=context.actor)
+    allowed = context.runtime.settings.approvals.allow_self_approval
+    return await approvals.approve(
+        context.database, params.id, actor=context.actor, allow_self_approval=allowed
+    )
 
 
 async def reject_call(context: ApiContext, params: RejectParams) -> Approval:

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from gateway import jsontext
 from gateway.audit.changes import change_reason
 from gateway.console.api.operation import MEDIA_TYPES, ApiContext, Download, Operation, Params
-from gateway.errors import Conflict, NotFound, OperatorError, did_you_mean
+from gateway.errors import Conflict, Forbidden, NotFound, OperatorError, did_you_mean
 from gateway.jsontext import JsonObject
 
 _MAX_BODY_BYTES = 256 * 1024
@@ -36,7 +36,7 @@ class Endpoint:
                 chunks = _in_chunks(result.texts)
                 # The first chunk is read now, so that an early error still gets its own status.
                 return _DownloadResponse(result, await anext(chunks), chunks, request)
-        except (NotFound, Conflict):
+        except (NotFound, Conflict, Forbidden):
             raise
         except OperatorError as error:
             raise HTTPException(422, str(error)) from None

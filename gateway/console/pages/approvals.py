@@ -30,12 +30,24 @@ async def approval_list(page: Page) -> Response:
 async def approval(page: Page, error: Exception | None = None) -> Response:
     found = await approvals.get_approval(page.database, page.path["id"])
     description = await approvals.tool_description(page.catalog, found)
-    return await page.render("approval.html", error=error, one=found, description=description)
+    needs_another = (
+        found.is_own_call(page.actor) and not page.settings.approvals.allow_self_approval
+    )
+    return await page.render(
+        "approval.html",
+        error=error,
+        one=found,
+        description=description,
+        needs_another=needs_another,
+    )
 
 
 async def approve(page: Page) -> Response:
+    allowed = page.settings.approvals.allow_self_approval
     try:
-        decided = await approvals.approve(page.database, page.path["id"], actor=page.actor)
+        decided = await approvals.approve(
+            page.database, page.path["id"], actor=page.actor, allow_self_approval=allowed
+        )
     except OperatorError as error:
         return await approval(page, error)
     notice = (

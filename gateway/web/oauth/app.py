@@ -4,20 +4,22 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
 from gateway.web.host_origin import HostOriginMiddleware
-from gateway.web.oauth import client_endpoints, consent, discovery, sign_in
+from gateway.web.oauth import client_endpoints, consent, console_sign_in, discovery, sign_in
 from gateway.web.oauth.endpoint import Endpoint, Handler
 from gateway.web.oauth.pages import error_page
-from gateway.web.oauth.paths import RESOURCE_METADATA
+from gateway.web.oauth.paths import CONSOLE_SIGN_IN, RESOURCE_METADATA
 
 
 def page_routes() -> list[Route]:
     """A person's browser opens these. They use a cookie, so no other origin may call them."""
     purposes: dict[str, sign_in.Finish] = {
         consent.PURPOSE: consent.finish_sign_in,
+        console_sign_in.PURPOSE: console_sign_in.finish,
     }
     return [
         _route("GET", "/oauth/authorize", Endpoint(consent.authorize, error_page)),
         _route("POST", "/oauth/consent", Endpoint(consent.decide, error_page, is_write=True)),
+        _route("GET", CONSOLE_SIGN_IN, Endpoint(console_sign_in.begin, error_page)),
         _route("GET", sign_in.CALLBACK, Endpoint(sign_in.Callback(purposes), error_page)),
     ]
 

@@ -10,6 +10,7 @@ from gateway.web.addresses import path_prefix
 from gateway.web.headers import credential_from
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+CONSOLE_SIGN_IN = "/oauth/console"
 PREFIXES = "/oauth/", "/.well-known/"
 
 
