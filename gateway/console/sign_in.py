@@ -61,12 +61,13 @@ async def ask_to_sign_in(request: Request) -> Response:
     if request.method != "GET":
         return await sign_in_page(request, 401)
     destination = f"{request.url.path}?{request.url.query}".rstrip("?")
+    response = await sign_in_page(request, 401, destination)
     was_person = request.cookies.get(SESSION_COOKIE, "").startswith(tokens.PERSON_SESSION_PREFIX)
     if was_person and (url := _provider_url(request, destination)):
-        response = RedirectResponse(url, 303)
-        set_session_cookie(request, response, "")  # if the renewal fails, the form is shown next
-        return response
-    return await sign_in_page(request, 401, destination)
+        # After a filter's form, the form-action policy would stop a redirect to the provider.
+        response.headers["refresh"] = f"0; url={url}"
+        set_session_cookie(request, response, "")  # so that a failed renewal is not repeated
+    return response
 
 
 async def sign_in_page(

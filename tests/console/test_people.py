@@ -101,9 +101,9 @@ def changed_settings(gateway, old, new):
         gateway.config_path.write_text(before)
 
 
-def expire_sessions(gateway, browser):
+def expire_sessions(gateway, agent):
     """End them now instead of waiting, and return how long they had left."""
-    mine = person_sessions.c.agent == browser.agent
+    mine = person_sessions.c.agent == agent
 
     async def expire(database):
         async with database.engine.begin() as connection:
@@ -116,12 +116,18 @@ def expire_sessions(gateway, browser):
     return gateway.with_database(expire)
 
 
+def renew(browser, path):
+    """Open a page with an ended session, and follow its Refresh header as a browser does."""
+    url = browser.get(path).headers["refresh"].removeprefix("0; url=")
+    return browser.get(url, follow_redirects=True)
+
+
 def play(browser, agent):
     form = {"agent": agent, "arguments": '{"a": 1, "b": 2}'}
     assert browser.post("/admin/catalogue/office/playground?tool=add", data=form).status_code == 200
 
 
-def test_the_button_returns_to_the_page_that_was_asked_for(gateway, provider):
+def test_signing_in_and_renewal_return_to_the_page_that_was_asked_for(gateway, provider):
     login = new_account(provider, "ops")
     with chromium() as browser:
         page = browser.new_page(base_url=gateway.url)
@@ -131,6 +137,12 @@ def test_the_button_returns_to_the_page_that_was_asked_for(gateway, provider):
         page.get_by_role("button", name="Sign in").click()
         page.wait_for_url(f"{gateway.url}/admin/approvals?all=yes")
         assert f"user:{login}@example.com" in page.locator(".account").inner_text()
+
+        page.goto("/admin/changes")
+        expire_sessions(gateway, f"user:{login}@example.com")
+        page.get_by_label("Since (UTC)").fill("1h")
+        page.get_by_label("Since (UTC)").press("Enter")
+        page.wait_for_url("**/admin/changes?*since=1h*")
         page.get_by_role("button", name="Sign out").click()
         page.wait_for_url("**/admin/sign-in")
     assert not gateway.sql(
@@ -185,7 +197,7 @@ def test_disabling_a_person_ends_their_session_for_good(gateway, person):
     cookie = {"cookie": f"gateway_session={browser.cookies['gateway_session']}"}
     gateway.with_database(lambda db: set_enabled(db, browser.agent, False, actor="test"))
     assert browser.get("/admin/api/agents").status_code == 401
-    assert "Your account is disabled" in browser.get("/admin", follow_redirects=True).text
+    assert "Your account is disabled" in renew(browser, "/admin").text
     gateway.with_database(lambda db: set_enabled(db, browser.agent, True, actor="test"))
     assert gateway.http.get("/admin/api/agents", headers=cookie).status_code == 401
 
@@ -193,15 +205,15 @@ def test_disabling_a_person_ends_their_session_for_good(gateway, person):
 def test_a_session_is_renewed_within_an_hour_with_the_providers_claims(gateway, provider, person):
     browser = person("ops", "audit")
     new_account(provider, "audit", login=browser.login)
-    assert expire_sessions(gateway, browser) < timedelta(hours=1)
+    assert expire_sessions(gateway, browser.agent) < timedelta(hours=1)
     assert browser.get("/admin/api/agents").status_code == 401
-    renewed = browser.get("/admin/calls?since=1h", follow_redirects=True)
+    renewed = renew(browser, "/admin/calls?since=1h")
     assert renewed.url == f"{gateway.url}/admin/calls?since=1h"
     assert "<small>Read-only</small>" in renewed.text
 
     provider.set_account(browser.login, None)
-    expire_sessions(gateway, browser)
-    assert str(browser.get("/admin", follow_redirects=True).url) != f"{gateway.url}/admin"
+    expire_sessions(gateway, browser.agent)
+    assert str(renew(browser, "/admin").url) != f"{gateway.url}/admin"
     assert browser.get("/admin/api/agents").status_code == 401
 
 
