@@ -16,11 +16,13 @@ def page_routes() -> list[Route]:
         consent.PURPOSE: consent.finish_sign_in,
         console_sign_in.PURPOSE: console_sign_in.finish,
     }
+    callback = sign_in.Callback(purposes)
     return [
         _route("GET", "/oauth/authorize", Endpoint(consent.authorize, error_page)),
         _route("POST", "/oauth/consent", Endpoint(consent.decide, error_page, is_write=True)),
-        _route("GET", CONSOLE_SIGN_IN, Endpoint(console_sign_in.begin, error_page)),
-        _route("GET", sign_in.CALLBACK, Endpoint(sign_in.Callback(purposes), error_page)),
+        # These two call the provider, whose limit on the gateway no stranger may use up.
+        _route("GET", CONSOLE_SIGN_IN, Endpoint(console_sign_in.begin, error_page, is_write=True)),
+        _route("GET", sign_in.CALLBACK, Endpoint(callback, error_page, is_write=True)),
     ]
 
 

@@ -58,6 +58,12 @@ def test_the_flow_under_a_path_and_the_limit_on_registrations(under_path):
     assert client.redeem(fields["code"]).status_code == 200
 
 
+@pytest.mark.parametrize("path", ["/oauth/console", "/oauth/callback"])
+def test_routes_that_call_the_provider_have_the_lower_limit(under_path, path):
+    statuses = [under_path.http.get(path).status_code for _ in range(8)]
+    assert (statuses[0] == 429, statuses[-1]) == (False, 429)
+
+
 def test_registering_twice_gives_one_client(gateway, other):
     assert OAuthClient(gateway).id == OAuthClient(other).id
 
