@@ -23,6 +23,8 @@ _URL_REFRESH_SECONDS = 300
 _FILE_REFRESH_SECONDS = 1
 _UNKNOWN_KEY = "its issuer lists no such key. If the key is new, try again in 5 s"
 _GOOGLE = "https://accounts.google.com"
+# It can hold access tokens for other servers (OpenID Connect Core 5.6.2), and claims are stored.
+CLAIM_SOURCES = "_claim_sources"
 
 
 class Provider:
@@ -124,6 +126,7 @@ class Provider:
                     issuer=self.issuers,
                     leeway=_CLOCK_SKEW_SECONDS,
                 )
+                claims.pop(CLAIM_SOURCES, None)
                 # PyJWT also reads what cannot be stored, such as NaN and lone surrogates.
                 return jsontext.as_object(jsontext.decode(json.dumps(claims), _MAX_NESTING)), key
             except jwt.InvalidSignatureError:

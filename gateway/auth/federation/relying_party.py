@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gateway.auth.federation.documents import ProviderError, fetch_document
-from gateway.auth.federation.provider import Provider
+from gateway.auth.federation.provider import CLAIM_SOURCES, Provider
 from gateway.config.federation import SignInSection
 from gateway.jsontext import JsonObject
 from gateway.protocol.errors import Refusal
@@ -147,6 +147,7 @@ class RelyingParty:
         userinfo = await fetch_document(url, "its userinfo_endpoint", authorization=bearer)
         if userinfo.get("sub") != subject:
             raise ProviderError("its userinfo is about another subject than its ID token")
+        userinfo.pop(CLAIM_SOURCES, None)
         return userinfo
 
     async def _request_tokens(self, **form: str) -> ProviderTokens:

@@ -171,7 +171,8 @@ def test_argument_rules_see_claims_and_refusals_are_results(gateway, issuer):
 
 
 def test_no_token_reaches_an_upstream_or_is_stored(gateway, upstreams, job):
-    good, bad = job(), job(aud="another")
+    bad = job(aud="another")
+    good = job(_claim_sources={"a": {"access_token": bad}})
     params = {"name": "act", "arguments": {}}
     assert "result" in gateway.rpc("remote", "tools/call", params, headers=bearer(good)).json()
     send(gateway, good, params={"name": "echo", "arguments": {"text": f"mine is {good}"}})

@@ -326,7 +326,9 @@ def test_a_changed_rule_applies_with_no_new_sign_in(gateway, other, client, prov
     eventually(lambda: {echo_status(one, issued) for one in (gateway, other)} == {200})
 
 
-def test_no_token_code_or_secret_is_stored_or_logged(gateway, other, client, provider, person):
+def test_no_token_code_or_secret_is_stored_or_logged(gateway, other, client, provider):
+    source = {"endpoint": "https://example.com/claims", "access_token": "for-another-server"}
+    person = Person(provider, _claim_names={"name": "a"}, _claim_sources={"a": source})
     with new_browser() as browser:
         callback = person.go_to_callback(browser, url_of(client), other)
         code = redirected(browser.get(callback))["code"]
@@ -334,7 +336,7 @@ def test_no_token_code_or_secret_is_stored_or_logged(gateway, other, client, pro
     age_sign_ins(gateway, person.agent, HOUR)
     second = ok(client.refresh(first["refresh_token"]))
     assert echo_status(gateway, second) == 200
-    answers = [first, second, *provider.issued()]
+    answers = [first, second, source, *provider.issued()]
     hidden = [value for one in answers for name, value in one.items() if name.endswith("_token")]
     everything = repr(stored_rows(gateway)) + gateway.output + other.output
     assert person.email in everything
