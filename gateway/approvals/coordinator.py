@@ -65,8 +65,9 @@ class ApprovalCoordinator:
             )
         # Nothing else is masked: an agent could hide what it likes under a name like "password".
         shown = _GATEWAY_CREDENTIAL.sub("[a gateway key]", values.decode())
+        actor = call.context.actor or call.context.started_by
         request = ApprovalRequest(
-            agent, call.category, storable(tool.name), shown, digest, call.id, call.context.actor
+            agent, call.category, storable(tool.name), shown, digest, call.id, actor
         )
 
         async def ask_and_announce() -> ApprovalState:

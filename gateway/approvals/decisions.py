@@ -39,7 +39,7 @@ class Approval:
     reason: str | None
     asked_by_call: str
     used_by_call: str | None
-    asked_by_actor: str | None  # the operator who made the call in the agent's name
+    asked_by_actor: str | None  # who made the call in the agent's name, or started its run
 
     def is_own_call(self, actor: str) -> bool:
         """Whether this signed-in person made the call. A sub-key's calls are its agent's."""

@@ -75,6 +75,7 @@ class RequestContext(Struct):
     actor: str | None = None  # the operator who made the call in the agent's name
     read_only: bool = False  # only read-only tools may be called
     for_anonymous: bool = False  # part of a run that a caller with no key started
+    started_by: str | None = None  # part of a run that this operator or signed-in person started
     arrived: float = field(default_factory=time.perf_counter)
     request_began: float = field(default_factory=time.monotonic)  # the same for a whole batch
     until_disconnected: Callable[[], Coroutine[Any, Any, None]] | None = None

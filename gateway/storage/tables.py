@@ -205,7 +205,7 @@ approvals = Table(
     Column("reason", Text),
     Column("asked_by_call", Text, nullable=False),
     Column("used_by_call", Text),
-    Column("asked_by_actor", Text),  # the operator who made the call in the agent's name
+    Column("asked_by_actor", Text),  # who made the call in the agent's name, or started its run
     Index("ix_gateway_approvals_status", "status", "agent"),
 )
 

@@ -18,6 +18,7 @@ from tests.support.browser import chromium
 from tests.support.controls import asked, stored, supervised
 from tests.support.oauth import OAuthClient, redirected
 from tests.support.oidc_provider import SECRET, WORKLOAD, oidc_provider
+from tests.support.runs import WORKSHOP, body_for, handyman, note
 from tests.support.sign_in import registered_client
 from tests.support.system import eventually, free_port
 
@@ -61,6 +62,7 @@ def provider(node_modules, port):
 @pytest.fixture(scope="module")
 def gateway(gateways, provider, port):
     config = CONFIG.format(url=f"http://127.0.0.1:{port}", issuer=provider.issuer, secret=SECRET)
+    config += WORKSHOP + handyman("handyman")
     return gateways(config, start=False).start(port=port)
 
 
@@ -257,6 +259,20 @@ def test_a_person_cannot_approve_their_own_call(gateway, person, by_sub_key):
     assert stored(gateway, approval["id"]).status == "pending"
     assert other.post(f"{page}/approve").status_code == 303
     assert stored(gateway, approval["id"]).decided_by == other.agent
+
+
+def test_a_person_cannot_approve_a_call_of_a_run_that_they_started(gateway, person):
+    browser, other = person("leads"), person("ops")
+    headers, body = bearer(access_token(gateway, browser)), body_for("handyman", note("mine"))
+    for grant in (
+        {"agent": browser.agent, "pattern": "run/handyman"},
+        {"agent": "run:handyman", "pattern": "workshop/note", "effect": "approval"},
+    ):
+        assert other.post("/admin/api/grants", json=grant).status_code == 200
+        gateway.http.post("/run", json=body, headers=headers)  # the first one creates its agent
+    [approval] = other.get("/admin/api/approvals", params={"agent": "run:handyman"}).json()["items"]
+    approve = f"/admin/api/approvals/{approval['id']}/approve"
+    assert (browser.post(approve).status_code, other.post(approve).status_code) == (403, 200)
 
 
 def test_a_person_approves_their_playground_call_only_if_a_setting_allows_it(gateway, person):

@@ -7,6 +7,7 @@ from pydantic_core import to_json
 from gateway import jsontext
 from gateway.authoring.context import Caller
 from gateway.authoring.results import ToolError
+from gateway.config.federation import SIGN_IN
 from gateway.core.call import CheckedCall
 from gateway.core.context import RequestContext
 from gateway.jsontext import JsonObject, as_object
@@ -44,6 +45,7 @@ class ToolCalls:
             parent_id=self._run.id,
             read_only=self._read_only,
             for_anonymous=self.caller.agent is None,
+            started_by=outer.actor or _person_of(outer),
         )
         params = {"name": name, "arguments": jsontext.decode(to_json(arguments))}
         try:
@@ -57,6 +59,13 @@ class ToolCalls:
         structured = as_object(answer.result.get("structuredContent"))
         is_wrapped = structured.keys() == {"ok", "tool", "result"}
         return structured["result"] if is_wrapped else answer.result
+
+
+def _person_of(context: RequestContext) -> str | None:
+    principal = context.principal
+    return (
+        principal.agent if principal.identity and principal.identity.provider == SIGN_IN else None
+    )
 
 
 def _error_message(result: JsonObject) -> object:
