@@ -16,12 +16,6 @@ class Match:
     admin_levels: frozenset[AdminLevel] = frozenset()  # likewise
     failure: str | None = None  # if no rule holds: why, for the operator, with no claim's value
 
-    @property
-    def admin(self) -> AdminLevel | None:
-        """The widest admin level. `read_only` and `approver` do not include each other."""
-        widest_first: tuple[AdminLevel, ...] = ("full", "approver", "read_only")
-        return next((level for level in widest_first if level in self.admin_levels), None)
-
 
 def match_claims(section: ProviderSection, claims: JsonObject) -> Match:
     """Evaluate every rule. One that cannot be evaluated does not hold."""

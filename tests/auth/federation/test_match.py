@@ -53,9 +53,9 @@ def test_the_roles_of_all_rules_that_hold_apply(load):
     section = load(SIGN_IN).sign_in
     engineer = {"groups": ["engineering"], "unread": 2**80}
     one = match_claims(section, engineer)
-    assert (one.roles, one.admin, one.failure) == (("engineer", "staff"), "approver", None)
+    assert (one.roles, one.admin_levels, one.failure) == (("engineer", "staff"), {"approver"}, None)
     both = match_claims(section, engineer | {"https://example.com/level": 3})
-    assert (both.roles, both.admin) == (("engineer", "lead", "staff"), "full")
+    assert (both.roles, both.admin_levels) == (("engineer", "lead", "staff"), {"approver", "full"})
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_the_roles_of_all_rules_that_hold_apply(load):
 )
 def test_the_operator_learns_why_no_rule_holds(load, claims, why):
     match = match_claims(load(SIGN_IN).sign_in, claims)
-    assert (match.roles, match.admin) == ((), None)
+    assert (match.roles, match.admin_levels) == ((), set())
     assert why in match.failure
 
 
