@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Row, delete, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from gateway.audit.changes import record_change
 from gateway.auth.federation.identities import StoredIdentity, identity_of
@@ -24,7 +25,7 @@ from gateway.storage.access_version import access_transaction
 from gateway.storage.agents import require_agent
 from gateway.storage.portable import storable
 from gateway.storage.subjects import ROLE_PREFIX, require_role
-from gateway.storage.tables import agents, person_sessions
+from gateway.storage.tables import agents, oauth_authorizations, person_sessions
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 _MAX_LENGTHS = {"description": 1000, "owner": 200}
@@ -138,8 +139,15 @@ async def set_enabled(database: Database, name: str, enabled: bool, *, actor: st
             update(agents).where(agents.c.name == name).values(disabled_at=disabled_at)
         )
         if not enabled:
-            await connection.execute(delete(person_sessions).filter_by(agent=name))
+            await _end_sign_ins(connection, name)
         await record_change(connection, actor, "agent.enable" if enabled else "agent.disable", name)
+
+
+async def _end_sign_ins(connection: AsyncConnection, name: str) -> None:
+    """End a person's sessions and tokens for good: once enabled, they must sign in again."""
+    await connection.execute(delete(person_sessions).filter_by(agent=name))
+    live = update(oauth_authorizations).filter_by(agent=name, key_id=None, revoked_at=None)
+    await connection.execute(live.values(revoked_at=utc_now()))
 
 
 async def list_agents(

@@ -151,7 +151,10 @@ def _candidate_names(
         claims = identity.claims
         values = map(claims.get, [section.name_claim] if section.name_claim else _NAME_CLAIMS)
         label = next((one for one in values if one and isinstance(one, str)), label)
-        is_verified = claims.get("email_verified") not in (False, "false")
+        # People often choose their own display name, which must not pass for an address.
+        addresses = claims.get("email"), claims.get("preferred_username")
+        is_imitation = "@" in label and not section.name_claim and label not in addresses
+        is_verified = claims.get("email_verified") not in (False, "false") and not is_imitation
     safe = _UNSAFE.sub("_", label)[:_MAX_LABEL_LENGTH]
     name = f"{identity.provider}:{safe}"
     plain = [(name, not isinstance(section, SignInSection))] * (safe == label and is_verified)

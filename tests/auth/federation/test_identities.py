@@ -42,6 +42,8 @@ def test_a_person_is_never_found_by_name(gateway):
         unverified = await agent_of(database, PEOPLE, "4", email="ceo@a.com", email_verified=False)
         assert unverified.startswith("user:ceo@a.com~")
         assert await agent_of(database, PEOPLE, "5", email=[], name="Bo") == "user:Bo"
+        display_name = await agent_of(database, PEOPLE, "7", name="boss@a.com")
+        assert display_name.startswith("user:boss@a.com~")
         by_upn = PEOPLE.model_copy(update={"name_claim": "upn"})
         assert await agent_of(database, by_upn, "6", email="a@a.com", upn="cy") == "user:cy"
 

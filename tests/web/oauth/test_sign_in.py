@@ -220,6 +220,10 @@ def test_disabling_ends_tokens_and_streams(gateway, other, client, person):
         assert [line for line in lines if line.startswith("event:")] == []
     assert client.refresh(issued["refresh_token"]).json()["error"] == "invalid_grant"
     assert "is disabled" in person.sign_in(url_of(client), other).text
+    gateway.with_database(lambda db: set_enabled(db, person.agent, True, actor="test"))
+    assert echo_status(gateway, issued) == 401
+    assert client.refresh(issued["refresh_token"]).json()["error"] == "invalid_grant"
+    assert echo_status(gateway, connect(client, person)) == 200
 
 
 @pytest.mark.parametrize("claims", [None, {"groups": []}], ids=["removed", "no rule holds"])
