@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # More than the cores of a small machine: much of a test is waiting for another process.
-TEST_PROCESSES ?= 4
+TEST_PROCESSES ?= 5
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
