@@ -19,7 +19,7 @@ from gateway.http_client import HttpClient
 from gateway.protocol.errors import Reason, Refusal
 from gateway.stdio.bridge import StdioBridge
 from gateway.stdio.process_setup import claim_standard_streams, remove_working_directory_from_path
-from gateway.stdio.remote import MAX_MESSAGE_BYTES, RemoteGateway, endpoint_url
+from gateway.stdio.remote import MAX_MESSAGE_BYTES, RemoteGateway, bridged_url
 from gateway.stdio.streams import LineWriter, read_lines
 
 
@@ -50,7 +50,7 @@ def stdio(category: str | None, url: str | None, refusals: str | None, wait: flo
     if url is None:
         asyncio.run(_serve(category, key, options, incoming, outgoing))
     else:
-        asyncio.run(_bridge(endpoint_url(url, category, options), key, incoming, outgoing))
+        asyncio.run(_bridge(bridged_url(url, category, options), key, incoming, outgoing))
 
 
 async def _serve(

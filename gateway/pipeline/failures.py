@@ -3,7 +3,7 @@
 import logging
 
 from gateway.core.tool import ToolFailure
-from gateway.protocol.errors import Reason, Refusal
+from gateway.protocol.errors import RETRY_AFTER, Reason, Refusal
 from gateway.storage.database import cause_of
 from gateway.storage.errors import OUTAGE_ERRORS, refusal_for
 
@@ -19,7 +19,7 @@ def as_refusal(error: Exception, where: str) -> Refusal:
         data: dict[str, object] = {"gateway/error": error.code}
         if not isinstance(seconds := error.details.get("retry_after"), int):
             return Refusal(reason, error.message, data=data)
-        data["gateway/retry_after"] = seconds
+        data[RETRY_AFTER] = seconds
         return Refusal(reason, error.message, data=data, retry_after=seconds)
     if isinstance(error, OUTAGE_ERRORS):
         return refusal_for(error)

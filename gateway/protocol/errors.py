@@ -12,6 +12,8 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
+RETRY_AFTER = "gateway/retry_after"  # in an error's `data`
+
 
 @unique
 class Reason(Enum):

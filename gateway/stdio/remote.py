@@ -28,7 +28,7 @@ _POST_HEADERS = {
 }
 
 
-def endpoint_url(url: str, category: str | None, options: Mapping[str, object]) -> str:
+def bridged_url(url: str, category: str | None, options: Mapping[str, object]) -> str:
     """Return the MCP URL for a gateway's base URL, or for one that names /mcp already."""
     try:
         parts = urlsplit(url.strip())

@@ -10,7 +10,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from gateway.stdio.remote import endpoint_url
+from gateway.stdio.remote import bridged_url
 from tests.support.commands import command, fails, succeeds
 
 # Each client's file in the home folder, its key for servers, and its keys for a URL and headers.
@@ -121,7 +121,7 @@ def test_the_bridge_finds_a_gateway_whose_prefix_has_mcp(new_gateway, tmp_path, 
     result = succeeds(gateway, "connect", "claude-desktop", *options)
     [entry] = result["configuration"]["mcpServers"].values()
     url = entry["args"][entry["args"].index("--url") + 1]
-    assert endpoint_url(url, category, {}) == base + ("/mcp/office" if category else "/mcp")
+    assert bridged_url(url, category, {}) == base + ("/mcp/office" if category else "/mcp")
 
 
 def test_both_commands_know_the_public_url(new_gateway, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from gateway.errors import OperatorError
-from gateway.stdio.remote import endpoint_url
+from gateway.stdio.remote import bridged_url
 from tests.support import MODERN, eventually
 from tests.support.messages import build_request
 from tests.support.scripted import tool
@@ -56,13 +56,13 @@ def call(name, arguments=None, *, id=1, revision=None):
     ],
 )
 def test_the_url(url, category, expected):
-    assert endpoint_url(url, category, {}) == expected
+    assert bridged_url(url, category, {}) == expected
 
 
 @pytest.mark.parametrize("url", ["", "h:8080", "ftp://h", "http://h:x", "http://h/mcp/b"])
 def test_a_bad_url(url):
     with pytest.raises(OperatorError, match="--url"):
-        endpoint_url(url, "a", {})
+        bridged_url(url, "a", {})
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])

@@ -2,8 +2,6 @@
 
 from gateway.jsontext import JsonObject
 
-RETRY_AFTER = "gateway/retry_after"  # in an error's `data`
-
 
 class UpstreamError(Exception):
     """A failure of an upstream, whose message completes the sentence "The upstream server ..."."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from gateway import background
-from gateway.backends.mcp.errors import RETRY_AFTER, RejectedError, UpstreamError
+from gateway.backends.mcp.errors import RejectedError, UpstreamError
 from gateway.backends.mcp.sessions.client_channel import ClientChannel
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.sessions.router import Router
@@ -19,7 +19,7 @@ from gateway.backends.mcp.transports.base import Receiver, Transport
 from gateway.backends.mcp.transports.child_output import ChildOutput
 from gateway.jsontext import JsonObject, as_object
 from gateway.protocol import envelope
-from gateway.protocol.errors import RemoteError
+from gateway.protocol.errors import RETRY_AFTER, RemoteError
 from gateway.protocol.methods import TAKES_INPUT
 from gateway.version import __version__
 

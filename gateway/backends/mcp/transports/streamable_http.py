@@ -8,12 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from gateway import background, jsontext
-from gateway.backends.mcp.errors import (
-    RETRY_AFTER,
-    SessionExpiredError,
-    SessionRefusedError,
-    UpstreamError,
-)
+from gateway.backends.mcp.errors import SessionExpiredError, SessionRefusedError, UpstreamError
 from gateway.backends.mcp.sessions.pending import PendingRequest
 from gateway.backends.mcp.transports.base import OnExpiry, Receiver
 from gateway.backends.mcp.transports.cookies import SessionCookies
@@ -27,6 +22,7 @@ from gateway.backends.mcp.transports.upstream_client import (
 )
 from gateway.jsontext import JsonObject
 from gateway.protocol import envelope
+from gateway.protocol.errors import RETRY_AFTER
 from gateway.protocol.sse import EventParser
 
 if TYPE_CHECKING:
